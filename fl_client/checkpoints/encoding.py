@@ -1,0 +1,44 @@
+"""Varints and masked checksums, as TensorFlow's file formats use them."""
+
+import google_crc32c
+
+
+def encode_varint(number: int) -> bytes:
+    encoded = bytearray()
+    while number > 0x7F:
+        encoded.append(number & 0x7F | 0x80)
+        number >>= 7
+    encoded.append(number)
+    return bytes(encoded)
+
+
+class Cursor:
+    """Reads a buffer from front to back. Raises ValueError instead of reading past the end."""
+
+    def __init__(self, buffer: bytes, position: int = 0) -> None:
+        self._buffer = buffer
+        self.position = position
+
+    @property
+    def remaining(self) -> int:
+        return len(self._buffer) - self.position
+
+    def take(self, count: int) -> bytes:
+        if count > self.remaining:
+            raise ValueError("a record runs past the end of the data")
+        self.position += count
+        return self._buffer[self.position - count : self.position]
+
+    def varint(self) -> int:
+        number = 0
+        for shift in range(0, 70, 7):
+            (byte,) = self.take(1)
+            number |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                return number
+        raise ValueError("a length is malformed")
+
+
+def masked_crc32c(data: bytes) -> int:
+    crc = google_crc32c.value(data)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF

@@ -1,0 +1,57 @@
+"""FCv1, the light checkpoint format of TensorFlow Federated's aggregators."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from fl_client.checkpoints.encoding import Cursor, encode_varint
+from fl_client.proto.checkpoint_pb2 import FcV1Tensor
+from fl_client.tensors import STRING, Tensor, dtype_from_number, dtype_name, dtype_number, strings
+
+MAGIC = b"FCv1"
+_DTYPE_NAMES = ("float32", "float64", "int32", "int64", "uint64", "string")
+
+
+def decode(content: bytes) -> dict[str, Tensor]:
+    tensors: dict[str, Tensor] = {}
+    cursor = Cursor(content, len(MAGIC))
+    while name_size := cursor.varint():
+        name = cursor.take(name_size).decode()
+        if name in tensors:
+            raise ValueError(f"tensor {name!r} is saved twice")
+        tensors[name] = _decode_tensor(name, FcV1Tensor.FromString(cursor.take(cursor.varint())))
+        if not cursor.remaining:
+            break
+    return tensors
+
+
+def _decode_tensor(name: str, proto: FcV1Tensor) -> Tensor:
+    dtype, shape = dtype_from_number(proto.dtype), tuple(proto.shape.sizes)
+    if dtype_name(dtype) not in _DTYPE_NAMES or min(shape, default=0) < 0:
+        raise ValueError(f"tensor {name!r} has an invalid dtype or shape")
+    if dtype != STRING:
+        if len(proto.content) != math.prod(shape) * dtype.itemsize:
+            raise ValueError(f"tensor {name!r} has {len(proto.content)} bytes for shape {list(shape)}")
+        return np.frombuffer(proto.content, dtype).reshape(shape)
+    cursor = Cursor(proto.content)
+    lengths = [cursor.varint() for _ in range(math.prod(shape))]
+    return strings([cursor.take(length) for length in lengths], shape)
+
+
+def encode(tensors: Mapping[str, Tensor]) -> bytes:
+    parts = [MAGIC]
+    for name, tensor in tensors.items():
+        if dtype_name(tensor.dtype) not in _DTYPE_NAMES:
+            raise ValueError(f"tensor {name!r} is {tensor.dtype}, but FCv1 holds only {', '.join(_DTYPE_NAMES)}")
+        if not name:
+            raise ValueError("FCv1 cannot hold a tensor with an empty name")
+        if tensor.dtype == STRING:
+            items = tensor.ravel().tolist()
+            content = b"".join([*(encode_varint(len(item)) for item in items), *items])
+        else:
+            content = tensor.tobytes()
+        proto = FcV1Tensor(dtype=dtype_number(tensor.dtype), shape={"sizes": tensor.shape}, content=content)
+        for field in (name.encode(), proto.SerializeToString()):
+            parts += [encode_varint(len(field)), field]
+    return b"".join([*parts, bytes(4)])

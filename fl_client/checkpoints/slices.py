@@ -1,0 +1,86 @@
+"""Parts of tensors: what a TF v1 checkpoint stores, and what the save and restore ops name."""
+
+import math
+from collections.abc import Iterable
+
+import attrs
+import numpy as np
+
+from fl_client.tensors import Shape, Tensor, zeros
+
+WHOLE_DIMENSION = (0, -1)
+
+
+@attrs.frozen
+class Region:
+    """A box inside a tensor of shape `full_shape`: a start and a length for each dimension."""
+
+    full_shape: Shape
+    extents: tuple[tuple[int, int], ...]
+
+    def __attrs_post_init__(self) -> None:
+        if len(self.extents) != len(self.full_shape) or not all(
+            size >= 0 and (extent == WHOLE_DIMENSION or (min(extent) >= 0 and sum(extent) <= size))
+            for extent, size in zip(self.extents, self.full_shape, strict=True)
+        ):
+            raise ValueError(f"a slice lies outside its tensor of shape {list(self.full_shape)}")
+
+    @classmethod
+    def whole(cls, shape: Shape) -> "Region":
+        return cls(shape, (WHOLE_DIMENSION,) * len(shape))
+
+    @classmethod
+    def parse(cls, spec: bytes) -> "Region":
+        """Reads an op's `shape_and_slices` entry, such as `4 5 0,2:-`."""
+        *sizes, extents = spec.split()
+        try:
+            pairs = [
+                WHOLE_DIMENSION if part == b"-" else tuple(map(int, part.split(b","))) for part in extents.split(b":")
+            ]
+            return cls(tuple(map(int, sizes)), tuple((start, length) for start, length in pairs))
+        except ValueError:
+            raise ValueError("a slice is not of the form '4 5 0,2:-', or lies outside its tensor") from None
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(
+            size if length < 0 else length for (_, length), size in zip(self.extents, self.full_shape, strict=True)
+        )
+
+    @property
+    def index(self) -> tuple[slice, ...]:
+        return tuple(slice(start, start + size) for (start, _), size in zip(self.extents, self.shape, strict=True))
+
+
+@attrs.frozen(eq=False)
+class SavedSlice:
+    name: str
+    region: Region
+    values: Tensor
+
+    @classmethod
+    def whole(cls, name: str, tensor: Tensor) -> "SavedSlice":
+        return cls(name, Region.whole(tensor.shape), tensor)
+
+
+def assemble(slices: Iterable[SavedSlice]) -> dict[str, Tensor]:
+    """Puts each tensor together from its slices."""
+    by_name: dict[str, list[SavedSlice]] = {}
+    for part in slices:
+        by_name.setdefault(part.name, []).append(part)
+    return {name: _join(name, parts) for name, parts in by_name.items()}
+
+
+def _join(name: str, parts: list[SavedSlice]) -> Tensor:
+    first = parts[0]
+    shape = first.region.full_shape
+    if len(parts) == 1 and first.values.shape == shape:
+        return first.values
+    if sum(part.values.size for part in parts) == math.prod(shape):
+        tensor, covered = zeros(shape, first.values.dtype), np.zeros(shape, bool)
+        for part in parts:
+            tensor[part.region.index] = part.values
+            covered[part.region.index] = True
+        if covered.all():
+            return tensor
+    raise ValueError(f"the slices of tensor {name!r} overlap or leave gaps")

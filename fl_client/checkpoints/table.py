@@ -1,0 +1,78 @@
+"""The sorted key-value table (LevelDB's layout) that holds a TF v1 checkpoint."""
+
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+
+from fl_client.checkpoints.encoding import Cursor, encode_varint, masked_crc32c
+
+MAGIC = bytes.fromhex("57fb808b247547db")
+_FOOTER_SIZE = 48
+_UNCOMPRESSED = b"\0"
+_UINT32 = struct.Struct("<I")
+
+
+def read_table(content: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Yields the entries in key order. Raises ValueError on any damage."""
+    if len(content) < _FOOTER_SIZE or not content.endswith(MAGIC):
+        raise ValueError("its footer is missing")
+    footer = Cursor(content[-_FOOTER_SIZE:])
+    _read_block(content, footer.varint(), footer.varint())  # the metaindex: unused, but checksummed
+    end_of_previous = 0
+    for _, packed_handle in _entries(_read_block(content, footer.varint(), footer.varint())):
+        handle = Cursor(packed_handle)
+        offset, size = handle.varint(), handle.varint()
+        if offset < end_of_previous:
+            raise ValueError("its blocks overlap")
+        end_of_previous = offset + size
+        yield from _entries(_read_block(content, offset, size))
+
+
+def _read_block(content: bytes, offset: int, size: int) -> bytes:
+    cursor = Cursor(content, offset)
+    block = cursor.take(size + 1)
+    if _UINT32.unpack(cursor.take(4))[0] != masked_crc32c(block):
+        raise ValueError(f"the block at byte {offset} fails its checksum")
+    if not block.endswith(_UNCOMPRESSED):
+        raise ValueError("it has compressed blocks, which TensorFlow's checkpoint writer never makes")
+    return block
+
+
+def _entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """`block` ends in its restart offsets, their count and the compression byte."""
+    if len(block) < 5:
+        raise ValueError("a block is too short")
+    end = len(block) - 5 - 4 * _UINT32.unpack_from(block, len(block) - 5)[0]
+    cursor, key = Cursor(block), b""
+    while cursor.position < end:
+        shared, fresh, value_size = cursor.varint(), cursor.varint(), cursor.varint()
+        key = key[:shared] + cursor.take(fresh)
+        yield key, cursor.take(value_size)
+
+
+def write_table(entries: Mapping[bytes, bytes]) -> bytes:
+    """Lays out one entry per block, so that a reader pays only for the tensors it wants."""
+    parts: list[bytes] = []
+    size = 0
+
+    def append_block(block_entries: Sequence[tuple[bytes, bytes]]) -> bytes:
+        nonlocal size
+        block = _build_block(block_entries)
+        handle = encode_varint(size) + encode_varint(len(block) - 1)
+        parts.extend([block, _UINT32.pack(masked_crc32c(block))])
+        size += len(block) + 4
+        return handle
+
+    index = [(key, append_block([(key, entries[key])])) for key in sorted(entries)]
+    handles = append_block([]) + append_block(index)
+    return b"".join([*parts, handles.ljust(_FOOTER_SIZE - len(MAGIC), b"\0"), MAGIC])
+
+
+def _build_block(entries: Sequence[tuple[bytes, bytes]]) -> bytes:
+    parts, restarts, size = [], [], 0
+    for key, value in entries:
+        head = b"\0" + encode_varint(len(key)) + encode_varint(len(value)) + key
+        parts += [head, value]
+        restarts.append(size)
+        size += len(head) + len(value)
+    restarts = restarts or [0]
+    return b"".join([*parts, *map(_UINT32.pack, restarts), _UINT32.pack(len(restarts)), _UNCOMPRESSED])

@@ -1,0 +1,41 @@
+"""The exceptions that fl-client raises. Their messages never hold the contents of an example."""
+
+
+class FlClientError(Exception):
+    """Base class: the message names the cause and, where there is one, the fix."""
+
+
+class InvalidArgumentError(FlClientError):
+    """The plan, a checkpoint or an argument cannot be used as it is."""
+
+
+class CheckpointError(InvalidArgumentError):
+    """A checkpoint cannot be read or written."""
+
+
+class MissingExtraError(InvalidArgumentError):
+    """An optional dependency is not installed."""
+
+
+class ExampleIteratorError(FlClientError):
+    """A store could not supply its examples."""
+
+
+class ComputationError(FlClientError):
+    """The plan's graph could not be loaded, or failed while running."""
+
+
+class InsufficientDataError(FlClientError):
+    """The device has fewer rows than the plan asks for."""
+
+
+class CancelledError(FlClientError):
+    """The run was stopped. A store raises this to end a run as `INTERRUPTED`."""
+
+
+class KernelError(FlClientError):
+    """A kernel refuses its inputs. The engine adds the node, op, dtypes and shapes."""
+
+
+class EndOfDataError(KernelError):
+    """A graph read past the end of an iterator."""

@@ -1,0 +1,36 @@
+"""Lazy imports of the optional dependencies."""
+
+import importlib
+import importlib.util
+import os
+from typing import Any
+
+from fl_client.errors import MissingExtraError
+
+
+def is_installed(module: str) -> bool:
+    return importlib.util.find_spec(module) is not None
+
+
+def install_command(extra: str) -> str:
+    return f'pip install ".[{extra}]" (in your fl-client checkout)'
+
+
+def require(module: str, *, extra: str, purpose: str) -> Any:
+    """Imports `module`, or says how to install the extra that provides it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(f"{purpose} needs the {extra} extra. Install it: {install_command(extra)}") from error
+
+
+def require_tensorflow(purpose: str) -> Any:
+    # TensorFlow's native log quotes the values that an op rejects, and those come from examples.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    return require("tensorflow", extra="tensorflow", purpose=purpose)
+
+
+def tensorflow_op_definition(op: str) -> Any:
+    """None for an op that the installed TensorFlow does not know. It has no public way to ask."""
+    require_tensorflow("Looking up an op")
+    return importlib.import_module("tensorflow.python.framework.op_def_registry").get(op)
