@@ -1,0 +1,35 @@
+"""What a plan expects of its examples."""
+
+from typing import Literal, TypeAlias
+
+import attrs
+import numpy as np
+
+from fl_client.proto.plan_pb2 import ExampleQuerySpec
+from fl_client.tensors import STRING, DType, Shape
+
+FeatureLayout: TypeAlias = Literal["fixed", "variable", "sequence"]
+
+VECTOR_TYPES: dict[int, tuple[str, DType]] = {
+    ExampleQuerySpec.Vector.INT32: ("int32_values", np.dtype(np.int32)),
+    ExampleQuerySpec.Vector.INT64: ("int64_values", np.dtype(np.int64)),
+    ExampleQuerySpec.Vector.BOOL: ("bool_values", np.dtype(bool)),
+    ExampleQuerySpec.Vector.FLOAT: ("float_values", np.dtype(np.float32)),
+    ExampleQuerySpec.Vector.DOUBLE: ("double_values", np.dtype(np.float64)),
+    ExampleQuerySpec.Vector.BYTES: ("bytes_values", STRING),
+    ExampleQuerySpec.Vector.STRING: ("string_values", STRING),
+}
+"""For each data type of an example query, the field of the result that holds it, and its dtype."""
+
+
+@attrs.frozen(kw_only=True)
+class FeatureSpec:
+    name: str
+    dtype: DType
+    shape: Shape
+    """For one example; -1 where the size varies. A sequence's first dimension is its steps."""
+    layout: FeatureLayout
+    required: bool
+    """Whether an example without this feature fails to parse."""
+    collections: frozenset[str] = frozenset()
+    """The URIs whose examples reach this parser. Empty if the plan computes its selector."""

@@ -1,0 +1,95 @@
+"""The iterator that stands between a graph and the host's examples."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterable
+
+from fl_client.errors import CancelledError, ExampleIteratorError, FlClientError
+
+_log = logging.getLogger(__name__)
+
+
+def as_iterator_error(error: Exception, collection_uri: str) -> FlClientError:
+    """Translates whatever a store raised, keeping it as the cause."""
+    if isinstance(error, ExampleIteratorError | CancelledError):
+        return error
+    collection = f"collection {collection_uri!r}" if collection_uri else "the examples"
+    translated = ExampleIteratorError(f"Reading {collection} failed: {type(error).__name__}: {error}")
+    translated.__cause__ = error
+    return translated
+
+
+class DatasetIterator:
+    """One lazy, thread-safe pass over a source, which it counts and closes exactly once.
+
+    After the end or a failure, every further read gives that same end or failure.
+    """
+
+    def __init__(
+        self,
+        source: Iterable[bytes],
+        *,
+        collection_uri: str,
+        stop: threading.Event,
+        on_failure: Callable[[FlClientError], None],
+        on_close: Callable[["DatasetIterator"], None],
+    ) -> None:
+        self.collection_uri = collection_uri
+        self.example_count = 0
+        self.example_bytes = 0
+        self._source = source
+        self._examples = iter(source)
+        self._stop = stop
+        self._on_failure = on_failure
+        self._on_close = on_close
+        self._lock = threading.RLock()
+        self._closed = False
+        self._failure: FlClientError | None = None
+
+    def __iter__(self) -> "DatasetIterator":
+        return self
+
+    def __next__(self) -> bytes:
+        with self._lock:
+            if self._closed:
+                raise self._failure or StopIteration
+            try:
+                if self._stop.is_set():
+                    raise CancelledError("The run was stopped.")
+                example = next(self._examples)
+                if type(example) is not bytes:
+                    example = _as_bytes(example)
+            except StopIteration:
+                self.close()
+                raise
+            except Exception as error:
+                self._failure = as_iterator_error(error, self.collection_uri)
+                self._on_failure(self._failure)
+                self.close()
+                raise self._failure from self._failure.__cause__
+            self.example_count += 1
+            self.example_bytes += len(example)
+            return example
+
+    def close(self) -> None:
+        with self._lock:
+            if self._closed:
+                return
+            self._closed = True
+            # An iterable such as a cursor may hand out a separate iterator; both hold resources.
+            for resource in [self._examples] if self._examples is self._source else [self._examples, self._source]:
+                try:
+                    if hasattr(resource, "close"):
+                        resource.close()
+                except Exception as error:
+                    _log.warning("Closing an example iterator raised %s.", type(error).__name__)
+            self._on_close(self)
+
+
+def _as_bytes(example: object) -> bytes:
+    if isinstance(example, bytes | bytearray | memoryview):
+        return bytes(example)
+    raise ExampleIteratorError(
+        f"An example must be bytes, but the store gave a {type(example).__name__}. "
+        "Serialize it first, for a tf.train.Example with SerializeToString()."
+    )

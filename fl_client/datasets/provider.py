@@ -1,0 +1,116 @@
+"""One run's access to the host's examples."""
+
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+
+import attrs
+from google.protobuf.message import DecodeError
+
+from fl_client.datasets.factory import ExampleIteratorFactory
+from fl_client.datasets.iterator import DatasetIterator, as_iterator_error
+from fl_client.errors import CancelledError, ExampleIteratorError, FlClientError, KernelError
+from fl_client.opstats.records import CollectionStats
+from fl_client.proto.plan_pb2 import ExampleSelector
+
+
+def parse_selector(serialized: bytes) -> ExampleSelector:
+    try:
+        return ExampleSelector.FromString(serialized)
+    except DecodeError:
+        raise KernelError("the selector is not a serialized ExampleSelector") from None
+
+
+class DatasetProvider:
+    """Opens iterators for a run, and keeps their counts and their first error."""
+
+    def __init__(self, factories: Sequence[ExampleIteratorFactory], stop: threading.Event) -> None:
+        self._factories = tuple(factories)
+        self._stop = stop
+        self._lock = threading.RLock()
+        self._open: dict[DatasetIterator, bool] = {}  # the value says whether its reads count
+        self._totals: dict[str, CollectionStats] = {}
+        self._closed = False
+        self.error: FlClientError | None = None
+        """The first failure of any iterator, met by the graph or not."""
+        self.error_reached_graph = False
+        self.has_opened_a_store = False
+
+    def open(self, selector: ExampleSelector) -> DatasetIterator:
+        """A fresh pass over `selector`'s examples. A failure to start surfaces at its first read."""
+        uri = selector.collection_uri
+        try:
+            if self._closed:
+                raise CancelledError("The run has ended.")
+            factory = self._factory_for(selector)
+            counted = factory.should_collect_stats()
+            iterator = self._wrap(factory.create_iterator(selector), uri)
+            self.has_opened_a_store = True
+        except Exception as error:
+            failure = as_iterator_error(error, uri)
+            self._record(failure)
+            iterator, counted = self._wrap(_raising(failure), uri), False
+        with self._lock:
+            self._open[iterator] = counted
+            if counted:
+                self._totals.setdefault(uri, CollectionStats(0, 0, first_access=time.time()))
+        return iterator
+
+    def close(self) -> None:
+        """Closes the iterators that the graph left unfinished."""
+        with self._lock:
+            self._closed = True
+            unfinished = list(self._open)
+        for iterator in unfinished:
+            iterator.close()
+
+    def collections(self) -> dict[str, CollectionStats]:
+        """What has been read so far, by collection URI."""
+        with self._lock:
+            totals = dict(self._totals)
+            for iterator, counted in self._open.items():
+                if counted:
+                    _add(totals, iterator)
+        return totals
+
+    def _factory_for(self, selector: ExampleSelector) -> ExampleIteratorFactory:
+        for factory in self._factories:
+            if factory.can_handle(selector):
+                return factory
+        uri = selector.collection_uri
+        wanted, flag = (f"collection {uri!r}", f"{uri}=FILE") if uri else ("examples from no named collection", "FILE")
+        raise ExampleIteratorError(
+            f"The plan reads {wanted}, but no source serves that. Add one: --examples {flag}, or examples= in Python."
+        )
+
+    def _wrap(self, source: Iterable[bytes], uri: str) -> DatasetIterator:
+        return DatasetIterator(
+            source, collection_uri=uri, stop=self._stop, on_failure=self._record_failed_read, on_close=self._retire
+        )
+
+    def _record(self, error: FlClientError) -> None:
+        with self._lock:
+            self.error = self.error or error
+
+    def _record_failed_read(self, error: FlClientError) -> None:
+        self._record(error)
+        self.error_reached_graph = True
+
+    def _retire(self, iterator: DatasetIterator) -> None:
+        with self._lock:
+            if self._open.pop(iterator):
+                _add(self._totals, iterator)
+
+
+def _add(totals: dict[str, CollectionStats], iterator: DatasetIterator) -> None:
+    before = totals[iterator.collection_uri]
+    totals[iterator.collection_uri] = attrs.evolve(
+        before,
+        example_count=before.example_count + iterator.example_count,
+        example_bytes=before.example_bytes + iterator.example_bytes,
+    )
+
+
+def _raising(error: FlClientError) -> Iterator[bytes]:
+    yield from ()
+    raise error

@@ -1,0 +1,42 @@
+"""The process-wide table from a run's token to its dataset provider."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+
+from fl_client.datasets.provider import DatasetProvider
+from fl_client.errors import KernelError
+
+TOKEN_SIZE = 16
+
+_lock = threading.Lock()
+_providers: dict[bytes, DatasetProvider] = {}
+
+
+@contextlib.contextmanager
+def registered(provider: DatasetProvider) -> Iterator[bytes]:
+    """Yields a fresh token that resolves to `provider` until the block ends."""
+    token = os.urandom(TOKEN_SIZE)
+    with _lock:
+        _providers[token] = provider
+    try:
+        yield token
+    finally:
+        with _lock:
+            del _providers[token]
+
+
+def resolve(token: bytes) -> DatasetProvider:
+    if len(token) != TOKEN_SIZE:
+        raise KernelError(f"a dataset token has {TOKEN_SIZE} bytes, but this one has {len(token)}")
+    with _lock:
+        provider = _providers.get(token)
+    if provider is None:
+        raise KernelError("the dataset token is unknown, or its run has ended")
+    return provider
+
+
+def live_token_count() -> int:
+    with _lock:
+        return len(_providers)

@@ -1,0 +1,179 @@
+"""The SQLite database of run records. Any number of processes may use it at once."""
+
+import contextlib
+import sqlite3
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import attrs
+
+from fl_client.errors import InvalidArgumentError
+from fl_client.files import PathLike, reason
+from fl_client.opstats.records import CollectionStats, Event, EventKind, NetworkStats, RunLabels, RunRecord
+
+FILE_NAME = "opstats.db"
+SCHEMA_VERSION = 1
+TIME_TO_LIVE_SECONDS = 30 * 24 * 3600
+SIZE_LIMIT_BYTES = 1 << 20
+_LOCK_TIMEOUT_SECONDS = 10
+_MAX_ERROR_LENGTH = 4000
+
+_SCHEMA = (
+    """CREATE TABLE runs (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        population TEXT NOT NULL, session TEXT NOT NULL, task TEXT NOT NULL,
+        outcome TEXT, error TEXT NOT NULL,
+        bytes_downloaded INTEGER NOT NULL, bytes_uploaded INTEGER NOT NULL, network_seconds REAL NOT NULL,
+        last_active REAL NOT NULL)""",
+    "CREATE INDEX runs_by_age ON runs (last_active)",
+    """CREATE TABLE events (
+        run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+        position INTEGER NOT NULL, kind INTEGER NOT NULL, time REAL NOT NULL,
+        PRIMARY KEY (run, position)) WITHOUT ROWID""",
+    """CREATE TABLE collections (
+        run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+        uri TEXT NOT NULL, example_count INTEGER NOT NULL, example_bytes INTEGER NOT NULL, first_access REAL NOT NULL,
+        PRIMARY KEY (run, uri)) WITHOUT ROWID""",
+    # Eligibility policies must know from when on no run is missing.
+    "CREATE TABLE history (complete_since REAL NOT NULL)",
+)
+
+
+class OpStatsError(InvalidArgumentError):
+    """The opstats store cannot be used."""
+
+
+@attrs.frozen
+class History:
+    runs: list[RunRecord]
+    """Oldest first."""
+    complete_since: float | None
+    """No run after this time has been pruned. None if there is no store yet."""
+
+
+@attrs.frozen
+class OpStatsStore:
+    """Each call is one transaction on its own connection, so threads and forks share nothing."""
+
+    state_dir: PathLike
+    time_to_live: float = TIME_TO_LIVE_SECONDS
+    size_limit: int = SIZE_LIMIT_BYTES
+
+    @property
+    def path(self) -> Path:
+        return Path(self.state_dir) / FILE_NAME
+
+    def save(self, record: RunRecord, run_id: int | None = None) -> int:
+        """Adds `record`, or replaces the one with `run_id`, then prunes. Returns the run's id."""
+        now = time.time()
+        with self._transaction(writing=True) as database:
+            if not self._has_schema(database):
+                for statement in _SCHEMA:
+                    database.execute(statement)
+                database.execute("INSERT INTO history VALUES (?)", (now,))
+                database.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
+            database.execute("DELETE FROM runs WHERE id = ?", (run_id,))
+            saved_id = _insert(database, record, run_id, now)
+            self._prune(database, now, keep=saved_id)
+        return saved_id
+
+    def read(self) -> History:
+        if not self.path.exists():
+            return History([], None)
+        with self._transaction(writing=False) as database:
+            if not self._has_schema(database):
+                return History([], None)
+            return History(_select_runs(database), database.execute("SELECT complete_since FROM history").fetchone()[0])
+
+    @contextlib.contextmanager
+    def _transaction(self, *, writing: bool) -> Iterator[sqlite3.Connection]:
+        try:
+            if not self.path.exists():
+                self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                self.path.touch(mode=0o600)
+            database = sqlite3.connect(self.path, timeout=_LOCK_TIMEOUT_SECONDS, isolation_level=None)
+            with contextlib.closing(database):
+                database.execute("PRAGMA foreign_keys = ON")
+                database.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
+                yield database
+                database.execute("COMMIT")
+        except (OSError, sqlite3.Error, ValueError) as error:
+            cause = reason(error) if isinstance(error, OSError) else error
+            raise OpStatsError(
+                f"Cannot use the opstats store {self.path}: {cause}. Move it away, or use another state directory."
+            ) from error
+
+    def _has_schema(self, database: sqlite3.Connection) -> bool:
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        if version > SCHEMA_VERSION:
+            raise OpStatsError(
+                f"The opstats store {self.path} has format version {version}, "
+                f"but this fl-client knows only up to {SCHEMA_VERSION}. Upgrade fl-client."
+            )
+        return bool(version)
+
+    def _prune(self, database: sqlite3.Connection, now: float, keep: int) -> None:
+        def drop_until(cutoff: float) -> bool:
+            dropped = database.execute("DELETE FROM runs WHERE last_active <= ? AND id != ?", (cutoff, keep)).rowcount
+            if dropped:
+                database.execute("UPDATE history SET complete_since = max(complete_since, ?)", (cutoff,))
+            return dropped > 0
+
+        drop_until(now - self.time_to_live)
+        while _used_bytes(database) > self.size_limit:
+            (oldest,) = database.execute("SELECT min(last_active) FROM runs WHERE id != ?", (keep,)).fetchone()
+            if oldest is None or not drop_until(oldest):
+                return
+
+
+def _used_bytes(database: sqlite3.Connection) -> int:
+    pages, free, size = (
+        database.execute(f"PRAGMA {name}").fetchone()[0] for name in ("page_count", "freelist_count", "page_size")
+    )
+    return (pages - free) * size
+
+
+def _storable(text: str) -> str:
+    """File names can carry lone surrogates, which SQLite refuses."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _insert(database: sqlite3.Connection, record: RunRecord, run_id: int | None, now: float) -> int:
+    last_active = max((event.time for event in record.events), default=now)
+    labels = map(_storable, attrs.astuple(record.labels))
+    error = _storable(record.error[:_MAX_ERROR_LENGTH])
+    row = (run_id, *labels, record.outcome, error, *attrs.astuple(record.network), last_active)
+    saved_id = database.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
+    assert saved_id is not None
+    database.executemany(
+        "INSERT INTO events VALUES (?, ?, ?, ?)",
+        [(saved_id, position, event.kind.value, event.time) for position, event in enumerate(record.events)],
+    )
+    database.executemany(
+        "INSERT INTO collections VALUES (?, ?, ?, ?, ?)",
+        [(saved_id, uri, *attrs.astuple(stats)) for uri, stats in record.collections.items()],
+    )
+    return saved_id
+
+
+def _select_runs(database: sqlite3.Connection) -> list[RunRecord]:
+    events: dict[int, list[Event]] = defaultdict(list)
+    for run, kind, when in database.execute("SELECT run, kind, time FROM events ORDER BY run, position"):
+        events[run].append(Event(EventKind(kind), when))
+    collections: dict[int, dict[str, CollectionStats]] = defaultdict(dict)
+    for run, uri, *stats in database.execute("SELECT * FROM collections ORDER BY run, uri"):
+        collections[run][uri] = CollectionStats(*stats)
+    rows = database.execute("SELECT * FROM runs ORDER BY id")
+    return [
+        RunRecord(
+            labels=RunLabels(population=population, session=session, task=task),
+            events=tuple(events[run]),
+            outcome=outcome,
+            error=error,
+            collections=collections[run],
+            network=NetworkStats(*network),
+        )
+        for run, population, session, task, outcome, error, *network, _ in rows
+    ]

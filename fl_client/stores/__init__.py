@@ -1,0 +1,1 @@
+"""Example-iterator factories for the places where examples are kept."""

@@ -1,0 +1,106 @@
+"""TFRecord files, plain or compressed, with their checksums checked."""
+
+import contextlib
+import gzip
+import io
+import itertools
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from fl_client.checkpoints.encoding import masked_crc32c
+from fl_client.errors import ExampleIteratorError
+from fl_client.files import PathLike, atomic_writer, reason
+
+_HEADER = struct.Struct("<QI")
+_CHECKSUM = struct.Struct("<I")
+_BUFFER_SIZE = 1 << 16
+_MAX_RECORD_BYTES = 2**31 - 1  # protobuf's own limit
+
+
+def read_records(path: Path) -> Iterator[bytes]:
+    """Raises ExampleIteratorError for a damaged file, so that it never passes as a shorter one."""
+    try:
+        with path.open("rb", _BUFFER_SIZE) as file, _decompressed(file) as stream:
+            yield from _records(stream, path)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise ExampleIteratorError(
+            f"{path} is truncated or corrupt: it does not decompress. Export it again."
+        ) from error
+    except OSError as error:
+        raise ExampleIteratorError(f"Cannot read examples from {path}: {reason(error)}.") from error
+
+
+def write_records(path: PathLike, records: Iterable[bytes]) -> int:
+    """Returns how many it wrote."""
+    count = 0
+    with atomic_writer(path) as file:
+        for record in records:
+            file.write(_header(len(record)) + record + _CHECKSUM.pack(masked_crc32c(record)))
+            count += 1
+    return count
+
+
+def _header(size: int) -> bytes:
+    return _HEADER.pack(size, masked_crc32c(size.to_bytes(8, "little")))
+
+
+def _is_header(data: bytes) -> bool:
+    return len(data) >= _HEADER.size and data.startswith(_header(_HEADER.unpack_from(data)[0]))
+
+
+def _records(stream: IO[bytes], path: Path) -> Iterator[bytes]:
+    checked, size = b"", 0
+    for number in itertools.count(1):
+        header = stream.read(_HEADER.size)
+        if not header:
+            return
+        if header != checked:  # records often share one length
+            if number == 1 and not _is_header(header):
+                raise ExampleIteratorError(f"{path} is not a TFRecord file, or its first record is corrupt.")
+            if not _is_header(header) or (size := _HEADER.unpack(header)[0]) > _MAX_RECORD_BYTES:
+                raise _damaged(path, number, truncated=len(header) < _HEADER.size)
+            checked = header
+        record, checksum = stream.read(size), stream.read(_CHECKSUM.size)
+        if checksum != _CHECKSUM.pack(masked_crc32c(record)):
+            raise _damaged(path, number, truncated=len(checksum) < _CHECKSUM.size)
+        yield record
+
+
+def _damaged(path: Path, number: int, *, truncated: bool) -> ExampleIteratorError:
+    problem = f"is truncated in record {number}" if truncated else f"is corrupt: record {number} fails its checksum"
+    return ExampleIteratorError(f"{path} {problem}. Export it again.")
+
+
+def _decompressed(file: Any) -> contextlib.AbstractContextManager[Any]:
+    """The content decides, not the name. A length can look like a magic number, but then its checksum fits."""
+    start = file.peek(_HEADER.size)[: _HEADER.size]
+    if len(start) >= 2 and not _is_header(start):
+        if start.startswith(b"\x1f\x8b"):
+            return gzip.GzipFile(fileobj=file)
+        if start[0] & 0x8F == zlib.DEFLATED and int.from_bytes(start[:2], "big") % 31 == 0:
+            return io.BufferedReader(_ZlibStream(file), _BUFFER_SIZE)
+    return contextlib.nullcontext(file)
+
+
+class _ZlibStream(io.RawIOBase):
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._inflater = zlib.decompressobj()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._inflater.eof:
+            packed = self._inflater.unconsumed_tail or self._file.read(_BUFFER_SIZE)
+            if data := self._inflater.decompress(packed, len(buffer)):
+                buffer[: len(data)] = data
+                return len(data)
+            if not packed:
+                raise EOFError
+        if self._inflater.unused_data or self._file.read(1):
+            raise zlib.error("data follows the end of the stream")
+        return 0
