@@ -1,0 +1,111 @@
+"""From a file or bytes to a validated plan."""
+
+import gzip
+import io
+import os
+import zlib
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+import attrs
+from google.protobuf.message import DecodeError
+
+from fl_client import checkpoints
+from fl_client.errors import InvalidArgumentError
+from fl_client.files import PathLike, reason
+from fl_client.plan.validation import validate
+from fl_client.proto import plan_pb2
+
+PlanKind: TypeAlias = Literal["federated", "eligibility", "local", "example_query"]
+
+_KINDS: dict[str, PlanKind] = {
+    "federated_compute": "federated",
+    "federated_compute_eligibility": "eligibility",
+    "local_compute": "local",
+    "federated_example_query": "example_query",
+}
+_GZIP_MAGIC = b"\x1f\x8b"
+_MAX_BYTES = 2**31 - 1  # protobuf's own limit
+
+
+@attrs.frozen(eq=False)
+class Plan:
+    """A validated plan, which any number of runs and threads may share. Only `kind` is public."""
+
+    kind: PlanKind
+    phase: plan_pb2.ClientPhase = attrs.field(repr=False)
+    tflite_graph: bytes = attrs.field(repr=False)
+    graph_def: bytes = attrs.field(repr=False)
+    session_config: bytes = attrs.field(repr=False)
+    has_server_part: bool
+
+
+def load_plan(source: PathLike | bytes | Plan) -> Plan:
+    """Reads a `ClientOnlyPlan` or a full `Plan`, gzipped or not, from a path or from its bytes.
+
+    Raises `InvalidArgumentError` if it is neither, or if its spec contradicts itself.
+    """
+    if isinstance(source, Plan):
+        return source
+    if isinstance(source, bytes | bytearray | memoryview):
+        return parse_plan(bytes(source), "The data")
+    if not isinstance(source, str | os.PathLike):
+        raise InvalidArgumentError(f"A plan must be a path, bytes or a loaded plan, not {type(source).__name__}.")
+    try:
+        return parse_plan(Path(source).read_bytes(), os.fspath(source))
+    except OSError as error:
+        hint = " Name the plan.pb inside it." if isinstance(error, IsADirectoryError) else ""
+        raise InvalidArgumentError(f"Cannot read plan {os.fspath(source)}: {reason(error)}.{hint}") from error
+
+
+def parse_plan(content: bytes, label: str) -> Plan:
+    if content.startswith(_GZIP_MAGIC):
+        content = _gunzip(content, label)
+    # The full form goes first: its fields can parse as a client-only plan's, but not the reverse.
+    for read in (_client_part_of_full_plan, plan_pb2.ClientOnlyPlan.FromString):
+        try:
+            proto = read(content)
+        except DecodeError:
+            continue
+        if proto.phase.WhichOneof("spec") or proto.phase.WhichOneof("router"):
+            return Plan(
+                kind=_KINDS[validate(proto)],
+                phase=proto.phase,
+                tflite_graph=proto.tflite_graph,
+                graph_def=proto.graph,
+                session_config=proto.tensorflow_config_proto.value,
+                has_server_part=read is _client_part_of_full_plan,
+            )
+    raise InvalidArgumentError(f"{label} is not a plan: {_what_it_is(content)}. Give an FCP plan.pb.")
+
+
+def _client_part_of_full_plan(content: bytes) -> plan_pb2.ClientOnlyPlan:
+    full = plan_pb2.Plan.FromString(content)
+    return plan_pb2.ClientOnlyPlan(
+        phase=full.phase[0].client_phase if full.phase else None,
+        graph=full.client_graph_bytes.value,
+        tflite_graph=full.client_tflite_graph_bytes,
+        tensorflow_config_proto=full.tensorflow_config_proto,
+    )
+
+
+def _gunzip(content: bytes, label: str) -> bytes:
+    unpacked = io.BytesIO()
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(content)) as file:
+            while chunk := file.read(1 << 20):
+                if unpacked.write(chunk) and unpacked.tell() > _MAX_BYTES:
+                    raise InvalidArgumentError(f"{label} unpacks to more than 2 GiB, which no plan can be.")
+    except (OSError, EOFError, zlib.error) as error:
+        raise InvalidArgumentError(f"{label} is a damaged or truncated gzip file. Get a fresh copy.") from error
+    return unpacked.getvalue()
+
+
+def _what_it_is(content: bytes) -> str:
+    if not content:
+        return "it is empty"
+    if content[4:8] == b"TFL3":
+        return "it is a bare TFLite model"
+    if checkpoints.detect_format(content):
+        return "it is a checkpoint"
+    return "it is damaged, or holds neither a ClientOnlyPlan nor a Plan with a client phase"

@@ -1,0 +1,93 @@
+"""Checks that a plan's spec agrees with its IO router."""
+
+from collections.abc import Collection
+
+from fl_client.errors import InvalidArgumentError
+from fl_client.proto import plan_pb2
+from fl_client.tensors import tensor_from_proto
+
+
+def invalid(problem: str) -> InvalidArgumentError:
+    return InvalidArgumentError(f"The plan is invalid: {problem}. Rebuild it, or tell its author.")
+
+
+def validate(plan: plan_pb2.ClientOnlyPlan) -> str:
+    """Returns the name of the plan's router."""
+    phase = plan.phase
+    spec, router = phase.WhichOneof("spec"), phase.WhichOneof("router")
+    if spec is None or router is None:
+        raise invalid(f"its client phase has no {'IO router' if spec else 'spec'}")
+    if (spec == "example_query_spec") != (router == "federated_example_query"):
+        raise invalid(f"its {spec} does not go with its {router} router")
+    if spec == "example_query_spec":
+        _validate_example_queries(phase.example_query_spec, phase.federated_example_query)
+    else:
+        _validate_graph_spec(phase, router)
+        if not (plan.graph or plan.tflite_graph):
+            raise invalid("it has neither a TFLite graph nor a GraphDef")
+    return router
+
+
+def _validate_graph_spec(phase: plan_pb2.ClientPhase, router: str) -> None:
+    spec = phase.tensorflow_spec
+    outputs = [output.name for output in spec.output_tensor_specs]
+    if router == "federated_compute":
+        federated = phase.federated_compute
+        for name in outputs:
+            if name not in federated.aggregations or not federated.aggregations[name].HasField("secure_aggregation"):
+                raise invalid(f"output {name!r} is not mapped to secure aggregation")
+        feeds, fetches = [federated.input_filepath_tensor_name, federated.output_filepath_tensor_name], outputs
+    elif router == "federated_compute_eligibility":
+        eligibility = phase.federated_compute_eligibility
+        feeds, fetches = [eligibility.input_filepath_tensor_name], [eligibility.task_eligibility_info_tensor_name]
+    else:
+        local = phase.local_compute
+        resources = local.multiple_input_resources.input_resource_tensor_name_map.values()
+        feeds, fetches = [local.output_dir_tensor_name, local.input_dir_tensor_name, *resources], []
+    feeds = list(filter(None, feeds))
+    _require_same("input", [tensor.name for tensor in spec.input_tensor_specs], feeds)
+    _require_same("output", outputs, fetches)
+
+    every_feed = [*feeds, *spec.constant_inputs, *filter(None, [spec.dataset_token_tensor_name])]
+    if repeated := sorted(name for name in set(every_feed) if every_feed.count(name) > 1):
+        raise invalid(f"tensor {repeated[0]!r} is fed twice")
+    for name, proto in spec.constant_inputs.items():
+        try:
+            tensor_from_proto(proto)
+        except ValueError as error:
+            raise invalid(f"constant input {name!r} cannot be decoded ({error})") from error
+
+
+def _require_same(direction: str, in_spec: Collection[str], in_router: Collection[str]) -> None:
+    if sorted(in_spec) != sorted(set(in_router)):
+        raise invalid(f"its {direction}_tensor_specs are {sorted(in_spec)}, but its router names {sorted(in_router)}")
+
+
+def aggregation_protocol(router: plan_pb2.ExampleQueryRouter) -> str:
+    """The one protocol of an example-query plan's outputs."""
+    protocols = {aggregation.WhichOneof("protocol") or "none" for aggregation in router.aggregations.values()}
+    if len(protocols) != 1 or not protocols.isdisjoint({"none", "secure_aggregation"}):
+        raise invalid("its outputs must all use TF v1 checkpoint aggregation, or all use FCv1")
+    return protocols.pop()
+
+
+def _validate_example_queries(spec: plan_pb2.ExampleQuerySpec, router: plan_pb2.ExampleQueryRouter) -> None:
+    uses_fcv1 = aggregation_protocol(router) == "federated_compute_checkpoint_aggregation"
+    seen: set[str] = set()
+    for query in spec.example_queries:
+        direct = query.direct_output_tensor_name
+        if bool(direct) == bool(query.output_vector_specs):
+            raise invalid("each example query needs either output vectors or a direct output")
+        if direct and not uses_fcv1:
+            raise invalid(f"direct output {direct!r} needs FCv1 aggregation")
+        for name, vector in query.output_vector_specs.items():
+            if vector.data_type not in range(vector.INT32, vector.STRING + 1):
+                raise invalid(f"output {name!r} has no data type")
+            if uses_fcv1 and vector.data_type == vector.BOOL:
+                raise invalid(f"output {name!r} is bool, which FCv1 cannot hold")
+        for name in [direct] if direct else query.output_vector_specs:
+            if name not in router.aggregations:
+                raise invalid(f"output {name!r} has no aggregation")
+            if name in seen:
+                raise invalid(f"two queries write output {name!r}")
+            seen.add(name)
