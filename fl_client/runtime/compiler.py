@@ -1,0 +1,35 @@
+"""The pipeline from a traced graph to a program."""
+
+from fl_client.runtime import codegen
+from fl_client.runtime.ir import Graph
+from fl_client.runtime.passes import fusion, lowering, simplify
+from fl_client.runtime.passes.buffers import plan_buffers
+from fl_client.runtime.passes.dead_code import remove_dead_code
+from fl_client.runtime.passes.dynamic_tail import outline_dynamic_tail
+from fl_client.runtime.passes.rewriting import rewrite
+
+OPTIMIZATIONS = frozenset(
+    {
+        "compile",
+        "specialize",
+        "fold_constants",
+        "inline_control_flow",
+        "forward_list_items",
+        "merge_common_subexpressions",
+        "outline_dynamic_tail",
+        "reuse_buffers",
+        *simplify.RULES.names,
+        *fusion.RULES.names,
+        *lowering.RULES.names,
+    }
+)
+"""Everything that can be switched off. The rest of the engine works without any of them."""
+
+
+def compile_graph(graph: Graph, disabled: frozenset[str]) -> codegen.Program:
+    graph = remove_dead_code(graph)
+    if "outline_dynamic_tail" not in disabled:
+        graph = outline_dynamic_tail(graph)
+    for rules in (simplify.RULES, fusion.RULES, lowering.RULES):
+        graph = remove_dead_code(rewrite(graph, rules, disabled))
+    return codegen.generate(plan_buffers(graph, reuse="reuse_buffers" not in disabled))

@@ -1,0 +1,41 @@
+"""The one place where a kernel's exception becomes an error that names its node."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from fl_client.errors import ComputationError, FlClientError, KernelError
+from fl_client.runtime.ir import Node
+from fl_client.tensors import describe
+
+_MAX_LISTED_INPUTS = 12
+# NumPy quotes values in some messages ("index 7 is out of bounds"). Those about shapes are safe.
+_ABOUT_SHAPES = re.compile(r"broadcast|reshape|mismatch|dimension|same shape|axes don't|not aligned|zero-size")
+
+
+def explain(error: Exception, node: Node, arguments: Sequence[Any]) -> FlClientError:
+    """The error to raise `from None`: the original may hold values from examples."""
+    if isinstance(error, FlClientError) and not isinstance(error, KernelError):
+        return error  # already explained further down, or not the node's doing
+    inputs = [describe(getattr(value, "dtype", None), getattr(value, "shape", None)) for value in arguments]
+    if len(inputs) > _MAX_LISTED_INPUTS:
+        inputs[_MAX_LISTED_INPUTS:] = [f"and {len(inputs) - _MAX_LISTED_INPUTS} more"]
+    return ComputationError(
+        f"Node {node.origin.name!r} ({node.origin.op}) failed on ({', '.join(inputs)}): {_safe_reason(error)}."
+    )
+
+
+def _safe_reason(error: Exception) -> str:
+    if isinstance(error, KernelError):
+        return str(error).rstrip(".")
+    if isinstance(error, DecodeError):
+        return "an input is not the serialized message, such as a tf.Example, that the op parses"
+    if isinstance(error, MemoryError):
+        return "there is not enough memory"
+    if isinstance(error, ValueError) and _ABOUT_SHAPES.search(text := str(error)) and "b'" not in text:
+        return text.strip().rstrip(".")
+    if isinstance(error, IndexError):
+        return "an index is out of range"
+    return f"the op cannot take these inputs and attributes ({type(error).__name__})"

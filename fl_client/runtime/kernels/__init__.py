@@ -1,0 +1,55 @@
+"""Our own kernels, grouped by subject. Importing a module registers its kernels."""
+
+from fl_client.runtime.kernels import (
+    activations,
+    arithmetic,
+    batching,
+    checkpoint_io,
+    control,
+    convolution,
+    datasets,
+    fallbacks,
+    fcp,
+    hashing,
+    indexing,
+    iterators,
+    linalg,
+    lists,
+    losses,
+    normalization,
+    parsing,
+    pooling,
+    ragged,
+    random,
+    reductions,
+    resizing,
+    searching,
+    shapes,
+    slicing,
+    sparse,
+    tables,
+    text,
+    variables,
+)
+from fl_client.runtime.kernels.registry import KERNELS, Function, Kernel, find_kernel, has_effects
+
+MODULES = (
+    *(activations, arithmetic, batching, checkpoint_io, control, convolution, datasets, fallbacks, fcp, hashing),
+    *(
+        indexing,
+        iterators,
+        linalg,
+        lists,
+        losses,
+        normalization,
+        parsing,
+        pooling,
+        ragged,
+        random,
+        reductions,
+        resizing,
+    ),
+    *(searching, shapes, slicing, sparse, tables, text, variables),
+)
+
+__all__ = ["KERNELS", "MODULES", "Function", "Kernel", "find_kernel", "has_effects"]

@@ -1,0 +1,268 @@
+"""Elementwise arithmetic, comparisons and casts."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from fl_client.errors import KernelError
+from fl_client.runtime.kernels.lists import TensorList, add_lists
+from fl_client.runtime.kernels.registry import computes, elementwise, views
+from fl_client.tensors import STRING, DType, Tensor
+
+
+@computes("_Concatenate", "Add", "AddV2", when=lambda attributes: attributes.get("T") == STRING)
+def concatenate_strings(x: Tensor, y: Tensor) -> Tensor:
+    return np.asarray(np.add(x, y), STRING)
+
+
+_UFUNCS: dict[str, np.ufunc] = {
+    "Abs ComplexAbs": np.absolute,
+    "Acos": np.arccos,
+    "Acosh": np.arccosh,
+    "Add AddV2": np.add,
+    "Asin": np.arcsin,
+    "Asinh": np.arcsinh,
+    "Atan": np.arctan,
+    "Atan2": np.arctan2,
+    "Atanh": np.arctanh,
+    "BitwiseAnd": np.bitwise_and,
+    "BitwiseOr": np.bitwise_or,
+    "BitwiseXor": np.bitwise_xor,
+    "Ceil": np.ceil,
+    "Cos": np.cos,
+    "Cosh": np.cosh,
+    "Equal": np.equal,
+    "Exp": np.exp,
+    "Expm1": np.expm1,
+    "Floor": np.floor,
+    "Greater": np.greater,
+    "GreaterEqual": np.greater_equal,
+    "Invert": np.invert,
+    "IsFinite": np.isfinite,
+    "IsInf": np.isinf,
+    "IsNan": np.isnan,
+    "Less": np.less,
+    "LessEqual": np.less_equal,
+    "Log": np.log,
+    "Log1p": np.log1p,
+    "LogicalAnd": np.logical_and,
+    "LogicalNot": np.logical_not,
+    "LogicalOr": np.logical_or,
+    "Maximum": np.maximum,
+    "Minimum": np.minimum,
+    "Mul": np.multiply,
+    "Neg": np.negative,
+    "NotEqual": np.not_equal,
+    "Pow": np.power,
+    "Reciprocal Inv": np.reciprocal,
+    "Round Rint": np.rint,
+    "Sign": np.sign,
+    "Sin": np.sin,
+    "Sinh": np.sinh,
+    "Sqrt": np.sqrt,
+    "Square": np.square,
+    "Sub": np.subtract,
+    "Tan": np.tan,
+    "Tanh": np.tanh,
+    "_FloatDiv": np.divide,
+}
+for _names, _ufunc in _UFUNCS.items():
+    # With this attribute off, shapes that do not broadcast compare as unequal instead of failing.
+    elementwise(*_names.split(), when=lambda attributes: attributes.get("incompatible_shape_error", True))(_ufunc)
+
+
+def _check_divisor(y: Tensor) -> None:
+    if y.dtype.kind in "iu" and not y.all():
+        raise KernelError("integer division by zero")
+
+
+@elementwise("Div", "RealDiv")
+def divide(x: Tensor, y: Tensor, *, out: Tensor | None = None) -> Tensor:
+    if x.dtype.kind in "fc":
+        return np.divide(x, y, out=out)
+    return np.floor_divide(x - truncate_mod(x, y), y, out=out)
+
+
+@computes("TruncateDiv")
+def truncate_divide(x: Tensor, y: Tensor) -> Tensor:
+    return np.trunc(x / y) if x.dtype.kind == "f" else divide(x, y)
+
+
+@computes("TruncateMod", "Mod")
+def truncate_mod(x: Tensor, y: Tensor) -> Tensor:
+    _check_divisor(y)
+    return np.fmod(x, y)
+
+
+@computes("FloorDiv")
+def floor_divide(x: Tensor, y: Tensor) -> Tensor:
+    _check_divisor(y)
+    return np.floor(x / y) if x.dtype.kind == "f" else np.floor_divide(x, y)
+
+
+@computes("FloorMod")
+def floor_mod(x: Tensor, y: Tensor) -> Tensor:
+    _check_divisor(y)
+    return np.mod(x, y)
+
+
+def _zero_where(condition: Tensor, values: Tensor) -> Tensor:
+    return np.where(condition, values.dtype.type(0), values)
+
+
+@computes("DivNoNan")
+def divide_no_nan(x: Tensor, y: Tensor) -> Tensor:
+    return _zero_where(y == 0, x / y)
+
+
+@computes("MulNoNan")
+def multiply_no_nan(x: Tensor, y: Tensor) -> Tensor:
+    return _zero_where(y == 0, x * y)
+
+
+@computes("Xlogy")
+def x_log_y(x: Tensor, y: Tensor) -> Tensor:
+    return _zero_where(x == 0, x * np.log(y))
+
+
+@computes("Xlog1py")
+def x_log1p_y(x: Tensor, y: Tensor) -> Tensor:
+    return _zero_where(x == 0, x * np.log1p(y))
+
+
+@computes("Xdivy")
+def x_div_y(x: Tensor, y: Tensor) -> Tensor:
+    return _zero_where(x == 0, x / y)
+
+
+@elementwise("Rsqrt")
+def rsqrt(x: Tensor, *, out: Tensor | None = None) -> Tensor:
+    return np.reciprocal(np.sqrt(x, out=out), out=out)
+
+
+@elementwise("SquaredDifference")
+def squared_difference(x: Tensor, y: Tensor, *, out: Tensor | None = None) -> Tensor:
+    return np.square(np.subtract(x, y, out=out), out=out)
+
+
+@computes("SqrtGrad")
+def sqrt_gradient(y: Tensor, gradient: Tensor) -> Tensor:
+    return 0.5 * gradient / y
+
+
+@computes("RsqrtGrad")
+def rsqrt_gradient(y: Tensor, gradient: Tensor) -> Tensor:
+    return -0.5 * gradient * y * y * y
+
+
+@computes("ReciprocalGrad", "InvGrad")
+def reciprocal_gradient(y: Tensor, gradient: Tensor) -> Tensor:
+    return -gradient * y * y
+
+
+@computes("LeftShift")
+def left_shift(x: Tensor, bits: Tensor) -> Tensor:
+    return np.left_shift(x, np.clip(bits, 0, x.itemsize * 8 - 1))
+
+
+@computes("RightShift")
+def right_shift(x: Tensor, bits: Tensor) -> Tensor:
+    return np.right_shift(x, np.clip(bits, 0, x.itemsize * 8 - 1))
+
+
+@computes("ClipByValue")
+def clip_by_value(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    return np.maximum(np.minimum(x, high), low)
+
+
+@computes("ApproximateEqual")
+def approximate_equal(x: Tensor, y: Tensor, *, tolerance: float = 1e-5) -> Tensor:
+    return np.abs(x - y) < tolerance
+
+
+# Numerical Recipes' Chebyshev fit, highest power first; its relative error is below 1.2e-7.
+_ERFC_FIT = (
+    *(0.17087277, -0.82215223, 1.48851587, -1.13520398, 0.27886807),
+    *(-0.18628806, 0.09678418, 0.37409196, 1.00002368, -1.26551223),
+)
+
+
+def _exactly(function: Any, x: Tensor) -> Tensor:
+    return np.fromiter(map(function, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
+
+
+@computes("Erfc")
+def erfc(x: Tensor) -> Tensor:
+    if x.dtype == np.float64:
+        return _exactly(math.erfc, x)
+    distance = np.abs(x, dtype=np.float64)
+    t = 1 / (1 + 0.5 * distance)
+    tail = t * np.exp(np.polyval(_ERFC_FIT, t) - distance * distance)
+    return np.where(x < 0, 2 - tail, tail).astype(x.dtype)
+
+
+@computes("Erf")
+def erf(x: Tensor) -> Tensor:
+    if x.dtype == np.float64:
+        return _exactly(math.erf, x)
+    # 1 - erfc cancels near zero, where the series is exact enough.
+    square = x * x
+    series = 2 / math.sqrt(math.pi) * x * (1 + square * (-1 / 3 + square * (1 / 10 + square * (square / 216 - 1 / 42))))
+    return np.where(square < 0.1, series, 1 - erfc(x))
+
+
+@computes("Lgamma")
+def log_gamma(x: Tensor) -> Tensor:
+    return _exactly(lambda value: math.inf if value <= 0 and value % 1 == 0 else math.lgamma(value), x)
+
+
+@views("AddN", "AccumulateNV2")
+def add_n(*terms: Any) -> Any:
+    if isinstance(terms[0], TensorList):
+        return functools.reduce(add_lists, terms)
+    if any(term.shape != terms[0].shape for term in terms):
+        raise KernelError("the inputs must all have the same shape")
+    return functools.reduce(np.add, terms)
+
+
+@computes("BiasAdd", "BiasAddV1")
+def bias_add(x: Tensor, bias: Tensor, *, data_format: str = "NHWC") -> Tensor:
+    return x + (bias.reshape(-1, *[1] * (x.ndim - 2)) if data_format == "NCHW" else bias)
+
+
+@computes("BiasAddGrad")
+def bias_add_gradient(gradient: Tensor, *, data_format: str = "NHWC") -> Tensor:
+    channels = 1 if data_format == "NCHW" else gradient.ndim - 1
+    return gradient.sum(tuple(axis for axis in range(gradient.ndim) if axis != channels), gradient.dtype)
+
+
+@computes("Cast", when=lambda attributes: attributes.get("DstT") is not None)
+def cast(x: Tensor, *, DstT: DType) -> Tensor:
+    if (x.dtype == STRING) != (DstT == STRING):
+        raise KernelError("strings and numbers convert through StringToNumber and AsString, not Cast")
+    return (x.real if x.dtype.kind == "c" and DstT.kind in "fiu" else x).astype(DstT)
+
+
+@computes("Bitcast")
+def bitcast(x: Tensor, *, type: DType) -> Tensor:
+    if STRING in (x.dtype, type):
+        raise KernelError("strings have no bits to reinterpret")
+    if x.itemsize == type.itemsize:
+        return np.array(x, order="C").view(type)
+    shape = (*x.shape, x.itemsize // type.itemsize) if x.itemsize > type.itemsize else x.shape[:-1]
+    return x.flatten().view(type).reshape(shape)
+
+
+@computes("SelectV2")
+def select(condition: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
+    return np.where(condition, if_true, if_false)
+
+
+@computes("Select")
+def select_rows(condition: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
+    """A vector of conditions chooses whole rows."""
+    if condition.ndim == 1 and if_true.ndim > 1:
+        condition = condition.reshape(condition.shape + (1,) * (if_true.ndim - 1))
+    return np.where(condition, if_true, if_false)

@@ -1,0 +1,92 @@
+"""Control flow and checks."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fl_client.errors import KernelError
+from fl_client.runtime.context import RunContext
+from fl_client.runtime.kernels.registry import Function, acts, computes, views
+from fl_client.runtime.ownership import exclusive_copy
+from fl_client.tensors import Shape, Tensor, fits
+
+
+def is_true(condition: Tensor) -> bool:
+    return bool(condition.item()) if condition.size == 1 else condition.size > 0
+
+
+def take_ownership(state: Sequence[Any], donated: frozenset[int]) -> tuple[Any, ...]:
+    """Copies the parts of a loop's initial state that its body may overwrite."""
+    return tuple(exclusive_copy(value) if index in donated else value for index, value in enumerate(state))
+
+
+@acts("If", "StatelessIf")
+def if_(condition: Tensor, *arguments: Any, then_branch: Function, else_branch: Function) -> tuple[Any, ...]:
+    return (then_branch if is_true(condition) else else_branch)(*arguments)
+
+
+@acts("Case", "StatelessCase")
+def case(index: Tensor, *arguments: Any, branches: Sequence[Function]) -> tuple[Any, ...]:
+    return branches[index.item() if 0 <= index.item() < len(branches) else -1](*arguments)
+
+
+@acts("While", "StatelessWhile", loop_body="body")
+def while_(*state: Any, cond: Function, body: Function, donated: frozenset[int], run: RunContext) -> tuple[Any, ...]:
+    state = take_ownership(state, donated)
+    while is_true(*cond(*state)):
+        run.check_stop()
+        state = body(*state)
+    return state
+
+
+@acts("PartitionedCall", "StatefulPartitionedCall")
+def call(*arguments: Any, f: Function) -> tuple[Any, ...]:
+    return f(*arguments)
+
+
+@acts("_CallOnce")
+def call_once(*, f: Function, key: int, run: RunContext) -> tuple[Any, ...]:
+    return run.resource(("initializer", key), f)
+
+
+@computes("_ExclusiveCopy")
+def copy(value: Any) -> Any:
+    return value.copy() if type(value) is np.ndarray else value
+
+
+@views("Identity", "StopGradient", "PreventGradient", "Snapshot", "PlaceholderWithDefault", "DeepCopy")
+def identity(value: Any) -> Any:
+    return value
+
+
+@views("IdentityN")
+def identity_n(*values: Any) -> tuple[Any, ...]:
+    return values
+
+
+@views("NoOp", "PrintV2", "DeleteIterator", "DeleteMemoryCache", "DeleteSeedGenerator", "DeleteRandomSeedGenerator")
+def do_nothing(*_: Any) -> tuple[()]:
+    """PrintV2 is among them because what a plan prints may come from examples."""
+    return ()
+
+
+@acts("Assert")
+def assert_(condition: Tensor, *_: Tensor, constant_text: str) -> tuple[()]:
+    if not is_true(condition):
+        raise KernelError(f"assertion failed: {constant_text}" if constant_text else "assertion failed")
+    return ()
+
+
+@acts("CheckNumerics", "CheckNumericsV2", shaped_by=())
+def check_numerics(tensor: Tensor, *, message: str = "") -> Tensor:
+    if not np.isfinite(tensor).all():
+        raise KernelError(f"the tensor has NaN or infinity: {message}")
+    return tensor
+
+
+@views("EnsureShape")
+def ensure_shape(tensor: Tensor, *, shape: Shape | None) -> Tensor:
+    if not fits(tensor.shape, shape):
+        raise KernelError(f"the shape must be {list(shape or ())}")
+    return tensor

@@ -1,0 +1,320 @@
+"""Input pipelines. A dataset is a recipe for a generator, so nothing is read ahead of demand."""
+
+import collections
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Generator, Iterable
+from typing import Any, ParamSpec, TypeAlias
+
+import attrs
+import numpy as np
+
+from fl_client.datasets import registry as providers
+from fl_client.datasets.iterator import DatasetIterator
+from fl_client.datasets.provider import parse_selector
+from fl_client.errors import KernelError
+from fl_client.runtime.context import RunContext
+from fl_client.runtime.kernels.control import is_true
+from fl_client.runtime.kernels.handle import Handle
+from fl_client.runtime.kernels.philox import Philox
+from fl_client.runtime.kernels.registry import Function, acts, views
+from fl_client.tensors import DType, Tensor, string_scalar
+
+Element: TypeAlias = tuple[Any, ...]
+Elements: TypeAlias = Generator[Element, None, None]
+_Arguments = ParamSpec("_Arguments")
+
+
+@attrs.frozen(eq=False)
+class Dataset(Handle):
+    start: Callable[[], Elements]
+    open_examples: Callable[[], DatasetIterator] | None = None
+    """For the host's examples: a way to read them as plain bytes, without an array for each."""
+
+    def open(self) -> contextlib.closing[Elements]:
+        """A pass over the elements. Leaving the block closes everything upstream."""
+        return contextlib.closing(self.start())
+
+
+def dataset_op(*names: str) -> Callable[[Callable[_Arguments, Elements]], Callable[_Arguments, Dataset]]:
+    """Registers a generator function as the op that makes a dataset of it."""
+
+    def register(generate: Callable[_Arguments, Elements]) -> Callable[_Arguments, Dataset]:
+        @functools.wraps(generate)
+        def make(*inputs: _Arguments.args, **attributes: _Arguments.kwargs) -> Dataset:
+            return Dataset(functools.partial(generate, *inputs, **attributes))
+
+        return acts(*names)(make)
+
+    return register
+
+
+def positive(count: Tensor, what: str) -> int:
+    if count.item() <= 0:
+        raise KernelError(f"the {what} must be positive")
+    return count.item()
+
+
+def _limit(count: Tensor) -> int | None:
+    return None if count.item() < 0 else count.item()
+
+
+def _of_elements(elements: Iterable[Element]) -> Dataset:
+    return Dataset(lambda: (element for element in elements))
+
+
+def rows_of(element: Element) -> Elements:
+    if any(part.ndim == 0 or len(part) != len(element[0]) for part in element):
+        raise KernelError("the parts of an element must agree in their first dimension")
+    for row in range(len(element[0])):
+        yield tuple(part[row, ...] for part in element)
+
+
+@acts("ExternalDataset")
+def external_dataset(token: Tensor, selector: Tensor) -> Dataset:
+    open_examples = functools.partial(providers.resolve(token.item()).open, parse_selector(selector.item()))
+
+    def start() -> Elements:
+        with contextlib.closing(open_examples()) as examples:
+            for example in examples:
+                yield (string_scalar(example),)
+
+    return Dataset(start, open_examples)
+
+
+@dataset_op("TensorDataset")
+def from_tensors(*element: Any) -> Elements:
+    yield element
+
+
+@dataset_op("TensorSliceDataset")
+def from_slices(*element: Tensor) -> Elements:
+    yield from rows_of(element)
+
+
+@dataset_op("RangeDataset")
+def from_range(start: Tensor, stop: Tensor, step: Tensor, *, output_types: tuple[DType], run: RunContext) -> Elements:
+    for number in range(start.item(), stop.item(), step.item()):
+        run.check_stop()
+        yield (np.array(number, output_types[0]),)
+
+
+@views(
+    *("PrefetchDataset", "OptionsDataset", "OptimizeDataset", "OptimizeDatasetV2", "ModelDataset", "FinalizeDataset"),
+    *("MaxIntraOpParallelismDataset", "PrivateThreadPoolDataset", "AssertCardinalityDataset"),
+)
+def unchanged(source: Dataset, *_: Any) -> Dataset:
+    """These tune how elements are produced, not which. Prefetching would read unasked."""
+    return source
+
+
+@acts("DummySeedGenerator", "DummyMemoryCache", "DummyIterationCounter")
+def unused_resource() -> Handle:
+    return Handle()
+
+
+@dataset_op("MapDataset")
+def map_(source: Dataset, *captured: Any, f: Function) -> Elements:
+    with source.open() as elements:
+        for element in elements:
+            yield f(*element, *captured)
+
+
+@acts("ParallelMapDataset", "ParallelMapDatasetV2")
+def parallel_map(source: Dataset, *captured_and_parallelism: Any, f: Function) -> Dataset:
+    return map_(source, *captured_and_parallelism[:-1], f=f)
+
+
+@dataset_op("FilterDataset")
+def filter_(source: Dataset, *captured: Any, predicate: Function) -> Elements:
+    with source.open() as elements:
+        yield from (element for element in elements if is_true(*predicate(*element, *captured)))
+
+
+@dataset_op("TakeWhileDataset")
+def take_while(source: Dataset, *captured: Any, predicate: Function) -> Elements:
+    with source.open() as elements:
+        yield from itertools.takewhile(lambda element: is_true(*predicate(*element, *captured)), elements)
+
+
+@dataset_op("FlatMapDataset")
+def flat_map(source: Dataset, *captured: Any, f: Function) -> Elements:
+    with source.open() as elements:
+        for element in elements:
+            yield from f(*element, *captured)[0].start()
+
+
+@dataset_op("InterleaveDataset")
+def interleave(source: Dataset, *inputs: Any, f: Function) -> Elements:
+    *captured, cycle_length, block_length = inputs
+    block = positive(block_length, "block length")
+    slots: list[Elements | None] = [None] * max(cycle_length.item(), 1)
+    with source.open() as elements:
+        try:
+            exhausted = False
+            for turn in itertools.cycle(range(len(slots))):
+                if slots[turn] is None and (element := next(elements, None)) is not None:
+                    slots[turn] = f(*element, *captured)[0].start()
+                elif slots[turn] is None:
+                    exhausted = True
+                if exhausted and not any(slots):
+                    return
+                taken = 0
+                for taken, inner in enumerate(itertools.islice(slots[turn] or (), block), 1):  # noqa: B007
+                    yield inner
+                if taken < block:
+                    slots[turn] = None
+        finally:
+            for unfinished in filter(None, slots):
+                unfinished.close()
+
+
+@acts("ParallelInterleaveDatasetV4")
+def parallel_interleave(source: Dataset, *inputs: Any, f: Function) -> Dataset:
+    return interleave(source, *inputs[:-3], f=f)
+
+
+@dataset_op("ScanDataset")
+def scan(source: Dataset, *inputs: Any, f: Function, Tstate: tuple[DType, ...]) -> Elements:
+    state, captured = inputs[: len(Tstate)], inputs[len(Tstate) :]
+    with source.open() as elements:
+        for element in elements:
+            results = f(*state, *element, *captured)
+            state = results[: len(state)]
+            yield results[len(state) :]
+
+
+@dataset_op("TakeDataset")
+def take(source: Dataset, count: Tensor) -> Elements:
+    with source.open() as elements:
+        yield from itertools.islice(elements, _limit(count))
+
+
+@dataset_op("SkipDataset")
+def skip(source: Dataset, count: Tensor) -> Elements:
+    if count.item() >= 0:
+        with source.open() as elements:
+            yield from itertools.islice(elements, count.item(), None)
+
+
+@dataset_op("ShardDataset")
+def shard(source: Dataset, shards: Tensor, index: Tensor) -> Elements:
+    with source.open() as elements:
+        yield from itertools.islice(elements, index.item(), None, positive(shards, "number of shards"))
+
+
+@dataset_op("RepeatDataset")
+def repeat(source: Dataset, count: Tensor, *, run: RunContext) -> Elements:
+    for _ in itertools.islice(itertools.count(), _limit(count)):
+        run.check_stop()
+        element = None
+        with source.open() as elements:
+            for element in elements:
+                yield element
+        if element is None and count.item() < 0:
+            return
+
+
+@dataset_op("ConcatenateDataset")
+def concatenate(first: Dataset, second: Dataset) -> Elements:
+    yield from first.start()
+    yield from second.start()
+
+
+@dataset_op("ZipDataset")
+def zip_(*sources: Dataset) -> Elements:
+    with contextlib.ExitStack() as stack:
+        for elements in zip(*(stack.enter_context(source.open()) for source in sources), strict=False):
+            yield tuple(itertools.chain(*elements))
+
+
+@acts("CacheDataset", "CacheDatasetV2")
+def cache(source: Dataset, *_: Any) -> Dataset:
+    """Always in memory, so that examples never reach a file. Only a complete pass is kept."""
+    complete: list[Element] | None = None
+
+    def start() -> Elements:
+        nonlocal complete
+        if complete is not None:
+            yield from complete
+            return
+        seen = []
+        with source.open() as elements:
+            for element in elements:
+                seen.append(element)
+                yield element
+        complete = seen
+
+    return Dataset(start)
+
+
+@acts("ShuffleDataset", "ShuffleDatasetV3")
+def shuffle(
+    source: Dataset, buffer_size: Tensor, seed: Tensor, seed2: Tensor, *_: Handle, reshuffle_each_iteration: bool = True
+) -> Dataset:
+    """Draws as TensorFlow does, so that a seeded plan sees the same order."""
+    capacity = None if buffer_size.item() == -2 else positive(buffer_size, "buffer size")  # -2: everything
+    master = Philox.from_op_seeds(seed.item(), seed2.item())
+    epoch_seeds = iter(attrs.evolve(master))
+
+    def start() -> Elements:
+        reseeded = reshuffle_each_iteration and Philox.from_op_seeds(next(epoch_seeds), next(epoch_seeds))
+        words = iter(reseeded or attrs.evolve(master))
+        with source.open() as elements:
+            buffer = collections.deque(itertools.islice(elements, capacity))
+            while buffer:
+                chosen = next(words) % len(buffer)
+                buffer[0], buffer[chosen] = buffer[chosen], buffer[0]
+                yield buffer.popleft()
+                buffer.extend(itertools.islice(elements, 1))
+
+    return Dataset(start)
+
+
+def _as_datasets(window: Iterable[Element]) -> Element:
+    """One dataset for each part of the elements."""
+    return tuple(_of_elements([(part,) for part in column]) for column in zip(*window, strict=True))
+
+
+@dataset_op("WindowDataset")
+def window(source: Dataset, size: Tensor, shift: Tensor, stride: Tensor, drop_remainder: Tensor) -> Elements:
+    step, advance = positive(stride, "stride"), positive(shift, "shift")
+    span = (positive(size, "window size") - 1) * step + 1
+    held: list[Element] = []
+    with source.open() as elements:
+        while True:
+            held += itertools.islice(elements, span - len(held))
+            if not held or (len(held) < span and drop_remainder):
+                return
+            yield _as_datasets(held[::step])
+            collections.deque(itertools.islice(elements, max(advance - len(held), 0)), maxlen=0)
+            del held[:advance]
+
+
+@dataset_op("GroupByWindowDataset")
+def group_by_window(
+    source: Dataset,
+    *captured: Any,
+    key_func: Function,
+    reduce_func: Function,
+    window_size_func: Function,
+    Tkey_func_other_arguments: tuple[DType, ...],
+    Treduce_func_other_arguments: tuple[DType, ...],
+) -> Elements:
+    rest = iter(captured)
+    for_key = list(itertools.islice(rest, len(Tkey_func_other_arguments)))
+    for_reduce, for_size = list(itertools.islice(rest, len(Treduce_func_other_arguments))), list(rest)
+    groups: dict[int, list[Element]] = collections.defaultdict(list)
+
+    def flush(key: int) -> Elements:
+        return reduce_func(np.array(key, np.int64), _of_elements(groups.pop(key)), *for_reduce)[0].start()
+
+    with source.open() as elements:
+        for element in elements:
+            (key,) = key_func(*element, *for_key)
+            groups[key.item()].append(element)
+            if len(groups[key.item()]) >= window_size_func(key, *for_size)[0]:
+                yield from flush(key.item())
+    for leftover in sorted(groups):
+        yield from flush(leftover)

@@ -1,0 +1,35 @@
+"""Reads each function of a plan once, on first use, and refuses recursion."""
+
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+from fl_client.runtime.ir import MAX_CALL_DEPTH, Graph
+
+_Key = TypeVar("_Key", bound=Hashable)
+
+
+class Linker(Generic[_Key]):
+    def __init__(self, read: Callable[[_Key], Graph]) -> None:
+        self._read = read
+        self._graphs: dict[_Key, Graph] = {}
+        self._depths: dict[Graph, int] = {}
+        self._reading: list[_Key] = []
+
+    def __call__(self, key: _Key) -> Graph:
+        if key in self._graphs:
+            return self._graphs[key]
+        if key in self._reading:
+            raise ValueError(f"function {key!r} calls itself")
+        self._check_depth(len(self._reading))
+        self._reading.append(key)
+        graph = self._graphs[key] = self._read(key)
+        self._reading.pop()
+        callees = (callee for node in graph.nodes for callee in node.callees())
+        self._depths[graph] = self._check_depth(max((self._depths[callee] + 1 for callee in callees), default=0))
+        return graph
+
+    @staticmethod
+    def _check_depth(depth: int) -> int:
+        if depth > MAX_CALL_DEPTH:
+            raise ValueError(f"its functions nest more than {MAX_CALL_DEPTH} deep")
+        return depth

@@ -1,0 +1,1 @@
+"""Transformations of the IR. `compiler` lists them in order."""

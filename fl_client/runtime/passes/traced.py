@@ -1,0 +1,24 @@
+"""A value while its function is being traced."""
+
+from typing import Any
+
+import attrs
+
+from fl_client.runtime.ir import Value
+from fl_client.tensors import HANDLE
+
+
+@attrs.frozen(eq=False)
+class Traced:
+    value: Value
+    """What is known for every call with these shapes."""
+    actual: Any
+    """What it is in this call."""
+
+    @property
+    def is_constant(self) -> bool:
+        return self.value.constant is not None
+
+    @property
+    def has_known_tensor_shape(self) -> bool:
+        return self.value.shape is not None and self.value.dtype != HANDLE

@@ -1,0 +1,122 @@
+"""Finds a kernel for every op before anything runs."""
+
+import enum
+from collections.abc import Iterable
+from typing import Any
+
+import attrs
+
+from fl_client import extras
+from fl_client.errors import ComputationError
+from fl_client.runtime import tensorflow_fallback
+from fl_client.runtime.ir import Graph, Node
+from fl_client.runtime.kernels import KERNELS, Kernel, find_kernel
+from fl_client.runtime.litert_fallback import LiteRtOp
+from fl_client.tensors import STRING
+
+
+class Support(enum.Enum):
+    """Where an op's kernel comes from, in order of preference."""
+
+    NATIVE = "fl-client"
+    LITERT = "LiteRT"
+    TENSORFLOW = "TensorFlow"
+    NEEDS_EXTRA = "needs the tensorflow extra"
+    MISSING = "missing"
+
+    @property
+    def can_run(self) -> bool:
+        return self not in (Support.NEEDS_EXTRA, Support.MISSING)
+
+
+def support_for(node: Node) -> Support:
+    if isinstance(op := node.attributes.get("op"), LiteRtOp):
+        return Support.LITERT if op.is_runnable() else Support.MISSING
+    is_flex = "node_def" in node.attributes
+    if not (is_flex and node.op.startswith("_")) and find_kernel(node.op, node.attributes):
+        return Support.NATIVE
+    if not tensorflow_fallback.could_run(node):
+        return Support.MISSING
+    if not extras.is_installed("tensorflow"):
+        return Support.NEEDS_EXTRA
+    return Support.TENSORFLOW if tensorflow_fallback.is_allowed(node) else Support.MISSING
+
+
+def survey(main: Graph) -> dict[str, Support]:
+    """For each op, by the plan's name for it, the support of its least supported node."""
+    return _worst_by_op((node, support_for(node)) for node in main.all_nodes())
+
+
+def resolve(main: Graph) -> Graph:
+    """A graph in which each node names a kernel and has just the attributes that it takes."""
+    supports = {node: support_for(node) for node in main.all_nodes()}
+    _refuse_unsupported(_worst_by_op(supports.items()))
+    return _Resolver(supports).graph(main)
+
+
+def _worst_by_op(supports: Iterable[tuple[Node, Support]]) -> dict[str, Support]:
+    ranked = sorted(supports, key=lambda pair: (pair[0].origin.op, list(Support).index(pair[1])))
+    return {node.origin.op: support for node, support in ranked}
+
+
+def _refuse_unsupported(supports: dict[str, Support]) -> None:
+    if unsupported := [op for op, support in supports.items() if not support.can_run]:
+        fix = "Rebuild the plan without them, or run its GraphDef with the tensorflow engine."
+        if with_extra := [op for op in unsupported if supports[op] is Support.NEEDS_EXTRA]:
+            fix = f"TensorFlow may supply {', '.join(with_extra)}: {extras.install_command('tensorflow')}."
+        raise ComputationError(f"The plan uses ops that cannot run here: {', '.join(unsupported)}. {fix}")
+
+
+class _Resolver:
+    def __init__(self, supports: dict[Node, Support]) -> None:
+        self._supports = supports
+        self._graphs: dict[Graph, Graph] = {}
+
+    def graph(self, graph: Graph) -> Graph:
+        if graph not in self._graphs:
+            self._graphs[graph] = graph.with_nodes([self._node(node) for node in graph.nodes])
+        return self._graphs[graph]
+
+    def _node(self, node: Node) -> Node:
+        if self._supports[node] is Support.TENSORFLOW:
+            return attrs.evolve(node, op="_TensorFlow", attributes={"op": _tensorflow_op(node)})
+        kernel = find_kernel(node.op, node.attributes)
+        assert kernel is not None
+        offered = {**node.attributes, **_facts_about(node, kernel)}
+        attributes = {name: self._attribute(offered[name]) for name in kernel.attribute_names if name in offered}
+        return _donate_loop_state(attrs.evolve(node, op=kernel.name, attributes=attributes))
+
+    def _attribute(self, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(self._attribute, value))
+        return self.graph(value) if isinstance(value, Graph) else value
+
+
+def _tensorflow_op(node: Node) -> tensorflow_fallback.TensorFlowOp:
+    dtypes = [value.dtype for value in node.inputs if value.dtype is not None]
+    try:
+        return tensorflow_fallback.TensorFlowOp(node.attributes["node_def"], dtypes, len(node.outputs))
+    except ValueError as error:
+        raise ComputationError(f"Node {node.origin.name!r} ({node.origin.op}) is malformed: {error}") from error
+
+
+def _facts_about(node: Node, kernel: Kernel) -> dict[str, Any]:
+    """What a kernel can ask for beside the op's attributes."""
+    facts: dict[str, Any] = {"site": node}
+    if "constant_text" in kernel.attribute_names:
+        texts = (value.constant for value in node.inputs if value.constant is not None and value.dtype == STRING)
+        facts["constant_text"] = " ".join(item.decode(errors="replace") for text in texts for item in text.flat)
+    return facts
+
+
+def _donate_loop_state(node: Node) -> Node:
+    """Lets a loop's body overwrite the state that it replaces."""
+    body_name = KERNELS[node.op].loop_body
+    if body_name is None or body_name not in node.attributes:
+        return node
+    body: Graph = node.attributes[body_name]
+    carried = frozenset(
+        position for position, (old, new) in enumerate(zip(body.inputs, body.outputs, strict=False)) if old is not new
+    )
+    body = attrs.evolve(body, donated=carried, exclusive=carried)
+    return attrs.evolve(node, attributes={**node.attributes, body_name: body, "donated": carried})

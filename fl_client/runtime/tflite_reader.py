@@ -1,0 +1,182 @@
+"""Reads a TFLite flatbuffer into the IR."""
+
+import itertools
+import math
+import struct
+from typing import Any
+
+import attrs
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from flatbuffers import flexbuffers
+from google.protobuf.message import DecodeError
+
+from fl_client.errors import ComputationError
+from fl_client.proto.graph_pb2 import NodeDef
+from fl_client.runtime import builtins
+from fl_client.runtime.attributes import decode_attributes
+from fl_client.runtime.ir import Graph, Node, Origin, Value, constant
+from fl_client.runtime.linking import Linker
+from fl_client.runtime.litert_fallback import LiteRtOp
+from fl_client.tensors import HANDLE, STRING, DType, Shape, Tensor, strings, zeros
+
+FLEX_PREFIX = "Flex"
+
+_BUILTIN_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
+_NUMERIC_TYPES = "BOOL COMPLEX64 COMPLEX128 FLOAT16 FLOAT32 FLOAT64 INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64"
+DTYPES: dict[int, DType] = {
+    **{getattr(schema.TensorType, name): np.dtype(name.lower()) for name in _NUMERIC_TYPES.split()},
+    schema.TensorType.STRING: STRING,
+    schema.TensorType.RESOURCE: HANDLE,
+    schema.TensorType.VARIANT: HANDLE,
+}
+# The generated accessors follow offsets blindly, so damage surfaces as any of these.
+_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, AssertionError, struct.error, DecodeError)
+
+
+def read_tflite(content: bytes) -> Graph:
+    """The model's main function. Raises ComputationError if the flatbuffer is damaged."""
+    try:
+        if not schema.Model.ModelBufferHasIdentifier(content, 0):
+            raise ValueError("it does not start like a TFLite flatbuffer")
+        return _ModelReader(content).graph(0)
+    except _DAMAGE as error:
+        detail = error if type(error) is ValueError else "the flatbuffer is damaged"
+        raise ComputationError(f"The plan's TFLite graph cannot be read: {detail}. Rebuild the plan.") from error
+
+
+class _ModelReader:
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+        self._model = schema.Model.GetRootAs(content, 0)
+        self.operator_codes = [
+            schema.OperatorCodeT.InitFromObj(self._model.OperatorCodes(index))
+            for index in range(self._model.OperatorCodesLength())
+        ]
+        self._index_by_name = {
+            _text(self._model.Subgraphs(index).Name()): index for index in range(self._model.SubgraphsLength())
+        }
+        self.graph = Linker(self._read_graph)
+
+    def graph_named(self, name: str) -> Graph:
+        if name not in self._index_by_name:
+            raise ValueError(f"it calls function {name!r}, which it does not contain")
+        return self.graph(self._index_by_name[name])
+
+    def buffer(self, index: int) -> bytes:
+        if not 0 <= index < self._model.BuffersLength():
+            raise ValueError("a tensor's buffer is missing")
+        buffer = self._model.Buffers(index)
+        if buffer.DataLength():
+            return buffer.DataAsNumpy().tobytes()
+        start = buffer.Offset()
+        return self._content[start : start + buffer.Size()] if start > 1 else b""
+
+    def _read_graph(self, index: int) -> Graph:
+        if not 0 <= index < self._model.SubgraphsLength():
+            raise ValueError(f"it refers to subgraph {index}, which it does not contain")
+        return _SubgraphReader(self, self._model.Subgraphs(index)).read()
+
+
+class _SubgraphReader:
+    def __init__(self, model: _ModelReader, subgraph: Any) -> None:
+        self._model = model
+        self._subgraph = subgraph
+        self._values: dict[int, Value] = {}
+        self._quantized: set[int] = set()
+
+    def read(self) -> Graph:
+        subgraph = self._subgraph
+        inputs = tuple(map(self._define, _numbers(subgraph.InputsAsNumpy())))
+        operators = map(subgraph.Operators, range(subgraph.OperatorsLength()))
+        nodes = tuple(node for operator in operators for node in self._read_operator(operator))
+        return Graph(_text(subgraph.Name()), inputs, nodes, tuple(map(self._use, _numbers(subgraph.OutputsAsNumpy()))))
+
+    def _read_operator(self, operator: Any) -> list[Node]:
+        code = self._model.operator_codes[operator.OpcodeIndex()]
+        op = _text(code.customCode) or _BUILTIN_NAMES.get(max(code.builtinCode, code.deprecatedBuiltinCode), "UNKNOWN")
+        input_indices, output_indices = _numbers(operator.InputsAsNumpy()), _numbers(operator.OutputsAsNumpy())
+        slots = [None if index < 0 else self._use(index) for index in input_indices]
+        inputs = tuple(value for value in slots if value is not None)
+        outputs = tuple(map(self._define, output_indices))
+        name = outputs[0].name if outputs else ""
+
+        if op.startswith(FLEX_PREFIX):
+            options = flexbuffers.GetRoot(operator.CustomOptionsAsNumpy().tobytes()).AsVector
+            node_def = NodeDef.FromString(bytes(options[1].AsStringBytes))
+            attributes = decode_attributes(node_def, self._model.graph_named) | {"node_def": node_def}
+            origin = Origin(name or node_def.name, op.removeprefix(FLEX_PREFIX))
+            return [Node(origin.op, inputs, outputs, attributes, origin)]
+
+        origin = Origin(name, op)
+        if not code.customCode and self._quantized.isdisjoint(input_indices + output_indices):
+            options = schema.BuiltinOptionsCreator(operator.BuiltinOptionsType(), operator.BuiltinOptions())
+            nodes = builtins.translate(builtins.Builtin(origin, slots, outputs, options, self._model.graph))
+            if nodes is not None:
+                return nodes
+        litert_op = LiteRtOp(
+            code,
+            schema.OperatorT.InitFromObj(operator),
+            [None if index < 0 else schema.TensorT.InitFromObj(self._tensor(index)) for index in input_indices],
+            [schema.TensorT.InitFromObj(self._tensor(index)) for index in output_indices],
+            [value.constant for value in inputs],
+        )
+        return [Node("_LiteRt", inputs, outputs, {"op": litert_op}, origin)]
+
+    def _tensor(self, index: int) -> Any:
+        if not 0 <= index < self._subgraph.TensorsLength():
+            raise ValueError(f"it refers to tensor {index}, which it does not contain")
+        return self._subgraph.Tensors(index)
+
+    def _declare(self, index: int) -> tuple[Value, Any]:
+        if index in self._values:
+            raise ValueError(f"tensor {self._values[index].name!r} is written twice")
+        tensor = self._tensor(index)
+        name = _text(tensor.Name())
+        if tensor.Type() not in DTYPES or tensor.Sparsity() is not None:
+            raise ValueError(f"tensor {name!r} is sparse or of a type that is not supported, such as bfloat16 or int4")
+        if (quantization := tensor.Quantization()) is not None and quantization.ScaleLength():
+            self._quantized.add(index)
+        return Value(DTYPES[tensor.Type()], name=name, declared_shape=_declared_shape(tensor)), tensor
+
+    def _define(self, index: int) -> Value:
+        value = self._values[index] = self._declare(index)[0]
+        return value
+
+    def _use(self, index: int) -> Value:
+        if index not in self._values:
+            declared, tensor = self._declare(index)
+            shape = tuple(_numbers(tensor.ShapeAsNumpy()))
+            array = _constant_array(declared, shape, self._model.buffer(tensor.Buffer()), tensor.IsVariable())
+            self._values[index] = attrs.evolve(constant(array), name=declared.name)
+        return self._values[index]
+
+
+def _declared_shape(tensor: Any) -> Shape | None:
+    """A tensor of unknown rank is declared as a scalar, so only `has_rank` vouches for a scalar."""
+    shape = _numbers(tensor.ShapeSignatureAsNumpy()) or _numbers(tensor.ShapeAsNumpy())
+    return tuple(shape) if shape or tensor.HasRank() else None
+
+
+def _constant_array(declared: Value, shape: Shape, data: bytes, is_variable: bool) -> Tensor:
+    assert declared.dtype is not None
+    if declared.dtype == HANDLE or min(shape, default=0) < 0 or not (data or is_variable or 0 in shape):
+        raise ValueError(f"tensor {declared.name!r} is read before anything writes it")
+    if not data:
+        return np.broadcast_to(zeros((), declared.dtype), shape)
+    if declared.dtype != STRING:
+        return np.frombuffer(data, declared.dtype, math.prod(shape)).reshape(shape)
+    (count,) = struct.unpack_from("<I", data)
+    offsets = np.frombuffer(data, "<u4", count + 1, offset=4).tolist()
+    if offsets != sorted(offsets):
+        raise ValueError(f"the strings of tensor {declared.name!r} overlap")
+    return strings((data[start:end] for start, end in itertools.pairwise(offsets)), shape)
+
+
+def _numbers(vector: Tensor | int) -> list[int]:
+    """The accessors return 0 for an absent vector."""
+    return [] if isinstance(vector, int) else vector.tolist()
+
+
+def _text(raw: bytes | None) -> str:
+    return (raw or b"").decode(errors="replace")
