@@ -1,0 +1,29 @@
+"""Runs federated-learning plans on the device, without TensorFlow."""
+
+from fl_client.checkpoints import read_checkpoint, write_checkpoint
+from fl_client.datasets.factory import ExampleIteratorFactory
+from fl_client.errors import CancelledError, CheckpointError, FlClientError, InvalidArgumentError
+from fl_client.opstats.records import RunLabels
+from fl_client.plan.loading import Plan, load_plan
+from fl_client.proto.plan_pb2 import ExampleSelector
+from fl_client.result import Outcome, RunResult
+from fl_client.runner import run_plan
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CancelledError",
+    "CheckpointError",
+    "ExampleIteratorFactory",
+    "ExampleSelector",
+    "FlClientError",
+    "InvalidArgumentError",
+    "Outcome",
+    "Plan",
+    "RunLabels",
+    "RunResult",
+    "load_plan",
+    "read_checkpoint",
+    "run_plan",
+    "write_checkpoint",
+]

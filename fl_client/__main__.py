@@ -1,0 +1,3 @@
+from fl_client.cli import main
+
+main()

@@ -1,0 +1,70 @@
+"""The `fl-client` command. Each subcommand is a module with `add_arguments` and `run`."""
+
+import argparse
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from typing import NoReturn
+
+from absl import logging
+from absl.flags import argparse_flags
+
+import fl_client
+from fl_client.cli import inspect, opstats, run_plan
+from fl_client.cli.console import EXIT_CODES, print_json, printable
+from fl_client.engines.interruption import WORKER_NAME
+from fl_client.errors import FlClientError
+from fl_client.result import Outcome, outcome_of
+
+_COMMANDS = {"run-plan": run_plan, "inspect": inspect, "opstats": opstats}
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse_flags.ArgumentParser(prog="fl-client", description=fl_client.__doc__, allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"fl-client {fl_client.__version__}")
+    commands = parser.add_subparsers(
+        title="commands", metavar="COMMAND", required=True, parser_class=argparse.ArgumentParser
+    )
+    for name, module in _COMMANDS.items():
+        description = module.__doc__ or ""
+        command = commands.add_parser(
+            name,
+            help=description.partition("\n")[0],
+            description=description,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        module.add_arguments(command)
+        command.add_argument("--json", action="store_true", help="print one JSON object on stdout")
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def run(argv: Sequence[str]) -> int:
+    """Runs one command, and returns its exit code."""
+    arguments = build_parser().parse_args(list(argv))
+    try:
+        return arguments.run(arguments)
+    except FlClientError as error:
+        if arguments.json:
+            print_json({"outcome": outcome_of(error).name, "message": str(error)})
+        print(f"fl-client: {printable(str(error))}", file=sys.stderr)
+        return EXIT_CODES[outcome_of(error)]
+    except KeyboardInterrupt:
+        return EXIT_CODES[Outcome.INTERRUPTED]
+
+
+def main() -> NoReturn:
+    logging.use_absl_handler()
+    try:
+        code = run(sys.argv[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 0
+    if any(thread.name == WORKER_NAME for thread in threading.enumerate()):
+        # An abandoned computation would crash the interpreter's shutdown, and with it the exit code.
+        sys.stderr.flush()
+        os._exit(code)
+    sys.exit(code)

@@ -1,0 +1,78 @@
+"""What the subcommands share in talking to a terminal."""
+
+import contextlib
+import json
+import math
+import signal
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from fl_client.result import Outcome
+
+EXIT_CODES = {
+    Outcome.SUCCESS: 0,
+    Outcome.INVALID_ARGUMENT: 3,
+    Outcome.EXAMPLE_ITERATOR_ERROR: 4,
+    Outcome.TENSORFLOW_ERROR: 5,
+    Outcome.INSUFFICIENT_DATA: 6,
+    Outcome.INTERRUPTED: 7,
+}
+
+
+def printable(text: str) -> str:
+    """Names come from plans and files; control characters in them must not drive the terminal."""
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def print_table(rows: Iterable[Sequence[object]], indent: int = 0) -> None:
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print((" " * indent + "  ".join(map(str.ljust, row, widths))).rstrip())
+
+
+def print_json(document: Any) -> None:
+    print(json.dumps(_strict(document), allow_nan=False))
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no NaN or infinity, so those become the strings that Python's `float` reads."""
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_strict, value))
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+@contextlib.contextmanager
+def stop_signals() -> Iterator[Callable[[], bool]]:
+    """Yields a check for whether SIGINT or SIGTERM has arrived."""
+    received: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM)
+    previous = [signal.signal(number, lambda number, _: received.append(number)) for number in numbers]
+    try:
+        yield lambda: bool(received)
+    finally:
+        for number, handler in zip(numbers, previous, strict=True):
+            signal.signal(number, handler)
+
+
+@contextlib.contextmanager
+def example_counter() -> Iterator[Callable[[int], None] | None]:
+    """Yields a way to show how many examples have been read, if there is a terminal to show it on."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from tqdm import tqdm
+
+    with tqdm(desc="Running", unit=" examples", leave=False) as bar:
+
+        def show(count: int) -> None:
+            bar.update(count - bar.n)
+
+        yield show

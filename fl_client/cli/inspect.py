@@ -1,0 +1,67 @@
+"""Explain a plan or a checkpoint.
+
+examples:
+  fl-client inspect plans/digits/plan.pb
+  fl-client inspect update.ckp --json
+"""
+
+import argparse
+import shutil
+import textwrap
+from pathlib import Path
+from typing import Any
+
+from fl_client.cli import console
+from fl_client.inspection import inspect_file
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, metavar="FILE", help="a plan or a checkpoint")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    report = inspect_file(arguments.file)
+    if arguments.json:
+        console.print_json(report)
+    elif report["type"] == "checkpoint":
+        print(f"checkpoint in format {report['format']}")
+        _print_tensors("tensors", report["tensors"])
+    else:
+        _print_plan(report)
+    return 0
+
+
+def _print_plan(report: dict[str, Any]) -> None:
+    collections = ["(computed while running)" if uri is None else uri or "(unnamed)" for uri in report["collections"]]
+    verdict = f"yes, on the {report['engine']} engine" if report["can_run"] else "no"
+    console.print_table(
+        [
+            ("kind", report["kind"]),
+            ("format", " with ".join(filter(None, [report["format"], " and ".join(report["graphs"])]))),
+            ("collections", ", ".join(collections) or "none"),
+            ("runs here", verdict + (f"; try {report['install']}" if report["install"] else "")),
+        ]
+    )
+    for section in ("features", "restores", "saves", "outputs"):
+        _print_tensors(section, report[section])
+    for kernel in dict.fromkeys(op["kernel"] for op in report["ops"]):
+        names = console.printable(", ".join(op["name"] for op in report["ops"] if op["kernel"] == kernel))
+        print(f"\nops: {kernel}")
+        print(textwrap.fill(names, shutil.get_terminal_size().columns, initial_indent="  ", subsequent_indent="  "))
+
+
+def _print_tensors(title: str, tensors: list[dict[str, Any]]) -> None:
+    if tensors:
+        print(f"\n{title}")
+        console.print_table([(t["name"], t["dtype"], _shape(t["shape"]), _remarks(t)) for t in tensors], indent=2)
+
+
+def _shape(shape: list[int] | None) -> str:
+    return "shape not declared" if shape is None else f"[{', '.join('?' if size < 0 else str(size) for size in shape)}]"
+
+
+def _remarks(tensor: dict[str, Any]) -> str:
+    if "required" not in tensor:
+        return ""
+    origin = ", ".join(filter(None, tensor["collections"]))
+    return ("required" if tensor["required"] else "optional") + (f", from {origin}" if origin else "")

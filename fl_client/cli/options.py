@@ -1,0 +1,55 @@
+"""Flags that mean the same in every subcommand that has them."""
+
+import argparse
+import math
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import platformdirs
+
+_Number = TypeVar("_Number", int, float)
+
+
+def number(kind: Callable[[str], _Number], *, at_least: float) -> Callable[[str], _Number]:
+    def parse(text: str) -> _Number:
+        try:
+            if at_least <= (value := kind(text)) < math.inf:
+                return value
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"needs a {'whole ' * (kind is int)}number from {at_least:g} up, not {text!r}")
+
+    return parse
+
+
+def add_state_dir(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--state-dir",
+        type=Path,
+        default=platformdirs.user_state_path("fl-client", appauthor=False),
+        metavar="DIR",
+        help="where opstats are kept (default: %(default)s)",
+    )
+
+
+def named_path(text: str) -> tuple[str | None, Path]:
+    """Splits `[NAME=]PATH`. Either part may hold `=`, so a reading whose path exists wins."""
+    if not text or (text.endswith("=") and not os.path.lexists(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} names no file")
+    splits = ((text[:at], _expanded(text[at + 1 :])) for at, char in enumerate(text) if char == "=")
+    readings = [(None, Path(text)), *splits]
+    return next((reading for reading in readings if os.path.lexists(reading[1])), readings[:2][-1])
+
+
+def _expanded(path: str) -> Path:
+    """The shell leaves a ~ after `=` alone."""
+    return Path(path).expanduser() if path.startswith("~/") else Path(path)
+
+
+def grouped(named: Sequence[tuple[str | None, Path]]) -> dict[str | None, list[Path]]:
+    groups: dict[str | None, list[Path]] = {}
+    for name, path in named:
+        groups.setdefault(name, []).append(path)
+    return groups

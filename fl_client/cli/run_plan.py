@@ -1,0 +1,172 @@
+"""Run a plan on examples from this device.
+
+examples:
+  fl-client run-plan plans/digits/plan.pb
+  fl-client run-plan plan.pb --checkpoint in.ckp --examples app:/train=train.tfrecord --output out.ckp
+
+exit codes:
+  0 success, 2 usage, 3 invalid argument, 4 example iterator, 5 computation,
+  6 insufficient data, 7 interrupted
+"""
+
+import argparse
+import contextlib
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from fl_client.cli import console, options
+from fl_client.datasets.factory import ExampleIteratorFactory
+from fl_client.errors import InvalidArgumentError
+from fl_client.opstats.records import RunLabels
+from fl_client.plan.loading import Plan, load_plan
+from fl_client.plan.routers import LocalInputs, input_checkpoint_feed
+from fl_client.result import Outcome, RunResult
+from fl_client.runner import run_plan
+from fl_client.stores.sources import as_factories
+from fl_client.tensors import describe
+
+_DEFAULT_OUTPUTS = {"federated": Path("update.ckp"), "example_query": Path("update.ckp"), "local": Path("output")}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("plan", type=Path, metavar="PLAN", help="a ClientOnlyPlan or a full Plan, gzipped or not")
+    add("--checkpoint", type=Path, metavar="FILE", help="the plan's input (default: checkpoint.ckp beside the plan)")
+    add(
+        "--examples",
+        type=options.named_path,
+        action="append",
+        metavar="[URI=]SOURCE",
+        help="examples for one collection or, without a URI, for all others; repeatable "
+        "(default: examples.tfrecord beside the plan)",
+    )
+    add(
+        "--input",
+        type=options.named_path,
+        action="append",
+        metavar="[NAME=]PATH",
+        help="a local-compute plan's input directory (default: input beside the plan), or one of its resources",
+    )
+    add(
+        "--output", type=Path, metavar="FILE", help="default: update.ckp, or the folder output for a local-compute plan"
+    )
+    add("--engine", choices=["auto", "lite", "tensorflow"], default="auto", help="auto prefers the TFLite graph")
+    add("--threads", type=options.number(int, at_least=1), metavar="N", help="compute on at most this many threads")
+    add("--timeout", type=options.number(float, at_least=0), metavar="SECONDS", help="stop the run after this long")
+    add("--check-numerics", action="store_true", help="fail at the first op that produces NaN or infinity")
+    options.add_state_dir(parser)
+    for label in attrs.fields_dict(RunLabels):
+        add(f"--{label}", default="", metavar="NAME", help=f"the {label} to record in opstats")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    with console.stop_signals() as is_stopped:
+        plan: Plan | Path = arguments.plan
+        with contextlib.suppress(InvalidArgumentError):  # run_plan reports a bad plan, and records it
+            plan = load_plan(plan)
+            _fill_in_defaults(arguments, plan)
+        with console.example_counter() as on_progress:
+            result = run_plan(
+                plan,
+                examples=_factories(arguments.examples or []),
+                checkpoint=arguments.checkpoint,
+                inputs=_inputs(arguments.input or []),
+                output=arguments.output,
+                engine=arguments.engine,
+                threads=arguments.threads,
+                check_numerics=arguments.check_numerics,
+                timeout=arguments.timeout,
+                should_abort=is_stopped,
+                on_progress=on_progress,
+                state_dir=arguments.state_dir,
+                labels=RunLabels(population=arguments.population, session=arguments.session, task=arguments.task),
+            )
+    report = _report(result, arguments.output)
+    if arguments.json:
+        console.print_json(report)
+    else:
+        _print_report(report)
+    if result.message:
+        console.note(result.message)
+    return console.EXIT_CODES[result.outcome]
+
+
+def _fill_in_defaults(arguments: argparse.Namespace, plan: Plan) -> None:
+    def beside_plan(name: str) -> Path | None:
+        path: Path = arguments.plan.parent / name
+        if not path.exists():
+            return None
+        console.note(f"Using {path} from beside the plan.")
+        return path
+
+    if arguments.checkpoint is None and input_checkpoint_feed(plan):
+        arguments.checkpoint = beside_plan("checkpoint.ckp")
+    if arguments.examples is None and (examples := beside_plan("examples.tfrecord")):
+        arguments.examples = [(None, examples)]
+    if arguments.input is None and plan.phase.local_compute.input_dir_tensor_name and (folder := beside_plan("input")):
+        arguments.input = [(None, folder)]
+    arguments.output = arguments.output or _DEFAULT_OUTPUTS.get(plan.kind)
+
+
+def _factories(sources: list[tuple[str | None, Path]]) -> list[ExampleIteratorFactory] | None:
+    """Named collections come first, whatever the order of the flags."""
+    by_uri = options.grouped(sources)
+    return (
+        as_factories({uri: paths for uri, paths in by_uri.items() if uri is not None}) + as_factories(by_uri.get(None))
+        or None
+    )
+
+
+def _inputs(inputs: list[tuple[str | None, Path]]) -> LocalInputs:
+    resources = {name: path for name, path in inputs if name is not None}
+    if len(resources) == len(inputs):
+        return resources or None
+    if len(inputs) > 1:
+        raise InvalidArgumentError("Give --input either one directory, or NAME=PATH once for each resource.")
+    return inputs[0][1]
+
+
+def _report(result: RunResult, output: Path | None) -> dict[str, Any]:
+    return {
+        "outcome": result.outcome.name,
+        "message": result.message,
+        "engine": result.engine,
+        "example_count": result.example_count,
+        "example_bytes": result.example_bytes,
+        "collections": {uri: attrs.asdict(stats) for uri, stats in result.collections.items()},
+        "seconds": result.seconds,
+        "output": str(output) if output and result.outcome is Outcome.SUCCESS else None,
+        "tensor_count": len(result.update),
+        # Strings are left out: they could be examples.
+        "scalars": {name: x.item() for name, x in result.update.items() if not x.ndim and x.dtype.kind in "biuf"},
+        "secure_tensors": {
+            name: {"type": describe(tensor.values.dtype, tensor.shape), "bit_width": tensor.bit_width}
+            for name, tensor in result.secure_tensors.items()
+        },
+        "eligibility": result.eligibility and attrs.asdict(result.eligibility),
+    }
+
+
+def _print_report(report: dict[str, Any]) -> None:
+    rows = [
+        ("outcome", report["outcome"]),
+        ("examples", f"{report['example_count']:,} ({report['example_bytes']:,} bytes)"),
+        ("time", f"{report['seconds']:.2f} s" + (f" on the {report['engine']} engine" if report["engine"] else "")),
+    ]
+    if report["output"]:
+        rows.append(
+            ("output", report["output"] + (f" ({report['tensor_count']} tensors)" if report["tensor_count"] else ""))
+        )
+    console.print_table(rows)
+    details = [
+        (name, f"{value:.6g}" if isinstance(value, float) else value) for name, value in report["scalars"].items()
+    ]
+    details += [
+        (name, f"{tensor['type']}, {tensor['bit_width']} bits, held back for secure aggregation")
+        for name, tensor in report["secure_tensors"].items()
+    ]
+    if report["eligibility"]:
+        details += [(task, f"weight {weight:g}") for task, weight in report["eligibility"]["task_weights"].items()]
+    console.print_table(details, indent=2)

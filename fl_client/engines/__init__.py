@@ -1,0 +1,1 @@
+"""The ways to compute a plan: `lite`, `tensorflow` and `example_query`."""

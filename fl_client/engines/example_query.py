@@ -1,0 +1,69 @@
+"""Runs an example-query plan, which has no graph: the stores' answers become the update."""
+
+import contextlib
+
+import attrs
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from fl_client import checkpoints
+from fl_client.datasets.features import VECTOR_TYPES
+from fl_client.datasets.provider import DatasetProvider
+from fl_client.errors import ExampleIteratorError, InsufficientDataError
+from fl_client.plan.loading import Plan
+from fl_client.plan.validation import aggregation_protocol
+from fl_client.proto.plan_pb2 import ExampleQueryResult, ExampleQuerySpec
+from fl_client.tensors import STRING, Tensor, strings
+
+
+@attrs.frozen
+class Answer:
+    checkpoint: bytes
+    row_count: int
+
+
+def run(plan: Plan, provider: DatasetProvider) -> Answer:
+    tensors: dict[str, Tensor] = {}
+    total_rows = 0
+    for query in plan.phase.example_query_spec.example_queries:
+        uri = query.example_selector.collection_uri
+        with contextlib.closing(provider.open(query.example_selector)) as examples:
+            if name := query.direct_output_tensor_name:
+                tensors[name] = strings(examples)
+                _require_rows(query, rows := len(tensors[name]))
+            else:
+                result = _parse_result(next(examples, None), uri)
+                _require_rows(query, rows := result.stats.output_rows_count)
+                tensors |= {name: _vector(result, spec, uri) for name, spec in query.output_vector_specs.items()}
+        total_rows += rows
+    is_tf_v1 = aggregation_protocol(plan.phase.federated_example_query) == "tf_v1_checkpoint_aggregation"
+    return Answer(checkpoints.encode(tensors, "tf_v1" if is_tf_v1 else "fcv1"), total_rows)
+
+
+def _require_rows(query: ExampleQuerySpec.Query, rows: int) -> None:
+    if rows < query.min_output_row_count:
+        raise InsufficientDataError(
+            f"Collection {query.example_selector.collection_uri!r} has {rows} rows, "
+            f"but the plan needs at least {query.min_output_row_count}."
+        )
+
+
+def _parse_result(serialized: bytes | None, uri: str) -> ExampleQueryResult:
+    if serialized is not None:
+        with contextlib.suppress(DecodeError):
+            return ExampleQueryResult.FromString(serialized)
+    raise ExampleIteratorError(f"The first example of collection {uri!r} must be a serialized ExampleQueryResult.")
+
+
+def _vector(result: ExampleQueryResult, spec: ExampleQuerySpec.Vector, uri: str) -> Tensor:
+    vectors = result.vector_data.vectors
+    if spec.vector_name not in vectors:
+        raise ExampleIteratorError(f"The result from collection {uri!r} has no vector {spec.vector_name!r}.")
+    values, (field, dtype) = vectors[spec.vector_name], VECTOR_TYPES[spec.data_type]
+    kind = values.WhichOneof("kind")
+    if kind != field and not (dtype == STRING and kind == "bytes_values"):
+        raise ExampleIteratorError(
+            f"Vector {spec.vector_name!r} from collection {uri!r} holds {kind or 'nothing'}, "
+            f"but the plan needs {field}."
+        )
+    return np.fromiter(getattr(values, kind or field).value, dtype)

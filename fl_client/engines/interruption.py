@@ -1,0 +1,87 @@
+"""Stops a computation when the host asks, or when its time is up."""
+
+import contextlib
+import contextvars
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent import futures
+from typing import TypeVar
+
+from fl_client.errors import CancelledError
+
+WORKER_NAME = "fl-client-run"
+_POLL_SECONDS = 0.01
+_GRACE_SECONDS = 1.0
+_Result = TypeVar("_Result")
+
+
+class Interruption:
+    """The host's callbacks run on the host's thread, and their exceptions are the host's to handle."""
+
+    def __init__(self, should_abort: Callable[[], bool] | None, timeout: float | None) -> None:
+        self.stop = threading.Event()
+        self.reason = "The run was stopped."
+        self._should_abort = should_abort
+        self._timeout = timeout
+        self._started = time.monotonic()
+        self._cancellers: list[Callable[[], None]] = []
+
+    def check(self) -> None:
+        if self._is_due():
+            raise CancelledError(self.reason)
+
+    @contextlib.contextmanager
+    def cancelling(self, cancel: Callable[[], None]) -> Iterator[None]:
+        """For work that cannot watch `stop` itself: `cancel` is called from another thread."""
+        self._cancellers.append(cancel)
+        try:
+            if self.stop.is_set():
+                raise CancelledError(self.reason)
+            yield
+        finally:
+            self._cancellers.remove(cancel)
+
+    def run(self, work: Callable[[], _Result], on_poll: Callable[[], None] | None) -> _Result:
+        """Runs `work`: on a thread of its own if there is anything to watch meanwhile."""
+        self.check()
+        if self._should_abort is None and self._timeout is None and on_poll is None:
+            return work()
+        future: futures.Future[_Result] = futures.Future()
+        # Not an executor: the interpreter joins those at exit, and a store may block for ever.
+        arguments = (_fulfil, future, work)
+        worker = threading.Thread(target=contextvars.copy_context().run, args=arguments, name=WORKER_NAME, daemon=True)
+        worker.start()
+        try:
+            while futures.wait([future], _POLL_SECONDS).not_done:
+                self.check()
+                if on_poll is not None:
+                    on_poll()
+        except BaseException:
+            self.stop.set()
+            for cancel in list(self._cancellers):
+                # Cancelling can wait on the very thing that is stuck.
+                threading.Thread(target=cancel, name=WORKER_NAME, daemon=True).start()
+            raise
+        finally:
+            worker.join(_GRACE_SECONDS)
+        # A short run can end between two polls, and must not publish a result that was called off.
+        self.check()
+        return future.result()
+
+    def _is_due(self) -> bool:
+        if self._timeout is not None and time.monotonic() - self._started >= self._timeout:
+            self.reason = f"The run did not finish within its timeout of {self._timeout:g} s."
+        elif self._should_abort is not None and self._should_abort():
+            self.reason = "The run was aborted on request."
+        else:
+            return False
+        self.stop.set()
+        return True
+
+
+def _fulfil(future: futures.Future[_Result], work: Callable[[], _Result]) -> None:
+    try:
+        future.set_result(work())
+    except BaseException as error:
+        future.set_exception(error)

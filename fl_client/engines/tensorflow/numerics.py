@@ -1,0 +1,57 @@
+"""Puts a CheckNumerics op behind each floating-point result of a GraphDef."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from fl_client import extras
+from fl_client.engines.tensorflow.custom_ops import node_lists, rename_references
+
+MARK = "fl-client checks "
+_FLOAT_ENUMS = (1, 2, 19)
+# These only hand on what the plan holds or another op made, such as a mask's -inf.
+_NOT_PRODUCERS = (
+    *("Const", "Identity", "Placeholder", "Fill", "Select", "SelectV2", "Reshape", "BroadcastTo"),
+    *("Enter", "Exit", "Merge", "NextIteration", "Switch"),
+)
+
+
+def add_numerics_checks(graph_def: Any) -> None:
+    for nodes, function in node_lists(graph_def):
+        checks = {
+            reference: (f"{node.name}/finite_{number}", dtype, f"{MARK}{node.name} {node.op} ")
+            for node in nodes
+            for number, (reference, dtype) in enumerate(_outputs(node, in_function=function is not None))
+            if dtype in _FLOAT_ENUMS and node.op not in _NOT_PRODUCERS
+        }
+        suffix = ":output:0" if function is not None else ""
+        renamed = {reference: name + suffix for reference, (name, _, _) in checks.items()}
+        rename_references(nodes, function, functools.partial(_renamed, renamed))
+        for reference, (name, dtype, message) in checks.items():
+            check = nodes.add(name=name, op="CheckNumerics", input=[reference])
+            check.attr["T"].type, check.attr["message"].s = dtype, message.encode()
+
+
+def _renamed(new_names: dict[str, str], reference: str) -> str:
+    return new_names.get(reference) or new_names.get(f"{reference}:0", reference)
+
+
+def _outputs(node: Any, *, in_function: bool) -> Iterator[tuple[str, int]]:
+    """How each output is referred to, and its dtype."""
+    definition = extras.tensorflow_op_definition(node.op)
+    if definition is None:
+        return
+    attributes = {attribute.name: attribute.default_value for attribute in definition.attr} | dict(node.attr)
+    position = 0
+    for output in definition.output_arg:
+        if output.type_list_attr:
+            dtypes = list(attributes[output.type_list_attr].list.type)
+        else:
+            dtype = attributes[output.type_attr].type if output.type_attr else output.type
+            dtypes = [dtype] * (attributes[output.number_attr].i if output.number_attr else 1)
+        for index, dtype in enumerate(dtypes):
+            yield (
+                f"{node.name}:{output.name}:{index}" if in_function else f"{node.name}:{position}",
+                dtype * (not output.is_ref),
+            )
+            position += 1

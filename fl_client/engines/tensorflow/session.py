@@ -1,0 +1,76 @@
+"""Runs the GraphDef in a TensorFlow session."""
+
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from fl_client import extras
+from fl_client.engines.job import Job
+from fl_client.engines.tensorflow import failures
+from fl_client.engines.tensorflow.custom_ops import CUSTOM_OPS, CustomOps
+from fl_client.engines.tensorflow.numerics import add_numerics_checks
+from fl_client.errors import ComputationError
+from fl_client.runtime.context import RunContext
+from fl_client.runtime.ir import Graph
+from fl_client.runtime.resolver import Support
+from fl_client.tensors import STRING, Tensor
+
+
+def run(job: Job) -> list[Tensor]:
+    """Returns the tensors that the spec names as outputs."""
+    tf = extras.require_tensorflow("Running a plan's GraphDef")
+    spec = job.plan.phase.tensorflow_spec
+    custom_ops = CustomOps(tf, RunContext(job.workspace, job.interruption.stop))
+    try:
+        graph_def, config = tf.compat.v1.GraphDef.FromString(job.plan.graph_def), _config(tf, job)
+        custom_ops.replace_in(graph_def)
+        if job.check_numerics:
+            add_numerics_checks(graph_def)
+        with tf.Graph().as_default() as graph:
+            tf.import_graph_def(graph_def, name="")
+        feeds = {_tensor(graph, name): tensor for name, tensor in job.feeds.items()}
+        fetches = [_tensor(graph, output.name) for output in spec.output_tensor_specs]
+        targets = [graph.get_operation_by_name(name.partition(":")[0]) for name in spec.target_node_names]
+        session = tf.compat.v1.Session(graph=graph, config=config)
+    except (DecodeError, ValueError, KeyError, TypeError, tf.errors.OpError) as error:
+        raise ComputationError(f"TensorFlow cannot load the plan's graph: {failures.first_line(error)}") from error
+
+    job.workspace.write_input_checkpoint()
+    try:
+        with job.interruption.cancelling(session.close):
+            fetched, _ = session.run([fetches, targets], feeds)
+    except tf.errors.OutOfRangeError as error:
+        if failures.is_end_of_data(error):
+            return []  # as in FCP, a graph may end by running out of examples
+        raise failures.explain(error, graph, job) from None
+    except (tf.errors.OpError, RuntimeError, ValueError, TypeError) as error:
+        raise custom_ops.failure or failures.explain(error, graph, job) from None
+    finally:
+        session.close()
+    return [np.asarray(value, STRING if isinstance(value, bytes) else None) for value in fetched]
+
+
+def survey(graph: Graph) -> dict[str, Support]:
+    """Whether this engine can run each of the graph's ops here."""
+    ops = sorted({node.op for node in graph.all_nodes()})
+    if not extras.is_installed("tensorflow"):
+        return dict.fromkeys(ops, Support.NEEDS_EXTRA)
+    known = {op: Support.TENSORFLOW for op in ops if extras.tensorflow_op_definition(op)}
+    return {op: Support.NATIVE if op in CUSTOM_OPS else known.get(op, Support.MISSING) for op in ops}
+
+
+def _tensor(graph: Any, name: str) -> Any:
+    return graph.get_tensor_by_name(name if ":" in name else f"{name}:0")
+
+
+def _config(tf: Any, job: Job) -> Any:
+    config = tf.compat.v1.ConfigProto.FromString(job.plan.session_config)
+    if not job.plan.session_config:  # FCP's defaults
+        config.graph_options.place_pruned_graph = True
+        config.experimental.optimize_for_static_graph = True
+        config.experimental.disable_output_partition_graphs = True
+    if job.threads is not None:
+        config.intra_op_parallelism_threads = config.inter_op_parallelism_threads = job.threads
+        config.use_per_session_threads = True
+    return config

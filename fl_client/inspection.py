@@ -1,0 +1,100 @@
+"""Explains a plan or a checkpoint as plain data, ready for JSON."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from fl_client import checkpoints, extras
+from fl_client.datasets.features import VECTOR_TYPES, FeatureSpec
+from fl_client.engines import graphs
+from fl_client.engines.job import choose_engine
+from fl_client.engines.tensorflow import survey as survey_tensorflow
+from fl_client.errors import InvalidArgumentError
+from fl_client.files import PathLike, reason
+from fl_client.plan.loading import Plan, parse_plan
+from fl_client.runtime import resolver
+from fl_client.runtime.analysis import CheckpointTensor
+from fl_client.tensors import STRING, DType, Shape, dtype_from_number, dtype_name, shape_from_proto
+
+
+def inspect_file(path: PathLike) -> dict[str, Any]:
+    try:
+        content = Path(path).read_bytes()
+    except OSError as error:
+        raise InvalidArgumentError(f"Cannot read {os.fspath(path)}: {reason(error)}.") from error
+    if format := checkpoints.detect_format(content):
+        tensors = checkpoints.decode(content, os.fspath(path))
+        listed = [_tensor(name, tensor.dtype, tensor.shape) for name, tensor in tensors.items()]
+        return {"type": "checkpoint", "format": format, "tensors": listed}
+    return inspect_plan(parse_plan(content, os.fspath(path)))
+
+
+def inspect_plan(plan: Plan) -> dict[str, Any]:
+    engine = choose_engine(plan, "auto")
+    return {
+        "type": "plan",
+        "kind": plan.kind,
+        "format": "Plan" if plan.has_server_part else "ClientOnlyPlan",
+        "graphs": [name for name, graph in (("tflite", plan.tflite_graph), ("graphdef", plan.graph_def)) if graph],
+        "engine": engine,
+        **(_queries(plan) if engine == "example_query" else _graph(plan, engine)),
+    }
+
+
+def _graph(plan: Plan, engine: str) -> dict[str, Any]:
+    graph, analysis = graphs.graph_of(plan, engine), graphs.analysis_of(plan, engine)
+    supports = resolver.survey(graph) if engine == "lite" else survey_tensorflow(graph)
+    needs_extra = resolver.Support.NEEDS_EXTRA in supports.values()
+    outputs = plan.phase.tensorflow_spec.output_tensor_specs
+    return {
+        "collections": analysis.collections,
+        "features": list(map(_feature, analysis.features)),
+        "restores": _checkpoint_tensors(analysis.restored),
+        "saves": _checkpoint_tensors(analysis.saved),
+        "outputs": [_tensor(spec.name, _spec_dtype(spec.dtype), shape_from_proto(spec.shape)) for spec in outputs],
+        "ops": [{"name": op, "can_run": support.can_run, "kernel": support.value} for op, support in supports.items()],
+        "can_run": all(support.can_run for support in supports.values()),
+        "install": extras.install_command("tensorflow") if needs_extra else None,
+    }
+
+
+def _queries(plan: Plan) -> dict[str, Any]:
+    queries = plan.phase.example_query_spec.example_queries
+    saves = []
+    for query in queries:
+        dtypes = {name: VECTOR_TYPES[spec.data_type][1] for name, spec in sorted(query.output_vector_specs.items())}
+        saves += [
+            _tensor(name, dtype, (-1,)) for name, dtype in (dtypes or {query.direct_output_tensor_name: STRING}).items()
+        ]
+    return {
+        "collections": list(dict.fromkeys(query.example_selector.collection_uri for query in queries)),
+        **{key: [] for key in ("features", "restores", "outputs", "ops")},
+        "saves": saves,
+        "can_run": True,
+        "install": None,
+    }
+
+
+def _spec_dtype(number: int) -> DType | None:
+    try:
+        return dtype_from_number(number)
+    except ValueError:
+        return None
+
+
+def _tensor(name: str, dtype: DType | None, shape: Shape | None) -> dict[str, Any]:
+    return {"name": name, "dtype": dtype_name(dtype), "shape": None if shape is None else list(shape)}
+
+
+def _checkpoint_tensors(tensors: Iterable[CheckpointTensor]) -> list[dict[str, Any]]:
+    return list({tensor.name: _tensor(tensor.name, tensor.dtype, tensor.shape) for tensor in tensors}.values())
+
+
+def _feature(feature: FeatureSpec) -> dict[str, Any]:
+    return {
+        **_tensor(feature.name, feature.dtype, feature.shape),
+        "layout": feature.layout,
+        "required": feature.required,
+        "collections": sorted(feature.collections),
+    }

@@ -1,0 +1,63 @@
+"""How a run ended."""
+
+import enum
+import functools
+from collections.abc import Mapping
+
+import attrs
+
+from fl_client import checkpoints, errors
+from fl_client.opstats.records import CollectionStats
+from fl_client.plan.routers import Eligibility, SecureTensor
+from fl_client.tensors import Tensor
+
+
+class Outcome(enum.Enum):
+    SUCCESS = "SUCCESS"
+    INVALID_ARGUMENT = "INVALID_ARGUMENT"
+    """The plan, the checkpoint or an argument cannot be used."""
+    EXAMPLE_ITERATOR_ERROR = "EXAMPLE_ITERATOR_ERROR"
+    """A store failed, or none serves what the plan reads."""
+    TENSORFLOW_ERROR = "TENSORFLOW_ERROR"
+    """The computation failed, on either engine."""
+    INSUFFICIENT_DATA = "INSUFFICIENT_DATA"
+    """A query gave fewer rows than the plan requires."""
+    INTERRUPTED = "INTERRUPTED"
+
+
+_OUTCOMES: dict[type[errors.FlClientError], Outcome] = {
+    errors.InvalidArgumentError: Outcome.INVALID_ARGUMENT,
+    errors.ExampleIteratorError: Outcome.EXAMPLE_ITERATOR_ERROR,
+    errors.InsufficientDataError: Outcome.INSUFFICIENT_DATA,
+    errors.CancelledError: Outcome.INTERRUPTED,
+    errors.FlClientError: Outcome.TENSORFLOW_ERROR,
+}
+
+
+def outcome_of(error: errors.FlClientError) -> Outcome:
+    return next(outcome for kind, outcome in _OUTCOMES.items() if isinstance(error, kind))
+
+
+@attrs.frozen(kw_only=True, eq=False, slots=False)
+class RunResult:
+    outcome: Outcome
+    message: str = ""
+    """For a failure, its cause and, where there is one, the fix."""
+    cause: BaseException | None = attrs.field(default=None, repr=False)
+    """For an iterator error, the exception that the store raised."""
+    engine: str | None = None
+    """`lite`, `tensorflow` or `example_query`; None if the run ended before one was chosen."""
+    seconds: float = 0.0
+    example_count: int = 0
+    """The examples read, over all passes, also if the run then failed."""
+    example_bytes: int = 0
+    collections: Mapping[str, CollectionStats] = attrs.Factory(dict)
+    update_bytes: bytes | None = attrs.field(default=None, repr=False)
+    """The update as the plan wrote it, ready to upload."""
+    secure_tensors: Mapping[str, SecureTensor] = attrs.field(factory=dict, repr=False)
+    eligibility: Eligibility | None = None
+
+    @functools.cached_property
+    def update(self) -> dict[str, Tensor]:
+        """The update's tensors by name. Empty unless the run succeeded."""
+        return checkpoints.read_checkpoint(self.update_bytes) if self.update_bytes else {}

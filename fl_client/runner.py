@@ -1,0 +1,234 @@
+"""`run_plan`: from a plan, examples and a checkpoint to exactly one outcome."""
+
+import contextlib
+import math
+import numbers
+import os
+import time
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+import attrs
+import numpy.typing as npt
+
+from fl_client import checkpoints, errors
+from fl_client.datasets import registry
+from fl_client.datasets.provider import DatasetProvider
+from fl_client.engines import example_query, graphs, lite, tensorflow
+from fl_client.engines.interruption import Interruption
+from fl_client.engines.job import EngineChoice, Job, choose_engine
+from fl_client.files import PathLike, reason
+from fl_client.opstats.logger import OpStatsLogger
+from fl_client.opstats.records import EventKind, RunLabels
+from fl_client.plan import outputs, routers
+from fl_client.plan.loading import Plan, load_plan
+from fl_client.plan.workspace import Workspace
+from fl_client.result import Outcome, RunResult, outcome_of
+from fl_client.stores.sources import Examples, as_factories
+from fl_client.tensors import Tensor
+
+Checkpoint: TypeAlias = PathLike | bytes | Mapping[str, npt.ArrayLike] | None
+
+_FINAL_EVENTS = {
+    Outcome.SUCCESS: "COMPUTATION_FINISHED",
+    Outcome.INVALID_ARGUMENT: "COMPUTATION_ERROR_INVALID_ARGUMENT",
+    Outcome.EXAMPLE_ITERATOR_ERROR: "COMPUTATION_ERROR_EXAMPLE_ITERATOR",
+    Outcome.TENSORFLOW_ERROR: "COMPUTATION_ERROR_TENSORFLOW",
+    Outcome.INSUFFICIENT_DATA: "COMPUTATION_INSUFFICIENT_DATA",
+    Outcome.INTERRUPTED: "COMPUTATION_INTERRUPTED",
+}
+
+
+def run_plan(
+    plan: PathLike | bytes | Plan,
+    *,
+    examples: Examples = None,
+    checkpoint: Checkpoint = None,
+    inputs: routers.LocalInputs = None,
+    output: PathLike | None = None,
+    engine: EngineChoice = "auto",
+    threads: int | None = None,
+    check_numerics: bool = False,
+    timeout: float | None = None,
+    should_abort: Callable[[], bool] | None = None,
+    on_progress: Callable[[int], None] | None = None,
+    state_dir: PathLike | None = None,
+    labels: RunLabels | None = None,
+) -> RunResult:
+    """Runs a plan on this device. A bad plan or bad data is an outcome, not an exception.
+
+    Args:
+        plan: A path, the plan's bytes, or what `load_plan` returned.
+        examples: A path, a sequence of serialized examples, a callable that returns a fresh
+            iterator of them, a mapping from collection URI to any of these, or factories.
+        checkpoint: The plan's input: a path, a checkpoint's bytes, or arrays by name.
+        inputs: For a local-compute plan, its input directory, or its resources by name.
+        output: Where to write the update, atomically and only on success. For a local-compute
+            plan, a directory.
+        engine: `auto` prefers the TFLite graph, which needs no TensorFlow.
+        threads: The most threads to compute on. By default the libraries decide.
+        check_numerics: Fail at the first op that produces NaN or infinity. Much slower.
+        timeout: Seconds after which the run ends as `INTERRUPTED`.
+        should_abort: Polled on the calling thread. True ends the run as `INTERRUPTED`.
+        on_progress: Called on the calling thread, now and then, with the examples read so far.
+        state_dir: Where to keep opstats. Without it, none are written.
+        labels: The population, session and task to record in opstats.
+    """
+    run = _Run(Interruption(should_abort, timeout), OpStatsLogger(state_dir, labels or RunLabels()))
+    try:
+        _check_limits(threads, timeout)
+        loaded = run.start(plan, engine)
+        request = _Request(loaded, examples, checkpoint, inputs, output, threads, check_numerics, on_progress)
+        return run.finish(run.execute(request))
+    except errors.FlClientError as error:
+        return run.finish(run.failure(error))
+    except KeyboardInterrupt:
+        run.finish(RunResult(outcome=Outcome.INTERRUPTED, message="The run got a KeyboardInterrupt."))
+        raise
+
+
+@attrs.frozen
+class _Request:
+    plan: Plan
+    examples: Examples
+    checkpoint: Checkpoint
+    inputs: routers.LocalInputs
+    output: PathLike | None
+    threads: int | None
+    check_numerics: bool
+    on_progress: Callable[[int], None] | None
+
+
+class _Run:
+    """What a run knows so far, so that it can report however it ends."""
+
+    def __init__(self, interruption: Interruption, opstats: OpStatsLogger) -> None:
+        self._interruption = interruption
+        self._opstats = opstats
+        self._started = time.perf_counter()
+        self._provider = DatasetProvider([], interruption.stop)
+        self._engine: str | None = None
+        self._event_prefix = ""
+
+    def start(self, source: PathLike | bytes | Plan, engine: EngineChoice) -> Plan:
+        began = time.time()
+        try:
+            plan = load_plan(source)
+            self._event_prefix = "ELIGIBILITY_" if plan.kind == "eligibility" else ""
+        finally:
+            self._opstats.add_event(EventKind[f"{self._event_prefix}COMPUTATION_STARTED"], began)
+        self._engine = choose_engine(plan, engine)
+        return plan
+
+    def execute(self, request: _Request) -> RunResult:
+        plan, on_progress = request.plan, request.on_progress
+        outputs.check_destination(request.output, is_directory=plan.kind == "local")
+        if request.inputs and plan.kind != "local":
+            raise errors.InvalidArgumentError("Only a local-compute plan takes input files. Leave them out.")
+        self._provider = DatasetProvider(as_factories(request.examples), self._interruption.stop)
+        with Workspace.create() as workspace, registry.registered(self._provider) as token:
+            result, content = self._interruption.run(
+                lambda: self._compute(request, workspace, token),
+                on_progress and (lambda: on_progress(self._example_count())),
+            )
+            if request.output is not None:
+                if plan.kind == "local":
+                    outputs.publish_directory(request.output, workspace.output_directory)
+                else:
+                    outputs.publish_file(request.output, content)
+        return result
+
+    def _compute(self, request: _Request, workspace: Workspace, token: bytes) -> tuple[RunResult, bytes]:
+        """The result, and what belongs in the output file."""
+        with contextlib.closing(self._provider):
+            if self._engine == "example_query":
+                answer = example_query.run(request.plan, self._provider)
+                result = RunResult(
+                    outcome=Outcome.SUCCESS, update_bytes=answer.checkpoint, example_count=answer.row_count
+                )
+                return result, answer.checkpoint
+            try:
+                fetched = self._run_graph(request, workspace, token)
+                return _graph_result(request.plan, workspace, fetched)
+            except OSError as error:
+                raise errors.ComputationError(f"Cannot use the run's scratch files: {reason(error)}.") from error
+
+    def _run_graph(self, request: _Request, workspace: Workspace, token: bytes) -> list[Tensor]:
+        assert self._engine is not None
+        plan, checkpoint = request.plan, _load_checkpoint(request.checkpoint)
+        graphs.check_input_checkpoint(plan, graphs.analysis_of(plan, self._engine), checkpoint)
+        workspace.set_input_checkpoint(checkpoint or {})
+        job = Job(
+            plan=plan,
+            feeds=routers.feeds_for(plan, workspace, token, request.inputs),
+            workspace=workspace,
+            provider=self._provider,
+            interruption=self._interruption,
+            threads=request.threads,
+            check_numerics=request.check_numerics,
+        )
+        fetched = (lite.run if self._engine == "lite" else tensorflow.run)(job)
+        # A graph may swallow a failed read, but an update from part of the data is no success.
+        if self._provider.error and self._provider.error_reached_graph:
+            raise self._provider.error
+        return fetched
+
+    def failure(self, error: errors.FlClientError) -> RunResult:
+        if self._interruption.stop.is_set():
+            return RunResult(outcome=Outcome.INTERRUPTED, message=self._interruption.reason)
+        error = self._provider.error or error
+        outcome = outcome_of(error)
+        cause = (error.__cause__ or error) if outcome is Outcome.EXAMPLE_ITERATOR_ERROR else None
+        return RunResult(outcome=outcome, message=str(error) or "A store cancelled the run.", cause=cause)
+
+    def finish(self, result: RunResult) -> RunResult:
+        collections = self._provider.collections()
+        event = EventKind[self._event_prefix + _FINAL_EVENTS[result.outcome]]
+        error = "" if result.outcome is Outcome.SUCCESS else result.message
+        self._opstats.finish(event, outcome=result.outcome.name, error=error, collections=collections)
+        answered_rows = self._engine == "example_query" and result.outcome is Outcome.SUCCESS
+        return attrs.evolve(
+            result,
+            engine=self._engine,
+            seconds=time.perf_counter() - self._started,
+            example_count=result.example_count if answered_rows else self._example_count(),
+            example_bytes=sum(stats.example_bytes for stats in collections.values()),
+            collections=collections,
+        )
+
+    def _example_count(self) -> int:
+        return sum(stats.example_count for stats in self._provider.collections().values())
+
+
+def _check_limits(threads: object, timeout: object) -> None:
+    if threads is not None and not (isinstance(threads, numbers.Integral) and int(threads) >= 1):
+        raise errors.InvalidArgumentError(f"threads must be a whole number from 1 up, not {threads!r}.")
+    if timeout is not None and not (isinstance(timeout, numbers.Real) and 0 <= float(timeout) <= math.inf):
+        raise errors.InvalidArgumentError(f"timeout must be a number of seconds, not {timeout!r}.")
+
+
+def _load_checkpoint(checkpoint: Checkpoint) -> dict[str, Tensor] | None:
+    if checkpoint is None:
+        return None
+    if isinstance(checkpoint, Mapping):
+        return checkpoints.as_tensors(checkpoint)
+    if not isinstance(checkpoint, bytes | str | os.PathLike):
+        raise errors.InvalidArgumentError(
+            f"checkpoint must be a path, bytes or a dict, not {type(checkpoint).__name__}."
+        )
+    return checkpoints.load(checkpoint)
+
+
+def _graph_result(plan: Plan, workspace: Workspace, fetched: list[Tensor]) -> tuple[RunResult, bytes]:
+    if plan.kind == "local":
+        return RunResult(outcome=Outcome.SUCCESS), b""
+    if plan.kind == "eligibility":
+        info = routers.eligibility_info(fetched)
+        verdict = routers.Eligibility(info.version, {task.task_name: task.weight for task in info.task_weights})
+        return RunResult(outcome=Outcome.SUCCESS, eligibility=verdict), info.SerializeToString()
+    secure = routers.secure_tensors(plan, fetched)
+    # An empty update still replaces the output file, so that an older one cannot pass for this run's.
+    saved = workspace.output_checkpoint.is_file()
+    update = workspace.output_checkpoint.read_bytes() if saved else checkpoints.encode({})
+    message = "" if saved or secure else "The plan saved no tensors."
+    return RunResult(outcome=Outcome.SUCCESS, message=message, update_bytes=update, secure_tensors=secure), update
