@@ -1,5 +1,6 @@
 """Runs federated-learning plans on the device, without TensorFlow."""
 
+from fl_client.authoring import build_plan, export_model
 from fl_client.checkpoints import read_checkpoint, write_checkpoint
 from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.errors import CancelledError, CheckpointError, FlClientError, InvalidArgumentError
@@ -22,6 +23,8 @@ __all__ = [
     "Plan",
     "RunLabels",
     "RunResult",
+    "build_plan",
+    "export_model",
     "load_plan",
     "read_checkpoint",
     "run_plan",

@@ -20,6 +20,9 @@ class MissingExtraError(InvalidArgumentError):
 class ExampleIteratorError(FlClientError):
     """A store could not supply its examples."""
 
+    store_error: Exception | None = None
+    """What the host's store raised. Unlike `__cause__`, it survives being raised again."""
+
 
 class ComputationError(FlClientError):
     """The plan's graph could not be loaded, or failed while running."""

@@ -76,8 +76,8 @@ def run_plan(
     """
     run = _Run(Interruption(should_abort, timeout), OpStatsLogger(state_dir, labels or RunLabels()))
     try:
-        _check_limits(threads, timeout)
         loaded = run.start(plan, engine)
+        _check_limits(threads, timeout)
         request = _Request(loaded, examples, checkpoint, inputs, output, threads, check_numerics, on_progress)
         return run.finish(run.execute(request))
     except errors.FlClientError as error:
@@ -178,7 +178,7 @@ class _Run:
             return RunResult(outcome=Outcome.INTERRUPTED, message=self._interruption.reason)
         error = self._provider.error or error
         outcome = outcome_of(error)
-        cause = (error.__cause__ or error) if outcome is Outcome.EXAMPLE_ITERATOR_ERROR else None
+        cause = (error.store_error or error) if isinstance(error, errors.ExampleIteratorError) else None
         return RunResult(outcome=outcome, message=str(error) or "A store cancelled the run.", cause=cause)
 
     def finish(self, result: RunResult) -> RunResult:

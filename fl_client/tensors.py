@@ -138,6 +138,8 @@ def tensor_from_proto(proto: tensor_pb2.Tensor) -> Tensor:
     if proto.content and dtype != STRING:
         return np.frombuffer(proto.content, dtype).reshape(shape)
     values = read_values(proto, dtype)
+    if not size:
+        return zeros(shape, dtype)
     if values.size > size:
         raise ValueError(f"a {describe(dtype, shape)} tensor lists {values.size} values")
     # TensorFlow leaves out a run of equal values at the end.

@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> int:
         console.print_json(report)
     elif report["type"] == "checkpoint":
         print(f"checkpoint in format {report['format']}")
-        _print_tensors("tensors", report["tensors"])
+        print_tensors("tensors", report["tensors"])
     else:
         _print_plan(report)
     return 0
@@ -43,14 +43,14 @@ def _print_plan(report: dict[str, Any]) -> None:
         ]
     )
     for section in ("features", "restores", "saves", "outputs"):
-        _print_tensors(section, report[section])
+        print_tensors(section, report[section])
     for kernel in dict.fromkeys(op["kernel"] for op in report["ops"]):
         names = console.printable(", ".join(op["name"] for op in report["ops"] if op["kernel"] == kernel))
         print(f"\nops: {kernel}")
         print(textwrap.fill(names, shutil.get_terminal_size().columns, initial_indent="  ", subsequent_indent="  "))
 
 
-def _print_tensors(title: str, tensors: list[dict[str, Any]]) -> None:
+def print_tensors(title: str, tensors: list[dict[str, Any]]) -> None:
     if tensors:
         print(f"\n{title}")
         console.print_table([(t["name"], t["dtype"], _shape(t["shape"]), _remarks(t)) for t in tensors], indent=2)

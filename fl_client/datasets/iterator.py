@@ -15,7 +15,7 @@ def as_iterator_error(error: Exception, collection_uri: str) -> FlClientError:
         return error
     collection = f"collection {collection_uri!r}" if collection_uri else "the examples"
     translated = ExampleIteratorError(f"Reading {collection} failed: {type(error).__name__}: {error}")
-    translated.__cause__ = error
+    translated.store_error = error
     return translated
 
 
@@ -66,7 +66,7 @@ class DatasetIterator:
                 self._failure = as_iterator_error(error, self.collection_uri)
                 self._on_failure(self._failure)
                 self.close()
-                raise self._failure from self._failure.__cause__
+                raise self._failure from None
             self.example_count += 1
             self.example_bytes += len(example)
             return example

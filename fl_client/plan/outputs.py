@@ -2,8 +2,7 @@
 
 import contextlib
 import os
-import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fl_client.errors import InvalidArgumentError
@@ -32,17 +31,21 @@ def publish_file(output: PathLike, content: bytes) -> None:
         write_atomically(output, content)
 
 
+def publish_files(directory: PathLike, files: Iterable[tuple[PathLike, bytes]]) -> None:
+    """Replaces none of the files until all are written. Other files in the directory stay."""
+    with _writing(Path(directory)), contextlib.ExitStack() as pending:
+        Path(directory).mkdir(parents=True, exist_ok=True)
+        for name, content in files:
+            target = Path(directory) / name
+            target.parent.mkdir(parents=True, exist_ok=True)
+            file = pending.enter_context(atomic_writer(target))
+            file.write(content)
+            file.flush()
+
+
 def publish_directory(output: PathLike, source: Path) -> None:
-    """Copies the files in, and replaces none until all are written. Other files there stay."""
-    with _writing(Path(output)), contextlib.ExitStack() as pending:
-        Path(output).mkdir(exist_ok=True)
-        for path in sorted(source.rglob("*")):
-            target = Path(output) / path.relative_to(source)
-            if path.is_dir():
-                target.mkdir(exist_ok=True)
-                continue
-            with path.open("rb") as file:
-                shutil.copyfileobj(file, pending.enter_context(atomic_writer(target)))
+    files = (path for path in sorted(source.rglob("*")) if path.is_file())
+    publish_files(output, ((path.relative_to(source), path.read_bytes()) for path in files))
 
 
 @contextlib.contextmanager

@@ -21,21 +21,29 @@ class ClientOnlyPlan(_message.Message):
     def __init__(self, graph: _Optional[bytes] = ..., phase: _Optional[_Union[ClientPhase, _Mapping]] = ..., tensorflow_config_proto: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., tflite_graph: _Optional[bytes] = ...) -> None: ...
 
 class Plan(_message.Message):
-    __slots__ = ("phase", "client_graph_bytes", "tensorflow_config_proto", "client_tflite_graph_bytes")
+    __slots__ = ("phase", "client_graph_bytes", "version", "tensorflow_config_proto", "client_tflite_graph_bytes", "server_graph_prepare_bytes", "server_graph_result_bytes")
     class Phase(_message.Message):
-        __slots__ = ("client_phase",)
+        __slots__ = ("client_phase", "server_phase_v2")
         CLIENT_PHASE_FIELD_NUMBER: _ClassVar[int]
+        SERVER_PHASE_V2_FIELD_NUMBER: _ClassVar[int]
         client_phase: ClientPhase
-        def __init__(self, client_phase: _Optional[_Union[ClientPhase, _Mapping]] = ...) -> None: ...
+        server_phase_v2: ServerPhaseV2
+        def __init__(self, client_phase: _Optional[_Union[ClientPhase, _Mapping]] = ..., server_phase_v2: _Optional[_Union[ServerPhaseV2, _Mapping]] = ...) -> None: ...
     PHASE_FIELD_NUMBER: _ClassVar[int]
     CLIENT_GRAPH_BYTES_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
     TENSORFLOW_CONFIG_PROTO_FIELD_NUMBER: _ClassVar[int]
     CLIENT_TFLITE_GRAPH_BYTES_FIELD_NUMBER: _ClassVar[int]
+    SERVER_GRAPH_PREPARE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    SERVER_GRAPH_RESULT_BYTES_FIELD_NUMBER: _ClassVar[int]
     phase: _containers.RepeatedCompositeFieldContainer[Plan.Phase]
     client_graph_bytes: _any_pb2.Any
+    version: int
     tensorflow_config_proto: _any_pb2.Any
     client_tflite_graph_bytes: bytes
-    def __init__(self, phase: _Optional[_Iterable[_Union[Plan.Phase, _Mapping]]] = ..., client_graph_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., tensorflow_config_proto: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., client_tflite_graph_bytes: _Optional[bytes] = ...) -> None: ...
+    server_graph_prepare_bytes: _any_pb2.Any
+    server_graph_result_bytes: _any_pb2.Any
+    def __init__(self, phase: _Optional[_Iterable[_Union[Plan.Phase, _Mapping]]] = ..., client_graph_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., version: _Optional[int] = ..., tensorflow_config_proto: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., client_tflite_graph_bytes: _Optional[bytes] = ..., server_graph_prepare_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., server_graph_result_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ...) -> None: ...
 
 class ClientPhase(_message.Message):
     __slots__ = ("tensorflow_spec", "example_query_spec", "federated_compute", "local_compute", "federated_compute_eligibility", "federated_example_query")
@@ -300,3 +308,53 @@ class TaskEligibilityInfo(_message.Message):
     version: int
     task_weights: _containers.RepeatedCompositeFieldContainer[TaskEligibilityInfo.TaskWeight]
     def __init__(self, version: _Optional[int] = ..., task_weights: _Optional[_Iterable[_Union[TaskEligibilityInfo.TaskWeight, _Mapping]]] = ...) -> None: ...
+
+class ServerPhaseV2(_message.Message):
+    __slots__ = ("name", "aggregations", "tensorflow_spec_prepare", "prepare_router", "tensorflow_spec_result", "result_router")
+    class Aggregator(_message.Message):
+        __slots__ = ("intrinsic_uri", "intrinsic_args", "output_tensors")
+        class Argument(_message.Message):
+            __slots__ = ("input_tensor", "state_tensor")
+            INPUT_TENSOR_FIELD_NUMBER: _ClassVar[int]
+            STATE_TENSOR_FIELD_NUMBER: _ClassVar[int]
+            input_tensor: _tensor_pb2.TensorSpec
+            state_tensor: _tensor_pb2.TensorSpec
+            def __init__(self, input_tensor: _Optional[_Union[_tensor_pb2.TensorSpec, _Mapping]] = ..., state_tensor: _Optional[_Union[_tensor_pb2.TensorSpec, _Mapping]] = ...) -> None: ...
+        INTRINSIC_URI_FIELD_NUMBER: _ClassVar[int]
+        INTRINSIC_ARGS_FIELD_NUMBER: _ClassVar[int]
+        OUTPUT_TENSORS_FIELD_NUMBER: _ClassVar[int]
+        intrinsic_uri: str
+        intrinsic_args: _containers.RepeatedCompositeFieldContainer[ServerPhaseV2.Aggregator.Argument]
+        output_tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.TensorSpec]
+        def __init__(self, intrinsic_uri: _Optional[str] = ..., intrinsic_args: _Optional[_Iterable[_Union[ServerPhaseV2.Aggregator.Argument, _Mapping]]] = ..., output_tensors: _Optional[_Iterable[_Union[_tensor_pb2.TensorSpec, _Mapping]]] = ...) -> None: ...
+    class PrepareRouter(_message.Message):
+        __slots__ = ("server_state_input", "client_checkpoint_output", "intermediate_state_output")
+        SERVER_STATE_INPUT_FIELD_NUMBER: _ClassVar[int]
+        CLIENT_CHECKPOINT_OUTPUT_FIELD_NUMBER: _ClassVar[int]
+        INTERMEDIATE_STATE_OUTPUT_FIELD_NUMBER: _ClassVar[int]
+        server_state_input: str
+        client_checkpoint_output: str
+        intermediate_state_output: str
+        def __init__(self, server_state_input: _Optional[str] = ..., client_checkpoint_output: _Optional[str] = ..., intermediate_state_output: _Optional[str] = ...) -> None: ...
+    class ResultRouter(_message.Message):
+        __slots__ = ("intermediate_state_input", "aggregate_input", "server_state_output")
+        INTERMEDIATE_STATE_INPUT_FIELD_NUMBER: _ClassVar[int]
+        AGGREGATE_INPUT_FIELD_NUMBER: _ClassVar[int]
+        SERVER_STATE_OUTPUT_FIELD_NUMBER: _ClassVar[int]
+        intermediate_state_input: str
+        aggregate_input: str
+        server_state_output: str
+        def __init__(self, intermediate_state_input: _Optional[str] = ..., aggregate_input: _Optional[str] = ..., server_state_output: _Optional[str] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    AGGREGATIONS_FIELD_NUMBER: _ClassVar[int]
+    TENSORFLOW_SPEC_PREPARE_FIELD_NUMBER: _ClassVar[int]
+    PREPARE_ROUTER_FIELD_NUMBER: _ClassVar[int]
+    TENSORFLOW_SPEC_RESULT_FIELD_NUMBER: _ClassVar[int]
+    RESULT_ROUTER_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    aggregations: _containers.RepeatedCompositeFieldContainer[ServerPhaseV2.Aggregator]
+    tensorflow_spec_prepare: TensorflowSpec
+    prepare_router: ServerPhaseV2.PrepareRouter
+    tensorflow_spec_result: TensorflowSpec
+    result_router: ServerPhaseV2.ResultRouter
+    def __init__(self, name: _Optional[str] = ..., aggregations: _Optional[_Iterable[_Union[ServerPhaseV2.Aggregator, _Mapping]]] = ..., tensorflow_spec_prepare: _Optional[_Union[TensorflowSpec, _Mapping]] = ..., prepare_router: _Optional[_Union[ServerPhaseV2.PrepareRouter, _Mapping]] = ..., tensorflow_spec_result: _Optional[_Union[TensorflowSpec, _Mapping]] = ..., result_router: _Optional[_Union[ServerPhaseV2.ResultRouter, _Mapping]] = ...) -> None: ...

@@ -105,6 +105,8 @@ class CustomOps:
         return np.int64(number)
 
     def _next(self, number: Any) -> Any:
+        if self.failure is not None:
+            raise StopIteration  # a graph that ignores errors would ask for ever
         return string_scalar(next(self._iterators[int(number)]))
 
     def _close(self, number: Any) -> Any:

@@ -9,6 +9,7 @@ from fl_client.errors import ComputationError
 from fl_client.tensors import describe, dtype_from_number
 
 _NODE = re.compile(r"\[\[\{\{node ([^}]+)\}\}\]\]")
+_PREAMBLE = re.compile(r"\{\{function_node [^}]*\}\}|Error in user-defined function passed to .*? with iterator: \S+: ")
 _NOT_FINITE = re.compile(rf"{MARK}(\S+) (\S+) ")
 _SHAPE = r"\[[\d,]*\]"
 _NAME = r"[\w./-]+"
@@ -39,7 +40,7 @@ _OUT_OF_RANGE = re.compile(
 
 
 def first_line(error: Exception) -> str:
-    text = re.sub(r"\{\{function_node [^}]*\}\}", "", _message(error)).strip()
+    text = _PREAMBLE.sub("", _message(error)).strip()
     return text.partition("\n")[0]
 
 

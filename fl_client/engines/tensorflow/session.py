@@ -9,6 +9,7 @@ from fl_client import extras
 from fl_client.engines.job import Job
 from fl_client.engines.tensorflow import failures
 from fl_client.engines.tensorflow.custom_ops import CUSTOM_OPS, CustomOps
+from fl_client.engines.tensorflow.laziness import forbid_reading_ahead
 from fl_client.engines.tensorflow.numerics import add_numerics_checks
 from fl_client.errors import ComputationError
 from fl_client.runtime.context import RunContext
@@ -25,6 +26,7 @@ def run(job: Job) -> list[Tensor]:
     try:
         graph_def, config = tf.compat.v1.GraphDef.FromString(job.plan.graph_def), _config(tf, job)
         custom_ops.replace_in(graph_def)
+        forbid_reading_ahead(tf, graph_def)
         if job.check_numerics:
             add_numerics_checks(graph_def)
         with tf.Graph().as_default() as graph:

@@ -102,7 +102,7 @@ def from_range(start: Tensor, stop: Tensor, step: Tensor, *, output_types: tuple
 
 @views(
     *("PrefetchDataset", "OptionsDataset", "OptimizeDataset", "OptimizeDatasetV2", "ModelDataset", "FinalizeDataset"),
-    *("MaxIntraOpParallelismDataset", "PrivateThreadPoolDataset", "AssertCardinalityDataset"),
+    *("MaxIntraOpParallelismDataset", "PrivateThreadPoolDataset", "AssertCardinalityDataset", "RewriteDataset"),
 )
 def unchanged(source: Dataset, *_: Any) -> Dataset:
     """These tune how elements are produced, not which. Prefetching would read unasked."""

@@ -58,7 +58,7 @@ def substring(x: Tensor, positions: Tensor, lengths: Tensor, *, unit: str = "BYT
         units = text if unit == "BYTE" else text.decode(errors="surrogateescape")
         if abs(position) > len(units):
             raise KernelError("a position lies outside its string")
-        part = units[position:][: None if count < 0 else count]
+        part = units[position:][: None if count < 0 and unit == "BYTE" else max(count, 0)]
         return part if isinstance(part, bytes) else text_bytes(part)
 
     return each(cut, x, positions, lengths)
@@ -229,7 +229,7 @@ def _shown(x: Tensor, edge: int, depth: int = 0) -> str:
         separator = "\n" * (x.ndim - 1) + " " * (depth + 1) if x.ndim > 1 else " "
         return f"[{separator.join(rows)}]"
     if x.dtype == STRING:
-        return f'"{_characters(x.item())}"' if depth else _characters(x.item())
+        return f'"{_characters(x.item())}"'
     if x.dtype.kind != "f":
         return str(int(x))
     brief = f"{x.item():.6g}"

@@ -1,0 +1,112 @@
+"""From a TensorFlow graph to the two forms that a plan carries."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import flatbuffers
+import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
+from flatbuffers import flexbuffers
+
+from fl_client.authoring.capturing import self_contained
+from fl_client.authoring.custom_ops import OUTPUT_NAMES, real_node
+from fl_client.engines.tensorflow.custom_ops import node_lists, rename_references
+from fl_client.errors import InvalidArgumentError
+from fl_client.proto import plan_pb2
+from fl_client.runtime.tflite_reader import FLEX_PREFIX
+
+
+def client_plan(graph: Any, phase: plan_pb2.ClientPhase) -> plan_pb2.ClientOnlyPlan:
+    """A plan that holds `graph` both as a GraphDef and as a TFLite flatbuffer."""
+    graph_def = self_contained(graph)
+    tflite = _with_real_flex_ops(_convert(graph, graph_def, phase.tensorflow_spec))
+    _put_real_nodes(graph_def)
+    return plan_pb2.ClientOnlyPlan(
+        phase=phase, graph=graph_def.SerializeToString(deterministic=True), tflite_graph=tflite
+    )
+
+
+def _convert(graph: Any, graph_def: Any, spec: plan_pb2.TensorflowSpec) -> bytes:
+    feeds = [
+        spec.dataset_token_tensor_name,
+        *(tensor.name for tensor in spec.input_tensor_specs),
+        *sorted(spec.constant_inputs),
+    ]
+    shapes = [(name.removesuffix(":0"), graph.get_tensor_by_name(name).shape.as_list()) for name in feeds if name]
+    outputs = [tensor.name.removesuffix(":0") for tensor in spec.output_tensor_specs]
+    converter = tf.compat.v1.lite.TFLiteConverter(
+        graph_def, None, None, input_arrays_with_shape=shapes, output_arrays=outputs
+    )
+    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
+    converter.experimental_enable_resource_variables = True
+    converter.allow_custom_ops = True
+    # The converter has no public switch for these three, and FCP's own plan builder sets them too.
+    converter._control_output_arrays = list(spec.target_node_names)
+    converter._experimental_allow_all_select_tf_ops = True
+    converter._experimental_lower_tensor_list_ops = False
+    try:
+        return converter.convert()
+    except Exception as error:  # its ConverterError is not public either
+        lines = [line for line in str(error).splitlines() if "error:" in line] or [str(error)]
+        raise InvalidArgumentError(f"TensorFlow cannot convert the graph to TFLite: {lines[0][-400:]}") from error
+
+
+def _put_real_nodes(graph_def: Any) -> None:
+    for nodes, function in node_lists(graph_def):
+        output_names = {}
+        for node in nodes:
+            if (real := real_node(node)) is not None:
+                real.input[:] = node.input
+                node.CopyFrom(real)
+                output_names[node.name] = OUTPUT_NAMES.get(node.op, "")
+        if function is not None:
+            rename_references(nodes, function, functools.partial(_real_output, output_names))
+
+
+def _real_output(output_names: dict[str, str], reference: str) -> str:
+    name, *rest = reference.split(":")
+    return f"{name}:{output_names[name]}:0" if rest and name in output_names else reference
+
+
+def _with_real_flex_ops(flatbuffer: bytes) -> bytes:
+    model = schema.ModelT.InitFromPackedBuf(bytearray(flatbuffer), 0)
+    codes = model.operatorCodes
+    operators = [operator for subgraph in model.subgraphs for operator in subgraph.operators or ()]
+    real_codes: dict[str, int] = {}
+    for operator in operators:
+        if codes[operator.opcodeIndex].customCode != f"{FLEX_PREFIX}PyFunc".encode():
+            continue
+        stand_in = flexbuffers.GetRoot(bytes(operator.customOptions)).AsVector[1].AsStringBytes
+        if (real := real_node(tf.compat.v1.NodeDef.FromString(bytes(stand_in)))) is not None:
+            if real_codes.setdefault(real.op, len(codes)) == len(codes):
+                codes.append(flex_operator_code(real.op))
+            operator.opcodeIndex, operator.customOptions = real_codes[real.op], flex_options(real)
+    # A runtime resolves every code that a model lists, so the stand-in's must go.
+    used = sorted({operator.opcodeIndex for operator in operators})
+    model.operatorCodes = [codes[index] for index in used]
+    for operator in operators:
+        operator.opcodeIndex = used.index(operator.opcodeIndex)
+    return pack(model)
+
+
+def flex_operator_code(op: str) -> Any:
+    custom = schema.BuiltinOperator.CUSTOM
+    return schema.OperatorCodeT(
+        deprecatedBuiltinCode=custom, builtinCode=custom, customCode=f"{FLEX_PREFIX}{op}".encode()
+    )
+
+
+def flex_options(node: Any) -> Sequence[int]:
+    options = flexbuffers.Builder()
+    with options.Vector():
+        options.String(node.op)
+        # The public String takes only text, but a Flex op wants its NodeDef under that type.
+        options._WriteBlob(node.SerializeToString(deterministic=True), append_zero=True, type_=flexbuffers.Type.STRING)
+    return list(options.Finish())
+
+
+def pack(model: Any) -> bytes:
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())

@@ -1,0 +1,71 @@
+"""The pieces that every plan's graph is made of."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from fl_client.authoring.custom_ops import external_dataset
+from fl_client.proto import plan_pb2, tensor_pb2
+from fl_client.tensors import shape_to_proto
+
+
+def string_feed(name: str) -> Any:
+    return tf.compat.v1.placeholder(tf.string, [], name)
+
+
+def examples_of(token: Any, collection_uri: str) -> Any:
+    return external_dataset(token, plan_pb2.ExampleSelector(collection_uri=collection_uri).SerializeToString())
+
+
+def restore(path: Any, tensors: Mapping[str, Any]) -> dict[str, Any]:
+    """Reads tensors with the dtypes and shapes that `tensors` have."""
+    restored = {}
+    for name, like in tensors.items():
+        (value,) = tf.raw_ops.RestoreV2(prefix=path, tensor_names=[name], shape_and_slices=[""], dtypes=[like.dtype])
+        restored[name] = tf.reshape(value, like.shape)
+    return restored
+
+
+def save(path: Any, tensors: Mapping[str, Any], name: str) -> Any:
+    names = list(tensors)
+    return tf.raw_ops.SaveSlices(
+        filename=path, tensor_names=names, shapes_and_slices=[""] * len(names), data=list(tensors.values()), name=name
+    )
+
+
+def tensor_spec(name: str, like: Any) -> tensor_pb2.TensorSpec:
+    shape = tensor_pb2.Shape(unknown_rank=True)
+    if like.shape.rank is not None:
+        shape = shape_to_proto([-1 if size is None else size for size in like.shape])
+    return tensor_pb2.TensorSpec(name=name, dtype=like.dtype.as_datatype_enum, shape=shape)
+
+
+def graph_spec(
+    *, token: Any = None, feeds: Iterable[Any], fetches: Iterable[Any] = (), targets: Iterable[Any] = ()
+) -> plan_pb2.TensorflowSpec:
+    return plan_pb2.TensorflowSpec(
+        dataset_token_tensor_name="" if token is None else token.name,
+        input_tensor_specs=[tensor_spec(tensor.name, tensor) for tensor in feeds],
+        output_tensor_specs=[tensor_spec(tensor.name, tensor) for tensor in fetches],
+        target_node_names=[operation.name for operation in targets],
+    )
+
+
+class FederatedFeeds:
+    """The three feeds of a federated plan, named as in Android's plans."""
+
+    def __init__(self) -> None:
+        self.token = string_feed("data_token")
+        self.input_path = string_feed("input_filepath")
+        self.output_path = string_feed("output_filepath")
+
+    def phase(self, targets: Iterable[Any], secure_outputs: Iterable[Any] = ()) -> plan_pb2.ClientPhase:
+        fetches = list(secure_outputs)
+        spec = graph_spec(token=self.token, feeds=[self.input_path, self.output_path], fetches=fetches, targets=targets)
+        router = plan_pb2.FederatedRouter(
+            input_filepath_tensor_name=self.input_path.name,
+            output_filepath_tensor_name=self.output_path.name,
+            aggregations={tensor.name: plan_pb2.Aggregation(secure_aggregation={}) for tensor in fetches},
+        )
+        return plan_pb2.ClientPhase(tensorflow_spec=spec, federated_compute=router)

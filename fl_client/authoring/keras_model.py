@@ -1,0 +1,82 @@
+"""Loading a Keras model, and how its variables appear in checkpoints."""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from fl_client import checkpoints
+from fl_client.errors import InvalidArgumentError
+from fl_client.files import PathLike
+from fl_client.plan import outputs
+from fl_client.tensors import Tensor, describe
+
+WEIGHT_PREFIX = "model/"
+
+
+def load(model: Any) -> Any:
+    """`model` is a Keras model, or the path of one."""
+    if keras.backend.backend() != "tensorflow":
+        raise InvalidArgumentError("Keras must use its TensorFlow backend. Set KERAS_BACKEND=tensorflow.")
+    if isinstance(model, str | os.PathLike):
+        if not Path(model).exists():
+            raise InvalidArgumentError(f"There is no model at {os.fspath(model)}. Save one with model.save().")
+        try:
+            model = keras.saving.load_model(Path(model).absolute(), compile=False)
+        except Exception as error:
+            raise InvalidArgumentError(
+                f"Keras cannot load {os.fspath(model)}: {summary(error)} "
+                "For a model with custom layers, load it yourself and use the Python API."
+            ) from error
+    if not isinstance(model, keras.Model):
+        raise InvalidArgumentError(f"The model must be a keras.Model or a path, not {type(model).__name__}.")
+    if not model.built:
+        raise InvalidArgumentError("The model has no weights yet. Start it with keras.Input, or call it once.")
+    return model
+
+
+def summary(error: Exception) -> str:
+    """Keras and TensorFlow wrap the cause in a stack and a dump of the arguments."""
+    lines = [line.strip() for line in str(error).split("Arguments received")[0].splitlines() if line.strip()]
+    line = lines[-1] if lines and lines[0].startswith("in user code") else " ".join(lines[:2])
+    return (line[:400].replace("\x1b[1m", "").replace("\x1b[0m", "").rstrip(".") or type(error).__name__) + "."
+
+
+def named_variables(model: Any) -> dict[str, Any]:
+    """Weights go by their position, which survives saving and freezing; layer names need not be unique."""
+    weights = {f"{WEIGHT_PREFIX}{index}": weight for index, weight in enumerate(model.weights)}
+    known = set(map(id, weights.values()))
+    seeds = (variable for variable in model.non_trainable_variables if id(variable) not in known)
+    return weights | {f"seed/{index}": variable for index, variable in enumerate(seeds)}
+
+
+def stored_value(variable: Any) -> Tensor:
+    """A checkpoint cannot hold the uint32 in which some Keras versions keep a random seed."""
+    value = np.asarray(variable.numpy())
+    return value.astype(np.int64) if value.dtype == np.uint32 else value
+
+
+def export(source: Any, state: PathLike | bytes, output: PathLike | None) -> Any:
+    if output is not None:
+        if Path(output).suffix != ".keras":
+            raise InvalidArgumentError(f"The output's name must end in .keras, unlike {os.fspath(output)}.")
+        outputs.check_destination(output, is_directory=False)
+    model, tensors = load(source), checkpoints.load(state)
+    wanted = {name: weight for name, weight in named_variables(model).items() if name.startswith(WEIGHT_PREFIX)}
+    stored = [name for name in tensors if name.startswith(WEIGHT_PREFIX)]
+    fix = "Use the model that the plan was built from, and a server state of that plan."
+    if set(stored) != set(wanted):
+        raise InvalidArgumentError(f"The state holds {len(stored)} weights, but the model has {len(wanted)}. {fix}")
+    for name, weight in wanted.items():
+        found, expected = (describe(value.dtype, value.shape) for value in (tensors[name], stored_value(weight)))
+        if found != expected:
+            raise InvalidArgumentError(f"Tensor {name!r} is {found}, but weight {weight.path} is {expected}. {fix}")
+    model.set_weights([tensors[name] for name in wanted])
+    if output is not None:
+        with tempfile.TemporaryDirectory() as scratch:
+            model.save(saved := Path(scratch) / "model.keras")
+            outputs.publish_file(output, saved.read_bytes())
+    return model

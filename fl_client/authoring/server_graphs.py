@@ -1,0 +1,102 @@
+"""The server's part: federated averaging, as a ServerPhaseV2."""
+
+from typing import Any
+
+import tensorflow as tf
+from google.protobuf import any_pb2
+
+from fl_client.authoring import graph_parts
+from fl_client.authoring.capturing import new_graph, self_contained
+from fl_client.authoring.client_graph import DELTA_PREFIX, WEIGHT, ClientBuilder, ClientGraph, final_metrics
+from fl_client.authoring.graph_parts import string_feed, tensor_spec
+from fl_client.authoring.recipe import Recipe
+from fl_client.proto import plan_pb2
+
+_SEED_STEPS_PER_ROUND = 1_000_003
+"""Each step draws dropout from the next seed; this keeps rounds from repeating one another's."""
+
+
+def server_plan(
+    builder: ClientBuilder, client: ClientGraph, client_plan: plan_pb2.ClientOnlyPlan, recipe: Recipe
+) -> plan_pb2.Plan:
+    phase = plan_pb2.ServerPhaseV2(
+        name=recipe.kind, aggregations=[_aggregator(name, client, recipe) for name in client.update]
+    )
+    return plan_pb2.Plan(
+        version=1,
+        client_graph_bytes=_packed(client_plan.graph),
+        client_tflite_graph_bytes=client_plan.tflite_graph,
+        server_graph_prepare_bytes=_prepare_graph(phase, builder),
+        server_graph_result_bytes=_result_graph(phase, builder, client, recipe),
+        phase=[plan_pb2.Plan.Phase(client_phase=client_plan.phase, server_phase_v2=phase)],
+    )
+
+
+def _packed(graph_def: bytes) -> any_pb2.Any:
+    return any_pb2.Any(type_url="type.googleapis.com/tensorflow.GraphDef", value=graph_def)
+
+
+def _aggregator(name: str, client: ClientGraph, recipe: Recipe) -> plan_pb2.ServerPhaseV2.Aggregator:
+    """Noise is added to a sum; without it, clients count by their number of examples."""
+    is_mean = name.startswith(DELTA_PREFIX) and not recipe.noise_multiplier
+    specs = [tensor_spec(argument, client.update[argument]) for argument in ([name, WEIGHT] if is_mean else [name])]
+    return plan_pb2.ServerPhaseV2.Aggregator(
+        intrinsic_uri="federated_weighted_mean" if is_mean else "federated_sum",
+        intrinsic_args=[{"input_tensor": spec} for spec in specs],
+        output_tensors=specs[:1],
+    )
+
+
+def _prepare_graph(phase: plan_pb2.ServerPhaseV2, builder: ClientBuilder) -> any_pb2.Any:
+    with new_graph() as graph:
+        state_path = string_feed("server_state_input_filepath")
+        client_path = string_feed("client_checkpoint_output_filepath")
+        intermediate_path = string_feed("intermediate_state_output_filepath")
+        state = graph_parts.restore(state_path, builder.checkpoint)
+        targets = [
+            graph_parts.save(client_path, state, "save_client_checkpoint"),
+            graph_parts.save(intermediate_path, state, "save_intermediate_state"),
+        ]
+    router = phase.prepare_router
+    router.server_state_input = state_path.name
+    router.client_checkpoint_output = client_path.name
+    router.intermediate_state_output = intermediate_path.name
+    spec = graph_parts.graph_spec(feeds=[state_path, client_path, intermediate_path], targets=targets)
+    phase.tensorflow_spec_prepare.CopyFrom(spec)
+    return _packed(self_contained(graph).SerializeToString(deterministic=True))
+
+
+def _result_graph(
+    phase: plan_pb2.ServerPhaseV2, builder: ClientBuilder, client: ClientGraph, recipe: Recipe
+) -> any_pb2.Any:
+    with new_graph() as graph:
+        intermediate_path = string_feed("intermediate_state_input_filepath")
+        aggregate_path = string_feed("aggregate_result_input_filepath")
+        state_path = string_feed("server_state_output_filepath")
+        state = graph_parts.restore(intermediate_path, builder.checkpoint)
+        aggregate = graph_parts.restore(aggregate_path, client.update)
+        if recipe.kind == "train":
+            state = {name: _advanced(name, value, aggregate, builder, recipe) for name, value in state.items()}
+        metrics = final_metrics(builder.objective, aggregate)
+        fetches = [tf.identity(value, f"metrics/{name}") for name, value in metrics.items()]
+        target = graph_parts.save(state_path, state, "save_server_state")
+    router = phase.result_router
+    router.intermediate_state_input = intermediate_path.name
+    router.aggregate_input = aggregate_path.name
+    router.server_state_output = state_path.name
+    feeds = [intermediate_path, aggregate_path, state_path]
+    phase.tensorflow_spec_result.CopyFrom(graph_parts.graph_spec(feeds=feeds, fetches=fetches, targets=[target]))
+    return _packed(self_contained(graph).SerializeToString(deterministic=True))
+
+
+def _advanced(name: str, value: Any, aggregate: dict[str, Any], builder: ClientBuilder, recipe: Recipe) -> Any:
+    if name.startswith("seed/"):
+        return value + tf.constant([0, _SEED_STEPS_PER_ROUND], value.dtype)
+    delta = aggregate.get(DELTA_PREFIX + name)
+    if delta is None:
+        return value
+    if not (recipe.noise_multiplier and recipe.clip_norm):
+        return value + delta
+    noise = tf.random.normal(delta.shape, stddev=recipe.noise_multiplier * recipe.clip_norm, dtype=delta.dtype)
+    noisy = value + (delta + noise) / tf.cast(tf.maximum(aggregate[WEIGHT], 1.0), delta.dtype)
+    return tf.nn.relu(noisy) if builder.variables[name].name == "moving_variance" else noisy

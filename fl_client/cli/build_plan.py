@@ -1,0 +1,63 @@
+"""Build a federated-averaging plan from a Keras model (tensorflow extra).
+
+It writes plan.pb and checkpoint.ckp for devices, and server_plan.pb and server_state.ckp for the server.
+The plan parses a feature for each of the model's inputs: by the input's name if you gave it one, else x.
+
+example:
+  fl-client build-plan model.keras --loss sparse_categorical_crossentropy --metrics accuracy --output my-plan
+"""
+
+import argparse
+from pathlib import Path
+
+import attrs
+
+from fl_client.authoring import build_plan
+from fl_client.cli import console, options
+from fl_client.cli.inspect import print_tensors
+from fl_client.inspection import inspect_file
+
+_OPTIONAL = (
+    *("kind", "optimizer", "learning_rate", "batch_size", "epochs", "clip_norm", "noise_multiplier"),
+    *("collection", "label", "label_dtype"),
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add, amount, count = parser.add_argument, options.number(float, at_least=0), options.number(int, at_least=1)
+    add("model", type=Path, metavar="MODEL.keras", help="a saved Keras model with one output")
+    add("--loss", required=True, metavar="NAME", help="a Keras loss, such as sparse_categorical_crossentropy or mse")
+    add("--output", required=True, type=Path, metavar="DIR", help="where to write the four files")
+    add("--kind", choices=["train", "eval"], help="an eval plan sends only metrics (default: %(default)s)")
+    add("--optimizer", metavar="NAME", help="sgd, momentum, adam, adamw, rmsprop, adagrad... (default: %(default)s)")
+    add("--learning-rate", type=amount, metavar="RATE", help="default: the optimizer's own in Keras")
+    add("--batch-size", type=count, metavar="N", help="default: %(default)s")
+    add("--epochs", type=count, metavar="N", help="passes over a client's examples (default: %(default)s)")
+    add("--metrics", nargs="+", action="extend", default=[], metavar="NAME", help="Keras metrics, such as accuracy")
+    add("--clip-norm", type=amount, metavar="NORM", help="the largest L2 norm of a client's update")
+    add("--noise-multiplier", type=amount, metavar="Z", help="the server adds noise of Z clipping norms to the sum")
+    add("--collection", metavar="URI", help="the collection that the plan reads (default: %(default)s)")
+    add("--label", metavar="NAME", help="the feature that holds the label (default: %(default)s)")
+    add("--label-dtype", choices=["float32", "int64"], help="default: int64 for a sparse loss, else float32")
+    parser.set_defaults(**{name: (build_plan.__kwdefaults__ or {})[name] for name in _OPTIONAL})
+
+
+def run(arguments: argparse.Namespace) -> int:
+    built = build_plan(
+        arguments.model,
+        loss=arguments.loss,
+        output=arguments.output,
+        metrics=[name.strip() for listed in arguments.metrics for name in listed.split(",") if name.strip()],
+        **{name: getattr(arguments, name) for name in _OPTIONAL},
+    )
+    files = {name: str(path) for name, path in attrs.asdict(built).items() if isinstance(path, Path)}
+    features = inspect_file(built.plan)["features"]
+    if arguments.json:
+        console.print_json({**files, "features": features, "unsupported_ops": built.unsupported_ops})
+        return 0
+    verdict = f"no, for lack of {', '.join(built.unsupported_ops)}" if built.unsupported_ops else "yes"
+    console.print_table(
+        [*((name.replace("_", " "), path) for name, path in files.items()), ("runs without TensorFlow", verdict)]
+    )
+    print_tensors("features", features)
+    return 0
