@@ -1,0 +1,1 @@
+"""Small runnable plans, one of each kind, and the scripts that make them."""

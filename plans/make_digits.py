@@ -1,0 +1,36 @@
+"""Makes plans/digits: a small network that learns handwritten digits.
+
+The images are scikit-learn's copy of "Optical Recognition of Handwritten Digits" by E. Alpaydin and
+C. Kaynak (UCI Machine Learning Repository, CC BY 4.0), scaled to 0..1.
+"""
+
+from pathlib import Path
+
+import keras
+from sklearn.datasets import load_digits
+
+import fl_client
+from fl_client.stores.tfrecord import write_records
+from plans.examples import example
+
+FOLDER = Path(__file__).parent / "digits"
+
+
+def main() -> None:
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([keras.Input([64]), keras.layers.Dense(32, "relu"), keras.layers.Dense(10)])
+    fl_client.build_plan(
+        model,
+        loss="sparse_categorical_crossentropy",
+        metrics=["accuracy"],
+        learning_rate=0.2,
+        batch_size=16,
+        output=FOLDER,
+    )
+    images, labels = load_digits(return_X_y=True)
+    examples = (example(x=image / 16, y=label) for image, label in zip(images, labels, strict=True))
+    write_records(FOLDER / "examples.tfrecord", examples)
+
+
+if __name__ == "__main__":
+    main()
