@@ -1,0 +1,27 @@
+-- An opstats store of format version 1. Every later fl-client must open it; never regenerate it.
+PRAGMA user_version = 1;
+BEGIN TRANSACTION;
+CREATE TABLE collections (
+        run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+        uri TEXT NOT NULL, example_count INTEGER NOT NULL, example_bytes INTEGER NOT NULL, first_access REAL NOT NULL,
+        PRIMARY KEY (run, uri)) WITHOUT ROWID;
+INSERT INTO "collections" VALUES(1,'app:/train',12,3400,1000.5);
+CREATE TABLE events (
+        run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+        position INTEGER NOT NULL, kind INTEGER NOT NULL, time REAL NOT NULL,
+        PRIMARY KEY (run, position)) WITHOUT ROWID;
+INSERT INTO "events" VALUES(1,0,10,1000.0);
+INSERT INTO "events" VALUES(1,1,37,1002.5);
+CREATE TABLE history (complete_since REAL NOT NULL);
+INSERT INTO "history" VALUES(1000.0);
+CREATE TABLE runs (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        population TEXT NOT NULL, session TEXT NOT NULL, task TEXT NOT NULL,
+        outcome TEXT, error TEXT NOT NULL,
+        bytes_downloaded INTEGER NOT NULL, bytes_uploaded INTEGER NOT NULL, network_seconds REAL NOT NULL,
+        last_active REAL NOT NULL);
+INSERT INTO "runs" VALUES(1,'keyboards','s-1','next-word','INTERRUPTED','The run was aborted on request.',900,70,0.25,1002.5);
+CREATE INDEX runs_by_age ON runs (last_active);
+DELETE FROM "sqlite_sequence";
+INSERT INTO "sqlite_sequence" VALUES('runs',1);
+COMMIT;

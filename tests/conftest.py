@@ -1,0 +1,26 @@
+import os
+
+# Before anything imports TensorFlow. oneDNN's kernels differ from its own on ties and empty tensors.
+os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", TF_ENABLE_ONEDNN_OPTS="0", KERAS_BACKEND="tensorflow")
+
+import hypothesis
+import pytest
+
+from fl_client.datasets import registry
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+hypothesis.settings.load_profile("seeded")
+pytest.register_assert_rewrite("tests.support")
+
+
+@pytest.fixture(params=["lite", "tensorflow"])
+def engine(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def _private_state(tmp_path, monkeypatch):
+    """No test touches the user's state directory, and none leaves a dataset token behind."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "platform-state"))
+    yield
+    assert registry.live_token_count() == 0

@@ -1,0 +1,88 @@
+"""Convolution, pooling, batch norm and resizing against TensorFlow, each with its gradients."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from fl_client.runtime.kernels import convolution
+from tests.support.tensorflow_oracle import each_op, raw, seeded
+
+
+def with_gradients(draw, result, *inputs):
+    return result, tf.gradients(result, list(inputs), draw.floats(list(result.shape)))
+
+
+def window(draw, rank):
+    strides = [1, *(draw.size(1, 3) for _ in range(rank)), 1]
+    return {"strides": strides, "padding": draw.choice("SAME", "VALID")}
+
+
+def images(draw, rank, channels, **options):
+    return draw.floats([draw.size(1, 2), *(draw.size(5, 8) for _ in range(rank)), channels], **options)
+
+
+@pytest.mark.parametrize("rank", [2, 3])
+@seeded(16, tolerance=2e-4)
+def test_convolution(draw, rank):
+    channels = draw.size()
+    x, filters = images(draw, rank, channels), draw.floats([*draw.shape(rank, empty=False), channels, draw.size()])
+    return with_gradients(draw, raw(f"Conv{rank}D")(x, filters, **window(draw, rank)), x, filters)
+
+
+@seeded(tolerance=2e-4)
+def test_dilated_grouped_and_explicitly_padded_convolution(draw):
+    groups, paddings = draw.size(1, 2), [0, 0, *(draw.size(0, 2) for _ in range(4)), 0, 0]
+    x, filters = images(draw, 2, 2 * groups), draw.floats([2, 3, 2, 3 * groups])
+    dilations = [1, draw.size(1, 2), draw.size(1, 2), 1]
+    return raw("Conv2D")(
+        x, filters, window(draw, 2)["strides"], "EXPLICIT", explicit_paddings=paddings, dilations=dilations
+    )
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+def test_gradients_that_tensorflow_lacks_on_cpus_are_adjoints(groups, padding, monkeypatch):
+    monkeypatch.setattr(convolution, "_MAX_PATCH_ELEMENTS", 1)  # one example at a time
+    rng, options = np.random.default_rng(0), {"strides": (1, 2, 1, 1), "dilations": (1, 2, 3, 1), "padding": padding}
+    x, filters = rng.normal(size=(3, 9, 8, 2 * groups)), rng.normal(size=(3, 2, 2, 3 * groups))
+    y = convolution.convolve(x, filters, **options)
+    gradient = rng.normal(size=y.shape)
+    by_input = convolution.input_gradient(np.array(x.shape), filters, gradient, **options)
+    by_filter = convolution.filter_gradient(x, np.array(filters.shape), gradient, **options)
+    assert [np.vdot(by_input, x), np.vdot(by_filter, filters)] == pytest.approx([np.vdot(gradient, y)] * 2)
+
+
+@seeded(16, tolerance=2e-4)
+def test_depthwise_convolution(draw):
+    channels, stride = draw.size(), draw.size(1, 3)
+    x, filters = images(draw, 2, channels), draw.floats([draw.size(), draw.size(), channels, draw.size(1, 2)])
+    result = raw("DepthwiseConv2dNative")(x, filters, [1, stride, stride, 1], draw.choice("SAME", "VALID"))
+    return with_gradients(draw, result, x, filters)
+
+
+@pytest.mark.parametrize(("name", "rank"), [("MaxPool", 2), ("AvgPool", 2), ("AvgPool3D", 3), ("MaxPool3D", 3)])
+@seeded(16)
+def test_pooling(draw, name, rank):
+    # In three dimensions TensorFlow gives each tied maximum the whole gradient, which is no subgradient.
+    distinct = draw.input(lambda: draw.rng.permutation(420).astype(np.float32).reshape(1, 5, 6, 7, 2))
+    x = images(draw, rank, draw.size(), ties=True) if rank == 2 else distinct
+    options, size = window(draw, rank), [1, *draw.shape(rank, empty=False), 1]
+    if rank == 3:  # there it also misplaces a window that is narrower than its stride
+        size = list(map(max, size, options["strides"]))
+    return with_gradients(draw, raw(name)(x, size, **options), x)
+
+
+@seeded(tolerance=2e-4)
+def test_fused_batch_norm(draw):
+    x, (scale, offset, mean) = images(draw, 2, 3), (draw.floats([3]) for _ in range(3))
+    options = {"is_training": draw.flag(), "exponential_avg_factor": draw.choice(1.0, 0.1), "epsilon": 1e-3}
+    y, *statistics = raw("FusedBatchNormV3")(x, scale, offset, mean, draw.positive([3]), **options)
+    return with_gradients(draw, y, x, scale, offset), statistics[:2]
+
+
+@each_op("ResizeBilinear ResizeNearestNeighbor")
+@seeded(24, tolerance=1e-4)
+def test_resizing(draw, op):
+    x = images(draw, 2, 2)
+    options = draw.choice({}, {"align_corners": True}, {"half_pixel_centers": True})
+    return with_gradients(draw, op(x, [draw.size(1, 12), draw.size(1, 12)], **options), x)

@@ -1,0 +1,152 @@
+"""What compiled programs look like, and how the runtime refuses what it cannot run."""
+
+import collections
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
+
+from fl_client import Outcome, load_plan, run_plan
+from fl_client.authoring.conversion import pack
+from fl_client.engines import graphs, lite
+from fl_client.errors import ComputationError
+from fl_client.runtime.tflite_reader import read_tflite
+from plans.examples import example
+from tests.support.paths import DIGITS, files_of
+from tests.support.plans import edited, numbers, plan_of, succeeded, summing, total
+from tests.support.runtime import call_repeatedly
+from tests.support.tensorflow_oracle import as_ir
+
+
+def largest_program(plan):
+    versions = lite._executable(graphs.tflite_graph(load_plan(plan).tflite_graph)).versions.values()
+    return max(
+        (program for version in versions for program in version.specialized.values()), key=lambda p: len(p.kernels)
+    )
+
+
+def ops_of(program):
+    return collections.Counter(node.op for node in program.kernels.values())
+
+
+def test_a_training_step_keeps_no_shape_arithmetic_and_updates_in_place():
+    succeeded(run_plan(**files_of(DIGITS)))
+    program = largest_program(DIGITS / "plan.pb")
+    ops = ops_of(program)
+    assert {"Shape", "BroadcastGradientArgs", "StridedSlice", "Fill", "Tile", "_ExclusiveCopy"}.isdisjoint(ops)
+    assert ops["_SubtractProduct"] == 2
+    assert program.scratch
+    assert "dense" not in program.source
+
+
+@plan_of
+def recurrence(feeds):
+    def step(weights, n):
+        with tf.GradientTape() as tape:
+            tape.watch(weights)
+            inputs = tf.fill([6, 3], tf.cast(n, tf.float32))
+            result = tf.scan(lambda state, row: tf.tanh(state * weights + row), inputs, tf.zeros(3))
+        return weights - 0.1 * tape.gradient(result, weights)
+
+    return {"weights": feeds.numbers().reduce(tf.ones(3), step)}
+
+
+def test_a_recurrence_is_unrolled_and_its_lists_vanish():
+    succeeded(run_plan(recurrence(), examples=numbers(1, 2, 3)))
+    ops = ops_of(largest_program(recurrence()))
+    assert ops["Tanh"] == 6
+    assert not [op for op in ops if op == "While" or "List" in op]
+
+
+@plan_of
+def ragged_sums(feeds):
+    features = {"n": tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True)}
+    rows = feeds.examples().map(lambda serialized: tf.io.parse_single_example(serialized, features)["n"])
+    return {"sum": rows.reduce(np.int64(0), lambda so_far, row: so_far + tf.reduce_sum(row) * tf.size(row, tf.int64))}
+
+
+def test_endlessly_varying_shapes_compile_a_bounded_number_of_programs():
+    sizes = list(range(1, 80)) * 60
+    result = succeeded(run_plan(ragged_sums(), examples=[example(n=np.ones(size, int)) for size in sizes]))
+    assert result.update["sum"] == sum(size * size for size in sizes)
+    versions = lite._executable(graphs.tflite_graph(load_plan(ragged_sums()).tflite_graph)).versions.values()
+    assert max(len(version.specialized) for version in versions) == 48
+
+
+def variable(name):
+    return tf.raw_ops.VarHandleOp(dtype=tf.int64, shape=[], shared_name=name)
+
+
+TABLE = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(np.array([1, 2]), ["one", "two"]), "many")
+
+
+@plan_of
+def counting_in_a_variable(feeds):
+    counter = variable("counter")
+
+    @tf.function
+    def count():
+        tf.raw_ops.AssignVariableOp(resource=counter, value=np.int64(100))
+        for n in iter(feeds.numbers()):
+            tf.raw_ops.AssignAddVariableOp(resource=counter, value=n)
+        return tf.raw_ops.ReadVariableOp(resource=counter, dtype=tf.int64)
+
+    return {
+        "count": count(),
+        "word": TABLE.lookup(tf.reshape(total(feeds.numbers().take(1)), [1])),
+        "size": tf.reshape(TABLE.size(), [1]),
+    }
+
+
+def test_variables_and_tables_start_afresh_in_each_run(engine):
+    for _ in range(2):
+        update = succeeded(run_plan(counting_in_a_variable(), examples=numbers(2, 3, 4, 5, 6), engine=engine)).update
+        assert {name: x.tolist() for name, x in update.items()} == {"count": 120, "word": [b"two"], "size": [2]}
+
+
+@plan_of
+def reading_too_early(feeds):
+    return {"value": tf.raw_ops.ReadVariableOp(resource=variable("forgotten"), dtype=tf.int64)}
+
+
+def test_an_unassigned_variable_is_named(engine):
+    result = run_plan(reading_too_early(), engine=engine)
+    assert (result.outcome, "forgotten" in result.message) == (Outcome.TENSORFLOW_ERROR, True)
+
+
+def checked(n):
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=n < 10, data=["n is too large:", n])]):
+        return n + 0
+
+
+@plan_of
+def asserting(feeds):
+    return {"sum": total(feeds.numbers().map(checked))}
+
+
+def test_a_failed_assertion_does_not_quote_the_data():
+    assert run_plan(asserting(), examples=numbers(98765), engine="tensorflow").message.endswith("assertion failed.")
+    # Today's converter drops assertions, so the lite engine gets this one directly.
+    with tf.Graph().as_default() as graph:
+        result = checked(n := tf.compat.v1.placeholder(tf.int64, []))
+    with pytest.raises(ComputationError, match=r"assertion failed: n is too large:\.$"):
+        call_repeatedly(as_ir(graph, [n], [result], {}), [[1], [2], [3], [98765]])
+
+
+def test_a_function_that_calls_itself_is_refused():
+    model = schema.ModelT.InitFromPackedBuf(bytearray(load_plan(summing()).tflite_graph), 0)
+    model.subgraphs[0].name, model.subgraphs[1].name = model.subgraphs[1].name, b"unused"
+    with pytest.raises(ComputationError, match="calls itself"):
+        read_tflite(pack(model))
+
+
+def test_damage_to_the_flatbuffer_is_an_outcome():
+    rng, graph = np.random.default_rng(0), load_plan(summing()).tflite_graph
+    outcomes = set()
+    for _ in range(400):
+        damaged = bytearray(graph)
+        damaged[rng.integers(len(graph))] ^= 1 << rng.integers(8)
+        plan = edited(summing(), lambda plan, damaged=damaged: setattr(plan, "tflite_graph", bytes(damaged)))
+        outcomes.add(run_plan(plan, examples=numbers(1, 2, 3)).outcome)
+    assert {Outcome.SUCCESS, Outcome.TENSORFLOW_ERROR} <= outcomes

@@ -1,0 +1,51 @@
+"""Runs graphs on the runtime alone, without a plan around them."""
+
+import contextlib
+import threading
+
+import numpy as np
+
+from fl_client.plan.workspace import Workspace
+from fl_client.runtime.context import RunContext
+from fl_client.runtime.executor import Executable
+from fl_client.runtime.ir import Graph, Node, Origin, Value
+from fl_client.runtime.resolver import resolve
+
+
+@contextlib.contextmanager
+def run_context():
+    with Workspace.create() as workspace:
+        yield RunContext(workspace, threading.Event())
+
+
+def call_repeatedly(graph, calls, disabled=frozenset()):
+    """The results of each call. With equal shapes, the first is interpreted, the second traced, the rest compiled."""
+    inputs = [tuple(Value() for _ in graph.inputs) for _ in calls]
+    outputs = [tuple(Value() for _ in graph.outputs) for _ in calls]
+    nodes = tuple(
+        Node("PartitionedCall", i, o, {"f": graph}, Origin("call", "call"))
+        for i, o in zip(inputs, outputs, strict=True)
+    )
+    main = Graph("main", sum(inputs, ()), nodes, sum(outputs, ()))
+    with run_context() as context:
+        flat = iter(Executable(resolve(main), disabled).run([frozen(x) for call in calls for x in call], context))
+    return [[next(flat) for _ in graph.outputs] for _ in calls]
+
+
+def frozen(value):
+    """A kernel that writes to its input then fails."""
+    array = np.array(value)
+    array.flags.writeable = False
+    return array
+
+
+def assert_same(got, want, tolerance=2e-5):
+    want = np.asarray(want, object if isinstance(want, bytes) else None)
+    assert isinstance(got, np.ndarray | np.generic)
+    assert (got.dtype, got.shape) == (want.dtype, want.shape)
+    if want.dtype.kind == "f":
+        tolerance = max(tolerance, 1e-2 * (want.dtype == np.float16))
+        scale = np.abs(want[np.isfinite(want)]).max(initial=0)
+        np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * min(scale, 1) + 1e-30)
+    else:
+        np.testing.assert_array_equal(got, want)

@@ -1,0 +1,107 @@
+"""Runs TensorFlow's own ops on our kernels and in a session, and compares the two."""
+
+import inspect
+
+import pytest
+import tensorflow as tf
+from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
+
+from fl_client.proto.graph_pb2 import NodeDef
+from fl_client.runtime.attributes import decode_attributes
+from fl_client.runtime.ir import Graph, Node, Origin, Value, constant
+from fl_client.runtime.resolver import Support, survey
+from fl_client.tensors import dtype_from_number
+from tests.support.draw import Draw
+from tests.support.runtime import assert_same, call_repeatedly
+
+CALLS = 4
+
+
+class _Placeholders(Draw):
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.samplers = {}
+
+    def input(self, sample):
+        example = sample()
+        placeholder = tf.compat.v1.placeholder(tf.as_dtype(example.dtype), example.shape)
+        self.samplers[placeholder.ref()] = sample
+        return placeholder
+
+
+def as_ir(graph, inputs, outputs, library):
+    """Every op as the Flex op that it would be if the converter had no builtins."""
+
+    def function_named(name):
+        with graph.as_default():
+            function = function_def_to_graph(library[name])
+        return as_ir(function, function.inputs, function.outputs, library)
+
+    def fresh(tensor):
+        return Value(dtype_from_number(tensor.dtype.as_datatype_enum))
+
+    values, nodes = {tensor.name: fresh(tensor) for tensor in inputs}, []
+    for op in graph.get_operations():
+        node_def = NodeDef.FromString(op.node_def.SerializeToString())
+        attributes = decode_attributes(node_def, function_named) | {"node_def": node_def}
+        if op.type == "Const":
+            values[op.outputs[0].name] = constant(attributes["value"])
+        elif op.type != "Placeholder":
+            results = tuple(values.setdefault(tensor.name, fresh(tensor)) for tensor in op.outputs)
+            nodes.append(
+                Node(op.type, tuple(values[t.name] for t in op.inputs), results, attributes, Origin(op.name, op.type))
+            )
+    return Graph("case", tuple(values[t.name] for t in inputs), tuple(nodes), tuple(values[t.name] for t in outputs))
+
+
+def check_against_tensorflow(build, seed, *, tolerance=2e-5, support=Support.NATIVE):
+    draw = _Placeholders(seed)
+    with tf.Graph().as_default() as graph:
+        outputs = tf.nest.flatten(build(draw), expand_composites=True)
+    inputs = [reference.deref() for reference in draw.samplers]
+    calls = [[sample() for sample in draw.samplers.values()] for _ in range(CALLS)]
+    config = tf.compat.v1.ConfigProto(graph_options={"rewrite_options": {"disable_meta_optimizer": True}})
+    with tf.compat.v1.Session(graph=graph, config=config) as session:
+        expected = [session.run(outputs, dict(zip((t.name for t in inputs), call, strict=True))) for call in calls]
+
+    ir = as_ir(graph, inputs, outputs, {f.signature.name: f for f in graph.as_graph_def().library.function})
+    supports = survey(ir)
+    foreign = {op: kind for op, kind in supports.items() if kind is not Support.NATIVE}
+    assert set(foreign.values()) == {support} - {Support.NATIVE}, foreign
+    for results, wanted in zip(call_repeatedly(ir, calls), expected, strict=True):
+        for got, want in zip(results, wanted, strict=True):
+            assert_same(got, want, tolerance)
+
+
+def seeded(seeds=12, **options):
+    """Turns a function from a `Draw` to tensors into a test; its other arguments come from pytest."""
+
+    def decorate(build):
+        names = build.__code__.co_varnames[1 : build.__code__.co_argcount]
+
+        def test(**arguments):
+            for seed in range(seeds):
+                check_against_tensorflow(lambda draw: build(draw, **arguments), seed, **options)
+
+        test.__signature__ = inspect.Signature(
+            [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
+        )
+        return test
+
+    return decorate
+
+
+def each_op(names):
+    """Parametrizes `op` over raw ops, which then take their inputs by position."""
+    return pytest.mark.parametrize("op", [pytest.param(raw(name), id=name) for name in names.split()])
+
+
+def raw(name):
+    op = getattr(tf.raw_ops, name)
+    parameters = list(inspect.signature(op).parameters)
+
+    def by_position(*inputs, **attributes):
+        return op(**dict(zip(parameters, inputs, strict=False)), **attributes)
+
+    by_position.__name__ = name
+    return by_position
