@@ -101,7 +101,8 @@ def constant_inputs() -> Sample:
 
 def appended_slices() -> Sample:
     """Appends each tensor to the update as soon as it is known, and leaves the merging to the server."""
-    feeds, previous = FederatedFeeds(), []
+    feeds = FederatedFeeds()
+    previous: list[Any] = []
     for word in VOCABULARY:
         total = count(words(feeds.token), lambda batch, word=word: batch == word)  # type: ignore[misc]
         with tf.control_dependencies(previous):

@@ -306,7 +306,8 @@ def test_the_server_adds_the_noise_asked_for(tmp_path):
 
 def test_the_commands(tmp_path, capsys):
     (model := small()).save(tmp_path / "m.keras")
-    flags = f"--loss {SPARSE} --output plan --optimizer momentum --learning-rate 0.1 --batch-size 2 --epochs 2 --metrics accuracy,sparse_top_k_categorical_accuracy"
+    flags = f"--loss {SPARSE} --output plan --optimizer momentum --learning-rate 0.1 --batch-size 2 --epochs 2"
+    flags += " --metrics accuracy,sparse_top_k_categorical_accuracy"
     output = finish(start_command("build-plan", "m.keras", *flags.split(), cwd=tmp_path, tensorflow=True))
     assert (output.code, output.err) == (0, "")
     assert all(part in output.out for part in ("server_plan.pb", "runs without TensorFlow  yes", "x  float32  [5]"))

@@ -1,0 +1,64 @@
+# Each target creates the environment that it needs. PYTHON chooses the interpreter.
+PYTHON ?= python3
+BASE := .venv
+DEV := .venv-dev
+TOOLS := .venv-tools
+REFERENCE := .venv-reference
+INSTALL = -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test lint plans docs protos constraints benchmark clean
+
+demo: $(BASE)/.ready
+	$(BASE)/bin/fl-client run-plan plans/digits/plan.pb
+
+test: $(DEV)/.ready
+	$(DEV)/bin/pytest --quiet --numprocesses=auto --maxprocesses=4
+
+lint: $(DEV)/.ready
+	$(DEV)/bin/ruff check .
+	$(DEV)/bin/ruff format --check .
+	$(DEV)/bin/mypy
+	$(DEV)/bin/lint-imports
+
+plans: $(DEV)/.ready
+	$(DEV)/bin/python $(INSTALL) scikit-learn
+	$(DEV)/bin/python -m plans.make_digits
+	$(DEV)/bin/python -m plans.make_kinds
+
+docs: $(BASE)/.ready
+	$(BASE)/bin/python -m tools.op_table
+
+protos: $(TOOLS)/.ready
+	$(TOOLS)/bin/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. fl_client/proto/*.proto
+
+constraints: $(TOOLS)/.ready
+	$(TOOLS)/bin/uv pip compile --quiet --universal --python-version=3.10 --all-extras --no-header --no-annotate \
+		--output-file=constraints.txt pyproject.toml requirements-dev.txt
+
+# KIT is a folder with reference/reference.py and cases/; see docs/performance.md.
+benchmark: $(BASE)/.ready $(REFERENCE)/.ready
+	$(BASE)/bin/python -m benchmarks.against_reference --kit=$(KIT) --reference-python=$(REFERENCE)/bin/python
+
+clean:
+	rm -rf $(BASE) $(DEV) $(TOOLS) $(REFERENCE) build dist *.egg-info update.ckp
+
+$(BASE)/.ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(BASE)
+	$(BASE)/bin/python $(INSTALL) --constraint=constraints.txt --editable .
+	@touch $@
+
+$(DEV)/.ready: pyproject.toml constraints.txt requirements-dev.txt
+	$(PYTHON) -m venv $(DEV)
+	$(DEV)/bin/python $(INSTALL) --constraint=constraints.txt --requirement=requirements-dev.txt --editable '.[all]'
+	@touch $@
+
+# This protoc's code loads on every protobuf from 5.28 to 7.
+$(TOOLS)/.ready:
+	$(PYTHON) -m venv $(TOOLS)
+	$(TOOLS)/bin/python $(INSTALL) grpcio-tools==1.66.2 uv
+	@touch $@
+
+$(REFERENCE)/.ready:
+	$(PYTHON) -m venv $(REFERENCE)
+	$(REFERENCE)/bin/python $(INSTALL) tensorflow-cpu==2.18.1
+	@touch $@

@@ -1,0 +1,1 @@
+"""Speed, memory and size measurements. docs/performance.md has their results."""

@@ -1,0 +1,69 @@
+"""Runs fl-client and TFLite with the Flex delegate side by side. Run it from a base install."""
+
+import argparse
+import json
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.measuring import measure, print_heading, print_row
+
+EXAMPLES = 2000
+COMMAND_CASE = "android-mlp-train"
+
+
+def compare_runs(reference: list[object], case: Path, rounds: int) -> None:
+    """The contenders take turns, so that a slow spell of the machine hits them alike."""
+    size = [case, f"--examples={EXAMPLES}", f"--runs={2 if 'cnn' in case.name else 6}"]
+    commands = [
+        [sys.executable, "-m", "benchmarks.time_plan", *size],
+        *([*reference, *size, f"--threads={threads}"] for threads in (1, 2)),
+    ]
+    samples: list[list[float]] = [[] for _ in commands]
+    for _ in range(rounds):
+        for command, seconds in zip(commands, samples, strict=True):
+            seconds += json.loads(measure(command).output)["seconds"][1:]  # the first run warms the process
+    ours, *theirs = map(statistics.median, samples)
+    print_row(f"`{case.name}`", f"{ours:.3f} s", f"{min(theirs):.3f} s", f"{min(theirs) / ours:.2f}x")
+
+
+def compare_commands(reference: list[object], case: Path, rounds: int) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [Path(sys.executable).with_name("fl-client"), "run-plan", case / "plan.pb"]
+        command += [f"--output={scratch}/update.ckp", f"--state-dir={scratch}"]
+        pairs = [(measure(command), measure([*reference, case])) for _ in range(2 * rounds + 1)][1:]
+    for label, field, unit in (("time", "seconds", "{:.2f} s"), ("peak memory", "peak_megabytes", "{:.0f} MB")):
+        ours, theirs = (statistics.median(getattr(run, field) for run in side) for side in zip(*pairs, strict=True))
+        print_row(label, unit.format(ours), unit.format(theirs), f"1/{theirs / ours:.1f}")
+
+
+def installed_megabytes(python: object) -> float:
+    """All of site-packages, pip and compiled bytecode included."""
+    folder = Path(measure([python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))"]).output.strip())
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e6
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kit", type=Path, required=True, help="a folder with reference/reference.py and cases/")
+    parser.add_argument("--reference-python", required=True, help="a Python that has tensorflow-cpu 2.18.1")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("names", nargs="*", help="cases to run (default: all)")
+    arguments = parser.parse_args()
+    cases, script = arguments.kit / "cases", arguments.kit / "reference" / "reference.py"
+    if not script.is_file():
+        parser.error(f"there is no {script}; give the kit's folder, as in `make benchmark KIT=DIR`")
+    reference = [arguments.reference_python, script]
+
+    print_heading(f"{EXAMPLES:,} examples", "fl-client", "Reference", "Speed")
+    for name in arguments.names or sorted(path.name for path in cases.iterdir()):
+        compare_runs(reference, cases / name, arguments.rounds)
+    print_heading(f"Whole command, `{COMMAND_CASE}`", "fl-client", "Reference", "Ratio")
+    compare_commands(reference, cases / COMMAND_CASE, arguments.rounds)
+    ours, theirs = map(installed_megabytes, (sys.executable, arguments.reference_python))
+    print_row("installed", f"{ours:.0f} MB", f"{theirs:,.0f} MB", f"1/{theirs / ours:.1f}")
+
+
+if __name__ == "__main__":
+    main()
