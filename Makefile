@@ -31,9 +31,10 @@ docs: $(BASE)/.ready
 protos: $(TOOLS)/.ready
 	$(TOOLS)/bin/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. fl_client/proto/*.proto
 
+# The newest backports.strenum refuses Python 3.11 and later. pip heeds that and uv does not, so it goes unpinned.
 constraints: $(TOOLS)/.ready
 	$(TOOLS)/bin/uv pip compile --quiet --universal --python-version=3.10 --all-extras --no-header --no-annotate \
-		--output-file=constraints.txt pyproject.toml requirements-dev.txt
+		--no-emit-package=backports-strenum --output-file=constraints.txt pyproject.toml requirements-dev.txt
 
 # KIT is a folder with reference/reference.py and cases/; see docs/performance.md.
 benchmark: $(BASE)/.ready $(REFERENCE)/.ready
