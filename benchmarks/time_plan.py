@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import fl_client
-from fl_client.stores.tfrecord import read_records
+from fl_client.stores.formats.tfrecord import read_records
 
 
 def main() -> None:

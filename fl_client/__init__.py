@@ -9,6 +9,7 @@ from fl_client.plan.loading import Plan, load_plan
 from fl_client.proto.plan_pb2 import ExampleSelector
 from fl_client.result import Outcome, RunResult
 from fl_client.runner import run_plan
+from fl_client.stores.file_store import FileStore
 
 __version__ = "0.1.0"
 
@@ -17,6 +18,7 @@ __all__ = [
     "CheckpointError",
     "ExampleIteratorFactory",
     "ExampleSelector",
+    "FileStore",
     "FlClientError",
     "InvalidArgumentError",
     "Outcome",

@@ -13,6 +13,7 @@ import numpy.typing as npt
 
 from fl_client import checkpoints, errors
 from fl_client.datasets import registry
+from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.datasets.provider import DatasetProvider
 from fl_client.engines import example_query, graphs, lite, tensorflow
 from fl_client.engines.interruption import Interruption
@@ -24,7 +25,8 @@ from fl_client.plan import outputs, routers
 from fl_client.plan.loading import Plan, load_plan
 from fl_client.plan.workspace import Workspace
 from fl_client.result import Outcome, RunResult, outcome_of
-from fl_client.stores.sources import Examples, as_factories
+from fl_client.stores import history
+from fl_client.stores.sources import Examples, ForCollection, as_factories
 from fl_client.tensors import Tensor
 
 Checkpoint: TypeAlias = PathLike | bytes | Mapping[str, npt.ArrayLike] | None
@@ -59,8 +61,9 @@ def run_plan(
 
     Args:
         plan: A path, the plan's bytes, or what `load_plan` returned.
-        examples: A path, a sequence of serialized examples, a callable that returns a fresh
-            iterator of them, a mapping from collection URI to any of these, or factories.
+        examples: A path, folder or glob; a dict of arrays or a data frame; a sequence of dicts or
+            of serialized examples; a callable that returns a fresh iterator of those; a mapping
+            from collection URI to any of these; or factories.
         checkpoint: The plan's input: a path, a checkpoint's bytes, or arrays by name.
         inputs: For a local-compute plan, its input directory, or its resources by name.
         output: Where to write the update, atomically and only on success. For a local-compute
@@ -106,7 +109,7 @@ class _Run:
         self._interruption = interruption
         self._opstats = opstats
         self._started = time.perf_counter()
-        self._provider = DatasetProvider([], interruption.stop)
+        self._provider = DatasetProvider(interruption.stop)
         self._engine: str | None = None
         self._event_prefix = ""
 
@@ -125,7 +128,6 @@ class _Run:
         outputs.check_destination(request.output, is_directory=plan.kind == "local")
         if request.inputs and plan.kind != "local":
             raise errors.InvalidArgumentError("Only a local-compute plan takes input files. Leave them out.")
-        self._provider = DatasetProvider(as_factories(request.examples), self._interruption.stop)
         with Workspace.create() as workspace, registry.registered(self._provider) as token:
             result, content = self._interruption.run(
                 lambda: self._compute(request, workspace, token),
@@ -140,6 +142,7 @@ class _Run:
 
     def _compute(self, request: _Request, workspace: Workspace, token: bytes) -> tuple[RunResult, bytes]:
         """The result, and what belongs in the output file."""
+        self._provider.serve(self._factories(request))
         with contextlib.closing(self._provider):
             if self._engine == "example_query":
                 answer = example_query.run(request.plan, self._provider)
@@ -152,6 +155,13 @@ class _Run:
                 return _graph_result(request.plan, workspace, fetched)
             except OSError as error:
                 raise errors.ComputationError(f"Cannot use the run's scratch files: {reason(error)}.") from error
+
+    def _factories(self, request: _Request) -> list[ExampleIteratorFactory]:
+        """A source for every selector must not answer for the device's history; one that names its URI may."""
+        assert self._engine is not None
+        given = as_factories(request.examples, graphs.needs_of(request.plan, self._engine, self._interruption.stop))
+        stand_ins = [each for each in given if isinstance(each, ForCollection) and each.uri == history.URI]
+        return [*stand_ins, history.HistoryStore(self._opstats.earlier_runs, self._opstats.labels.task), *given]
 
     def _run_graph(self, request: _Request, workspace: Workspace, token: bytes) -> list[Tensor]:
         assert self._engine is not None

@@ -10,8 +10,8 @@ import keras
 from sklearn.datasets import load_digits
 
 import fl_client
-from fl_client.stores.tfrecord import write_records
-from plans.examples import example
+from fl_client.stores.formats.tfrecord import write_records
+from fl_client.stores.tables.examples import example
 
 FOLDER = Path(__file__).parent / "digits"
 

@@ -12,7 +12,7 @@ from keras import layers
 import fl_client
 from fl_client import InvalidArgumentError, build_plan, run_plan
 from fl_client.proto import plan_pb2
-from plans.examples import example
+from fl_client.stores.tables.examples import example
 from tests.support import models
 from tests.support.cli import finish, in_process, start_command
 from tests.support.paths import assert_update_matches

@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 import fl_client
-from fl_client.stores.tfrecord import write_records
+from fl_client.stores.formats.tfrecord import write_records
 from tests.support.cli import finish, in_process, python, start_command
 from tests.support.paths import DIGITS, PLANS
 from tests.support.plans import URI, edited, numbers, plan_of, summing, total

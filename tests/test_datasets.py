@@ -22,7 +22,9 @@ SELECTOR = fl_client.ExampleSelector(collection_uri=URI)
 
 
 def provider_of(*factories):
-    return DatasetProvider(factories, threading.Event())
+    provider = DatasetProvider(threading.Event())
+    provider.serve(factories)
+    return provider
 
 
 def test_tokens_are_fresh_and_expire_on_every_way_out():

@@ -12,8 +12,8 @@ import threadpoolctl
 
 import fl_client
 from fl_client import Outcome, run_plan
-from fl_client.stores.tfrecord import write_records
-from plans.examples import example
+from fl_client.stores.formats.tfrecord import write_records
+from fl_client.stores.tables.examples import example
 from tests.support.paths import DIGITS, assert_update_matches, files_of, shared_case
 from tests.support.plans import URI, Store, edited, numbers, plan_of, succeeded, summing, total
 

@@ -11,7 +11,7 @@ from absl import logging
 from absl.flags import argparse_flags
 
 import fl_client
-from fl_client.cli import build_plan, export_model, inspect, opstats, run_plan
+from fl_client.cli import build_plan, convert, export_model, inspect, opstats, run_plan
 from fl_client.cli.console import EXIT_CODES, print_json, printable
 from fl_client.engines.interruption import WORKER_NAME
 from fl_client.errors import FlClientError
@@ -20,6 +20,7 @@ from fl_client.result import Outcome, outcome_of
 _COMMANDS = {
     "run-plan": run_plan,
     "inspect": inspect,
+    "convert": convert,
     "opstats": opstats,
     "build-plan": build_plan,
     "export-model": export_model,

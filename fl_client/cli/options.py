@@ -9,6 +9,9 @@ from typing import TypeVar
 
 import platformdirs
 
+from fl_client.stores.locations import matches
+from fl_client.stores.options import split_options
+
 _Number = TypeVar("_Number", int, float)
 
 
@@ -40,7 +43,14 @@ def named_path(text: str) -> tuple[str | None, Path]:
         raise argparse.ArgumentTypeError(f"{text!r} names no file")
     splits = ((text[:at], _expanded(text[at + 1 :])) for at, char in enumerate(text) if char == "=")
     readings = [(None, Path(text)), *splits]
-    return next((reading for reading in readings if os.path.lexists(reading[1])), readings[:2][-1])
+    return next((reading for reading in readings if matches(str(reading[1]))), readings[:2][-1])
+
+
+def named_source(text: str) -> tuple[str | None, str]:
+    """Splits `[URI=]SOURCE`, where the source may end in options."""
+    head = text if os.path.lexists(text) else split_options(text)[0]
+    uri, path = named_path(head)
+    return uri, f"{path}{text[len(head) :]}"
 
 
 def _expanded(path: str) -> Path:
@@ -48,8 +58,8 @@ def _expanded(path: str) -> Path:
     return Path(path).expanduser() if path.startswith("~/") else Path(path)
 
 
-def grouped(named: Sequence[tuple[str | None, Path]]) -> dict[str | None, list[Path]]:
-    groups: dict[str | None, list[Path]] = {}
+def grouped(named: Sequence[tuple[str | None, str]]) -> dict[str | None, list[str]]:
+    groups: dict[str | None, list[str]] = {}
     for name, path in named:
         groups.setdefault(name, []).append(path)
     return groups

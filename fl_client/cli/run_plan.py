@@ -3,6 +3,12 @@
 examples:
   fl-client run-plan plans/digits/plan.pb
   fl-client run-plan plan.pb --checkpoint in.ckp --examples app:/train=train.tfrecord --output out.ckp
+  fl-client run-plan plan.pb --examples 'app.db?table=events'
+
+sources:
+  TFRecord, CSV, TSV, JSON Lines, JSON, .npz, Parquet, SQLite, ClientRunnerExampleData.
+  Options follow the path, as ?NAME=VALUE&NAME=VALUE: table, query and expose for SQLite;
+  delimiter, decimal and encoding for text.
 
 exit codes:
   0 success, 2 usage, 3 invalid argument, 4 example iterator, 5 computation,
@@ -17,14 +23,12 @@ from typing import Any
 import attrs
 
 from fl_client.cli import console, options
-from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.errors import InvalidArgumentError
 from fl_client.opstats.records import RunLabels
 from fl_client.plan.loading import Plan, load_plan
 from fl_client.plan.routers import LocalInputs, input_checkpoint_feed
 from fl_client.result import Outcome, RunResult
 from fl_client.runner import run_plan
-from fl_client.stores.sources import as_factories
 from fl_client.tensors import describe
 
 _DEFAULT_OUTPUTS = {"federated": Path("update.ckp"), "example_query": Path("update.ckp"), "local": Path("output")}
@@ -36,10 +40,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--checkpoint", type=Path, metavar="FILE", help="the plan's input (default: checkpoint.ckp beside the plan)")
     add(
         "--examples",
-        type=options.named_path,
+        type=options.named_source,
         action="append",
         metavar="[URI=]SOURCE",
-        help="examples for one collection or, without a URI, for all others; repeatable "
+        help="a file, folder or glob of examples, for one collection or, without a URI, for all others; repeatable "
         "(default: examples.tfrecord beside the plan)",
     )
     add(
@@ -70,7 +74,7 @@ def run(arguments: argparse.Namespace) -> int:
         with console.example_counter() as on_progress:
             result = run_plan(
                 plan,
-                examples=_factories(arguments.examples or []),
+                examples=options.grouped(arguments.examples or []),
                 checkpoint=arguments.checkpoint,
                 inputs=_inputs(arguments.input or []),
                 output=arguments.output,
@@ -104,19 +108,10 @@ def _fill_in_defaults(arguments: argparse.Namespace, plan: Plan) -> None:
     if arguments.checkpoint is None and input_checkpoint_feed(plan):
         arguments.checkpoint = beside_plan("checkpoint.ckp")
     if arguments.examples is None and (examples := beside_plan("examples.tfrecord")):
-        arguments.examples = [(None, examples)]
+        arguments.examples = [(None, str(examples))]
     if arguments.input is None and plan.phase.local_compute.input_dir_tensor_name and (folder := beside_plan("input")):
         arguments.input = [(None, folder)]
     arguments.output = arguments.output or _DEFAULT_OUTPUTS.get(plan.kind)
-
-
-def _factories(sources: list[tuple[str | None, Path]]) -> list[ExampleIteratorFactory] | None:
-    """Named collections come first, whatever the order of the flags."""
-    by_uri = options.grouped(sources)
-    return (
-        as_factories({uri: paths for uri, paths in by_uri.items() if uri is not None}) + as_factories(by_uri.get(None))
-        or None
-    )
 
 
 def _inputs(inputs: list[tuple[str | None, Path]]) -> LocalInputs:

@@ -1,6 +1,6 @@
 """What a plan expects of its examples."""
 
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import attrs
 import numpy as np
@@ -31,5 +31,7 @@ class FeatureSpec:
     layout: FeatureLayout
     required: bool
     """Whether an example without this feature fails to parse."""
+    default: tuple[Any, ...] = attrs.field(default=(), eq=False)
+    """The values, flat, that stand in for an absent feature; empty if there are none or the plan computes them."""
     collections: frozenset[str] = frozenset()
     """The URIs whose examples reach this parser. Empty if the plan computes its selector."""

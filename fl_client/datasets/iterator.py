@@ -4,14 +4,14 @@ import logging
 import threading
 from collections.abc import Callable, Iterable
 
-from fl_client.errors import CancelledError, ExampleIteratorError, FlClientError
+from fl_client.errors import CancelledError, ExampleIteratorError, FlClientError, MissingExtraError
 
 _log = logging.getLogger(__name__)
 
 
 def as_iterator_error(error: Exception, collection_uri: str) -> FlClientError:
     """Translates whatever a store raised, keeping it as the cause."""
-    if isinstance(error, ExampleIteratorError | CancelledError):
+    if isinstance(error, ExampleIteratorError | CancelledError | MissingExtraError):
         return error
     collection = f"collection {collection_uri!r}" if collection_uri else "the examples"
     translated = ExampleIteratorError(f"Reading {collection} failed: {type(error).__name__}: {error}")
@@ -76,14 +76,18 @@ class DatasetIterator:
             if self._closed:
                 return
             self._closed = True
-            # An iterable such as a cursor may hand out a separate iterator; both hold resources.
-            for resource in [self._examples] if self._examples is self._source else [self._examples, self._source]:
-                try:
-                    if hasattr(resource, "close"):
-                        resource.close()
-                except Exception as error:
-                    _log.warning("Closing an example iterator raised %s.", type(error).__name__)
+            close_source(self._source, self._examples)
             self._on_close(self)
+
+
+def close_source(source: object, iterator: object) -> None:
+    """An iterable such as a cursor may hand out a separate iterator; both hold resources."""
+    for resource in [iterator] if iterator is source else [iterator, source]:
+        try:
+            if hasattr(resource, "close"):
+                resource.close()
+        except Exception as error:
+            _log.warning("Closing an example iterator raised %s.", type(error).__name__)
 
 
 def _as_bytes(example: object) -> bytes:

@@ -24,8 +24,8 @@ def parse_selector(serialized: bytes) -> ExampleSelector:
 class DatasetProvider:
     """Opens iterators for a run, and keeps their counts and their first error."""
 
-    def __init__(self, factories: Sequence[ExampleIteratorFactory], stop: threading.Event) -> None:
-        self._factories = tuple(factories)
+    def __init__(self, stop: threading.Event) -> None:
+        self._factories: Sequence[ExampleIteratorFactory] = ()
         self._stop = stop
         self._lock = threading.RLock()
         self._open: dict[DatasetIterator, bool] = {}  # the value says whether its reads count
@@ -35,6 +35,10 @@ class DatasetProvider:
         """The first failure of any iterator, met by the graph or not."""
         self.error_reached_graph = False
         self.has_opened_a_store = False
+
+    def serve(self, factories: Sequence[ExampleIteratorFactory]) -> None:
+        """The factories come late, since they depend on what the plan turns out to parse."""
+        self._factories = tuple(factories)
 
     def open(self, selector: ExampleSelector) -> DatasetIterator:
         """A fresh pass over `selector`'s examples. A failure to start surfaces at its first read."""

@@ -1,6 +1,7 @@
 """A plan's graph as IR, kept so that a plan that comes again is neither read nor compiled again."""
 
 import functools
+import threading
 from collections.abc import Mapping
 
 from fl_client.errors import ComputationError, InvalidArgumentError
@@ -10,6 +11,7 @@ from fl_client.runtime.analysis import Analysis, CheckpointTensor, analyse
 from fl_client.runtime.graphdef_reader import read_graph_def
 from fl_client.runtime.ir import Graph
 from fl_client.runtime.tflite_reader import read_tflite
+from fl_client.stores.needs import Needs
 from fl_client.tensors import Tensor, describe
 
 CACHED_PLANS = 8
@@ -34,6 +36,15 @@ def graph_of(plan: Plan, engine: str) -> Graph:
 
 def analysis_of(plan: Plan, engine: str) -> Analysis:
     return _analysis(graph_of(plan, engine))
+
+
+def needs_of(plan: Plan, engine: str, stop: threading.Event) -> Needs:
+    if engine == "example_query":
+        queries = list(plan.phase.example_query_spec.example_queries)
+        uris = dict.fromkeys(query.example_selector.collection_uri for query in queries)
+        return Needs(collections=list(uris), queries=queries, stop=stop)
+    analysis = analysis_of(plan, engine)
+    return Needs(collections=analysis.collections, features=analysis.features, stop=stop)
 
 
 def required_tensors(plan: Plan, analysis: Analysis) -> list[CheckpointTensor]:

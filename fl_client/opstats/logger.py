@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import attrs
 
 from fl_client.files import PathLike
-from fl_client.opstats.records import CollectionStats, Event, EventKind, NetworkStats, RunLabels, RunRecord
+from fl_client.opstats.records import CollectionStats, Event, EventKind, History, NetworkStats, RunLabels, RunRecord
 from fl_client.opstats.store import OpStatsError, OpStatsStore
 
 _log = logging.getLogger(__name__)
@@ -35,6 +35,15 @@ class OpStatsLogger:
         except OpStatsError as error:
             _log.warning("%s This run goes unrecorded.", error)
             self._store = None
+
+    @property
+    def labels(self) -> RunLabels:
+        return self._record.labels
+
+    def earlier_runs(self) -> History:
+        """Without a store, nothing is known of the time before now."""
+        history = self._store.read(without=self._run_id) if self._store else History([], None)
+        return attrs.evolve(history, complete_since=history.complete_since or time.time())
 
     def add_traffic(self, traffic: NetworkStats) -> None:
         """Adds to the run's network totals, which are saved with the next event."""

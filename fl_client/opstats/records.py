@@ -23,6 +23,9 @@ class EventKind(enum.Enum):
     COMPUTATION_INTERRUPTED = 37
     COMPUTATION_INSUFFICIENT_DATA = 63
 
+    RESULT_UPLOAD_STARTED = 38
+    RESULT_UPLOAD_SERVER_ABORTED = 41
+
 
 @attrs.frozen
 class Event:
@@ -64,3 +67,17 @@ class RunRecord:
     error: str = ""
     collections: dict[str, CollectionStats] = attrs.Factory(dict)
     network: NetworkStats = NetworkStats()
+
+    @property
+    def contributed_at(self) -> float | None:
+        """An upload that was started counts, since it may have arrived, unless the server called it off."""
+        times = {event.kind: event.time for event in self.events}
+        return None if EventKind.RESULT_UPLOAD_SERVER_ABORTED in times else times.get(EventKind.RESULT_UPLOAD_STARTED)
+
+
+@attrs.frozen
+class History:
+    runs: list[RunRecord]
+    """Oldest first."""
+    complete_since: float | None
+    """No run after this time has been pruned. None if there is no store yet."""

@@ -11,7 +11,7 @@ import attrs
 
 from fl_client.errors import InvalidArgumentError
 from fl_client.files import PathLike, reason
-from fl_client.opstats.records import CollectionStats, Event, EventKind, NetworkStats, RunLabels, RunRecord
+from fl_client.opstats.records import CollectionStats, Event, EventKind, History, NetworkStats, RunLabels, RunRecord
 
 FILE_NAME = "opstats.db"
 SCHEMA_VERSION = 1
@@ -46,14 +46,6 @@ class OpStatsError(InvalidArgumentError):
 
 
 @attrs.frozen
-class History:
-    runs: list[RunRecord]
-    """Oldest first."""
-    complete_since: float | None
-    """No run after this time has been pruned. None if there is no store yet."""
-
-
-@attrs.frozen
 class OpStatsStore:
     """Each call is one transaction on its own connection, so threads and forks share nothing."""
 
@@ -79,13 +71,16 @@ class OpStatsStore:
             self._prune(database, now, keep=saved_id)
         return saved_id
 
-    def read(self) -> History:
+    def read(self, *, without: int | None = None) -> History:
+        """`without` is the id of a run to leave out."""
         if not self.path.exists():
             return History([], None)
         with self._transaction(writing=False) as database:
             if not self._has_schema(database):
                 return History([], None)
-            return History(_select_runs(database), database.execute("SELECT complete_since FROM history").fetchone()[0])
+            return History(
+                _select_runs(database, without), database.execute("SELECT complete_since FROM history").fetchone()[0]
+            )
 
     @contextlib.contextmanager
     def _transaction(self, *, writing: bool) -> Iterator[sqlite3.Connection]:
@@ -158,14 +153,14 @@ def _insert(database: sqlite3.Connection, record: RunRecord, run_id: int | None,
     return saved_id
 
 
-def _select_runs(database: sqlite3.Connection) -> list[RunRecord]:
+def _select_runs(database: sqlite3.Connection, without: int | None) -> list[RunRecord]:
     events: dict[int, list[Event]] = defaultdict(list)
     for run, kind, when in database.execute("SELECT run, kind, time FROM events ORDER BY run, position"):
         events[run].append(Event(EventKind(kind), when))
     collections: dict[int, dict[str, CollectionStats]] = defaultdict(dict)
     for run, uri, *stats in database.execute("SELECT * FROM collections ORDER BY run, uri"):
         collections[run][uri] = CollectionStats(*stats)
-    rows = database.execute("SELECT * FROM runs ORDER BY id")
+    rows = database.execute("SELECT * FROM runs WHERE id IS NOT ? ORDER BY id", (without,))
     return [
         RunRecord(
             labels=RunLabels(population=population, session=session, task=task),

@@ -16,7 +16,7 @@ def check_destination(output: PathLike | None, *, is_directory: bool) -> None:
             raise InvalidArgumentError("A local-compute plan writes a directory. Name one with output=.")
         return
     path = Path(output)
-    with _writing(path):
+    with writing(path):
         if path.exists() and path.is_dir() != is_directory:
             wanted = "a directory" if is_directory else "a file"
             raise InvalidArgumentError(f"Cannot write to {path}: this plan's output is {wanted}. Choose another name.")
@@ -27,13 +27,13 @@ def check_destination(output: PathLike | None, *, is_directory: bool) -> None:
 
 
 def publish_file(output: PathLike, content: bytes) -> None:
-    with _writing(Path(output)):
+    with writing(Path(output)):
         write_atomically(output, content)
 
 
 def publish_files(directory: PathLike, files: Iterable[tuple[PathLike, bytes]]) -> None:
     """Replaces none of the files until all are written. Other files in the directory stay."""
-    with _writing(Path(directory)), contextlib.ExitStack() as pending:
+    with writing(Path(directory)), contextlib.ExitStack() as pending:
         Path(directory).mkdir(parents=True, exist_ok=True)
         for name, content in files:
             target = Path(directory) / name
@@ -49,7 +49,7 @@ def publish_directory(output: PathLike, source: Path) -> None:
 
 
 @contextlib.contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -104,6 +104,8 @@ class _Walker:
         if node.op in _PASSES_THROUGH:
             _expect_shape(inputs[0], node.attributes.get("shape"))
             return inputs
+        if node.op == "Reshape" and inputs[0].constant is not None and inputs[1].constant is not None:
+            return [_Facts(inputs[0].constant.reshape(inputs[1].constant.tolist()))]  # as a parser's defaults are
         if node.op == "ExternalDataset":
             uri = None if inputs[1].constant is None else parse_selector(inputs[1].constant.item()).collection_uri
             self.found.collections.append(uri)

@@ -30,6 +30,10 @@ def parsed_features(node: Node, constants: Sequence[Tensor | None]) -> Iterator[
     elif node.op == "ParseSingleExample":
         yield from _dense(listed("dense_keys"), dense_types, shapes, constants[1:])
         yield from _variable(listed("sparse_keys"), sparse_types)
+    elif node.op in ("ParseExampleDataset", "ParseExampleDatasetV2"):
+        yield from _dense(listed("dense_keys"), dense_types, shapes, constants[2:])
+        yield from _variable(listed("sparse_keys"), sparse_types)
+        yield from _variable(listed("ragged_keys"), listed("ragged_value_types"))
     elif node.op == "ParseSequenceExampleV2":
         yield from _dense(keys(3), listed("Tcontext_dense"), listed("context_dense_shapes"), constants[9:])
         yield from _variable(keys(2), listed("context_sparse_types"))
@@ -51,7 +55,12 @@ def _dense(
     for name, dtype, shape, default in zip(names, dtypes, shapes, defaults, strict=False):
         required = -1 not in shape and default is not None and not default.size
         yield FeatureSpec(
-            name=name, dtype=dtype, shape=shape, layout="variable" if -1 in shape else "fixed", required=required
+            name=name,
+            dtype=dtype,
+            shape=shape,
+            layout="variable" if -1 in shape else "fixed",
+            required=required,
+            default=() if default is None or -1 in shape else tuple(default.ravel().tolist()),
         )
 
 

@@ -1,8 +1,8 @@
 """Turns whatever a user passes as `examples` into factories."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import attrs
@@ -11,17 +11,28 @@ from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.errors import ExampleIteratorError, InvalidArgumentError
 from fl_client.files import PathLike
 from fl_client.proto.plan_pb2 import ExampleSelector
-from fl_client.stores import tfrecord
+from fl_client.stores.file_store import FileStore, for_plan
+from fl_client.stores.formats import memory
+from fl_client.stores.needs import Needs
+from fl_client.stores.object_store import ObjectStore
 
-Source: TypeAlias = PathLike | Iterable[Any] | Callable[[], Iterable[bytes]] | ExampleIteratorFactory
-Examples: TypeAlias = Source | Mapping[str, Source] | None
+Examples: TypeAlias = PathLike | Iterable[Any] | Callable[[], Iterable[Any]] | ExampleIteratorFactory | None
 
 
-def as_factories(examples: Examples) -> list[ExampleIteratorFactory]:
+def as_factories(examples: Any, needs: Needs) -> list[ExampleIteratorFactory]:
     if examples is None:
         return []
-    if isinstance(examples, Mapping):
-        return [_ForCollection(uri, factory) for uri, source in examples.items() for factory in as_factories(source)]
+    if isinstance(examples, str | os.PathLike):
+        examples = FileStore(examples)
+    if isinstance(examples, FileStore):
+        return [for_plan(examples, needs)]
+    if isinstance(examples, Mapping) and _maps_uris(examples, needs):
+        # The key None, which serves every other collection, goes last.
+        by_uri = sorted(examples.items(), key=lambda pair: pair[0] is None)
+        found = [(uri, factory) for uri, source in by_uri for factory in as_factories(source, needs)]
+        return [factory if uri is None else ForCollection(uri, factory) for uri, factory in found]
+    if isinstance(examples, Mapping) or memory.column_names(examples) is not None:
+        return [ObjectStore(lambda: examples, needs)]
     if isinstance(examples, ExampleIteratorFactory):
         return [examples]
     if hasattr(examples, "can_handle") or hasattr(examples, "create_iterator"):
@@ -29,38 +40,48 @@ def as_factories(examples: Examples) -> list[ExampleIteratorFactory]:
             f"{type(examples).__name__} needs the methods can_handle, create_iterator and should_collect_stats. "
             "Subclass fl_client.ExampleIteratorFactory."
         )
-    if isinstance(examples, list | tuple) and examples and hasattr(examples[0], "create_iterator"):
-        return [factory for item in examples for factory in as_factories(item)]
-    return [_ForAnySelector(_opener(examples))]
+    if isinstance(examples, list | tuple) and examples and _is_path_or_factory(examples[0]):
+        factories = [factory for item in examples for factory in as_factories(item, needs)]
+        are_paths = len(examples) > 1 and all(isinstance(item, str | os.PathLike) for item in examples)
+        return [_OneAfterAnother(factories, needs)] if are_paths else factories
+    return [ObjectStore(_opener(examples), needs)]
 
 
-def _opener(source: Any) -> Callable[[], Iterable[bytes]]:
-    if isinstance(source, str | os.PathLike):
-        return lambda: tfrecord.read_records(Path(source))
-    if isinstance(source, list | tuple) and source and all(isinstance(item, str | os.PathLike) for item in source):
-        return lambda: _one_after_another([Path(item) for item in source])
+def _is_path_or_factory(item: Any) -> bool:
+    return isinstance(item, str | os.PathLike) or hasattr(item, "create_iterator")
+
+
+def _maps_uris(mapping: Mapping[Any, Any], needs: Needs) -> bool:
+    """Or else it maps names to columns."""
+    if any(key is None or key == "" or key in needs.collections or ":/" in str(key) for key in mapping):
+        return True
+    return all(
+        _is_path_or_factory(value)
+        or callable(value)
+        or isinstance(value, Mapping | Iterator)
+        or memory.column_names(value)
+        for value in mapping.values()
+    )
+
+
+def _opener(source: Any) -> Callable[[], Iterable[Any]]:
     if callable(source):
         return source
     if isinstance(source, Iterator):
         return _only_once(source)
     if isinstance(source, Iterable) and not isinstance(source, bytes | bytearray):
-        return lambda: iter(source)
+        return lambda: source if isinstance(source, list | tuple) else iter(source)
     raise InvalidArgumentError(
-        "examples must be a path, a sequence of serialized examples, a callable that returns an iterator of them, "
-        f"a dict from URI to one of those, or factories; it is {type(source).__name__}."
+        "examples must be a path, a table, a sequence of dicts or of serialized examples, a callable that returns "
+        f"an iterator of them, a dict from URI to one of those, or factories; it is {type(source).__name__}."
     )
 
 
-def _one_after_another(paths: Sequence[Path]) -> Iterator[bytes]:
-    for path in paths:
-        yield from tfrecord.read_records(path)
-
-
-def _only_once(iterator: Iterator[bytes]) -> Callable[[], Iterator[bytes]]:
+def _only_once(iterator: Iterator[Any]) -> Callable[[], Iterator[Any]]:
     """A second pass over an iterator would look like an empty store."""
     unused = [iterator]
 
-    def take() -> Iterator[bytes]:
+    def take() -> Iterator[Any]:
         try:
             return unused.pop()
         except IndexError:
@@ -73,18 +94,23 @@ def _only_once(iterator: Iterator[bytes]) -> Callable[[], Iterator[bytes]]:
 
 
 @attrs.frozen
-class _ForAnySelector(ExampleIteratorFactory):
-    open: Callable[[], Iterable[bytes]]
+class _OneAfterAnother(ExampleIteratorFactory):
+    stores: Sequence[Any]
+    needs: Needs
 
     def can_handle(self, selector: ExampleSelector) -> bool:
         return True
 
-    def create_iterator(self, selector: ExampleSelector) -> Iterable[bytes]:
-        return self.open()
+    def create_iterator(self, selector: ExampleSelector) -> Iterator[bytes]:
+        if self.needs.vectors_of(selector):
+            raise ExampleIteratorError("An example query takes one source. Name several files with a glob.")
+        for store in self.stores:
+            with contextlib.closing(store.create_iterator(selector)) as examples:
+                yield from examples
 
 
 @attrs.frozen
-class _ForCollection(ExampleIteratorFactory):
+class ForCollection(ExampleIteratorFactory):
     uri: str
     factory: ExampleIteratorFactory
 

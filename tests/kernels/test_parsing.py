@@ -4,8 +4,8 @@ import numpy as np
 import tensorflow as tf
 
 from fl_client.proto.example_pb2 import SequenceExample
+from fl_client.stores.tables.examples import example, feature
 from fl_client.tensors import strings
-from plans.examples import example, feature
 from tests.support.tensorflow_oracle import each_op, raw, seeded
 
 

@@ -12,7 +12,7 @@ from fl_client.authoring.conversion import pack
 from fl_client.engines import graphs, lite
 from fl_client.errors import ComputationError
 from fl_client.runtime.tflite_reader import read_tflite
-from plans.examples import example
+from fl_client.stores.tables.examples import example
 from tests.support.paths import DIGITS, files_of
 from tests.support.plans import edited, numbers, plan_of, succeeded, summing, total
 from tests.support.runtime import call_repeatedly

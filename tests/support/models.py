@@ -5,7 +5,7 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
-from plans.examples import example
+from fl_client.stores.tables.examples import example
 
 CLASSES = 3
 VOCABULARY = 20

@@ -10,7 +10,7 @@ from fl_client.authoring import graph_parts
 from fl_client.authoring.capturing import new_graph
 from fl_client.authoring.conversion import client_plan
 from fl_client.proto import plan_pb2
-from plans.examples import example
+from fl_client.stores.tables.examples import example
 from tests.support.paths import PLANS
 
 URI = "app:/numbers"

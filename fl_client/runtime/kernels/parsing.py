@@ -10,7 +10,8 @@ import numpy as np
 from fl_client.errors import KernelError
 from fl_client.proto.example_pb2 import Example, SequenceExample
 from fl_client.runtime.kernels import features
-from fl_client.runtime.kernels.registry import DATA, computes
+from fl_client.runtime.kernels.datasets import Dataset, map_
+from fl_client.runtime.kernels.registry import DATA, acts, computes
 from fl_client.tensors import INT64, DType, Shape, Tensor, strings, zeros
 
 DTypes: TypeAlias = tuple[DType, ...]
@@ -117,6 +118,27 @@ def parse_single_example(
 ) -> list[Tensor]:
     keys = (strings(key.encode() for key in kind) for kind in ((), sparse_keys, dense_keys, ()))
     return parse_example(serialized, *keys, *defaults, sparse_types=sparse_types, dense_shapes=dense_shapes)
+
+
+def _is_dense(attributes: Mapping[str, Any]) -> bool:
+    return not (attributes.get("sparse_keys") or attributes.get("ragged_keys"))
+
+
+@acts("ParseExampleDatasetV2", "ParseExampleDataset", when=_is_dense)
+def parse_example_dataset(
+    source: Dataset,
+    _parallelism: Tensor,
+    *defaults: Tensor,
+    dense_keys: tuple[str, ...],
+    dense_shapes: tuple[Shape, ...],
+) -> Dataset:
+    keys = strings(key.encode() for key in dense_keys)
+
+    def parse(serialized: Tensor) -> tuple[Tensor, ...]:
+        parsed = _Batch.parse(serialized.ravel()).dense(keys, dense_shapes, defaults)
+        return tuple(parsed[position] for position in np.argsort(keys))
+
+    return map_(source, f=parse)
 
 
 @attrs.frozen

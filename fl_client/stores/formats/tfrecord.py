@@ -6,13 +6,14 @@ import io
 import itertools
 import struct
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
 from fl_client.checkpoints.encoding import masked_crc32c
 from fl_client.errors import ExampleIteratorError
-from fl_client.files import PathLike, atomic_writer, reason
+from fl_client.files import PathLike, atomic_writer
+from fl_client.stores.formats.failures import reading
 
 _HEADER = struct.Struct("<QI")
 _CHECKSUM = struct.Struct("<I")
@@ -20,23 +21,19 @@ _BUFFER_SIZE = 1 << 16
 _MAX_RECORD_BYTES = 2**31 - 1  # protobuf's own limit
 
 
-def read_records(path: Path) -> Iterator[bytes]:
+def read_records(path: Path) -> Generator[bytes, None, None]:
     """Raises ExampleIteratorError for a damaged file, so that it never passes as a shorter one."""
-    try:
-        with path.open("rb", _BUFFER_SIZE) as file, _decompressed(file) as stream:
-            yield from _records(stream, path)
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise ExampleIteratorError(
-            f"{path} is truncated or corrupt: it does not decompress. Export it again."
-        ) from error
-    except OSError as error:
-        raise ExampleIteratorError(f"Cannot read examples from {path}: {reason(error)}.") from error
+    with reading(path), path.open("rb", _BUFFER_SIZE) as file, _decompressed(file) as stream:
+        yield from _records(stream, path)
 
 
 def write_records(path: PathLike, records: Iterable[bytes]) -> int:
-    """Returns how many it wrote."""
+    """Returns how many it wrote. A name that ends in .gz gets a gzipped file."""
     count = 0
-    with atomic_writer(path) as file:
+    with contextlib.ExitStack() as stack:
+        file: Any = stack.enter_context(atomic_writer(path))
+        if Path(path).suffix.lower() == ".gz":
+            file = stack.enter_context(gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0))
         for record in records:
             file.write(_header(len(record)) + record + _CHECKSUM.pack(masked_crc32c(record)))
             count += 1
@@ -47,8 +44,12 @@ def _header(size: int) -> bytes:
     return _HEADER.pack(size, masked_crc32c(size.to_bytes(8, "little")))
 
 
-def _is_header(data: bytes) -> bool:
+def is_header(data: bytes) -> bool:
     return len(data) >= _HEADER.size and data.startswith(_header(_HEADER.unpack_from(data)[0]))
+
+
+def is_zlib(start: bytes) -> bool:
+    return start[0] & 0x8F == zlib.DEFLATED and int.from_bytes(start[:2], "big") % 31 == 0
 
 
 def _records(stream: IO[bytes], path: Path) -> Iterator[bytes]:
@@ -58,9 +59,9 @@ def _records(stream: IO[bytes], path: Path) -> Iterator[bytes]:
         if not header:
             return
         if header != checked:  # records often share one length
-            if number == 1 and not _is_header(header):
+            if number == 1 and not is_header(header):
                 raise ExampleIteratorError(f"{path} is not a TFRecord file, or its first record is corrupt.")
-            if not _is_header(header) or (size := _HEADER.unpack(header)[0]) > _MAX_RECORD_BYTES:
+            if not is_header(header) or (size := _HEADER.unpack(header)[0]) > _MAX_RECORD_BYTES:
                 raise _damaged(path, number, truncated=len(header) < _HEADER.size)
             checked = header
         record, checksum = stream.read(size), stream.read(_CHECKSUM.size)
@@ -77,10 +78,10 @@ def _damaged(path: Path, number: int, *, truncated: bool) -> ExampleIteratorErro
 def _decompressed(file: Any) -> contextlib.AbstractContextManager[Any]:
     """The content decides, not the name. A length can look like a magic number, but then its checksum fits."""
     start = file.peek(_HEADER.size)[: _HEADER.size]
-    if len(start) >= 2 and not _is_header(start):
+    if len(start) >= 2 and not is_header(start):
         if start.startswith(b"\x1f\x8b"):
             return gzip.GzipFile(fileobj=file)
-        if start[0] & 0x8F == zlib.DEFLATED and int.from_bytes(start[:2], "big") % 31 == 0:
+        if is_zlib(start):
             return io.BufferedReader(_ZlibStream(file), _BUFFER_SIZE)
     return contextlib.nullcontext(file)
 

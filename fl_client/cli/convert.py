@@ -1,0 +1,32 @@
+"""Write any store as a TFRecord file.
+
+With --plan, the examples have just the features that the plan parses, in its dtypes. Without it they
+have every column, typed by its cells: whole numbers as int64, other numbers as float32, the rest as text.
+
+examples:
+  fl-client convert data.csv --plan plan.pb --output data.tfrecord
+  fl-client convert 'app.db?table=events' --output events.tfrecord
+"""
+
+import argparse
+from pathlib import Path
+
+from fl_client.cli import console
+from fl_client.conversion import convert
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", nargs="+", metavar="SOURCE", help="a file, folder or glob, as for run-plan's --examples")
+    add("--output", type=Path, required=True, metavar="FILE", help="the file to write; gzipped if it ends in .gz")
+    add("--plan", type=Path, metavar="PLAN", help="type the examples as this plan parses them")
+    add("--collection", metavar="URI", help="the collection to write, if the plan or the source has several")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    count = convert(arguments.source, arguments.output, plan=arguments.plan, collection=arguments.collection)
+    if arguments.json:
+        console.print_json({"output": str(arguments.output), "example_count": count})
+    else:
+        console.print_table([("examples", f"{count:,}"), ("output", arguments.output)])
+    return 0

@@ -1,0 +1,48 @@
+"""Writes any store as a TFRecord file."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+from fl_client.datasets.provider import DatasetProvider
+from fl_client.engines.graphs import needs_of
+from fl_client.engines.job import choose_engine
+from fl_client.errors import InvalidArgumentError
+from fl_client.files import PathLike
+from fl_client.plan import outputs
+from fl_client.plan.loading import load_plan
+from fl_client.proto.plan_pb2 import ExampleSelector
+from fl_client.stores.formats.tfrecord import write_records
+from fl_client.stores.locations import matches
+from fl_client.stores.needs import Needs
+from fl_client.stores.options import split_options
+from fl_client.stores.sources import as_factories
+
+
+def convert(sources: Sequence[str], output: Path, *, plan: PathLike | None, collection: str | None) -> int:
+    """Returns the number of examples. They are typed as `plan` parses them or, without one, as their cells look."""
+    outputs.check_destination(output, is_directory=False)
+    inputs = (path for source in sources for path in matches(split_options(source)[0]))
+    if output.exists() and any(path.exists() and os.path.samefile(path, output) for path in inputs):  # noqa: PTH121
+        raise InvalidArgumentError(f"{output} is one of the sources, and would be lost. Choose another output.")
+    needs = Needs()
+    if plan is not None:
+        loaded = load_plan(plan)
+        needs = needs_of(loaded, choose_engine(loaded, "auto"), needs.stop)
+    provider = DatasetProvider(threading.Event())
+    provider.serve(as_factories(list(sources), needs))
+    with outputs.writing(output), contextlib.closing(provider.open(_selector(needs, collection))) as examples:
+        return write_records(output, examples)
+
+
+def _selector(needs: Needs, collection: str | None) -> ExampleSelector:
+    known = [uri for uri in needs.collections if uri is not None]
+    if collection is None and len(known) > 1:
+        raise InvalidArgumentError(f"The plan reads the collections {known}. Choose one with --collection.")
+    if collection is not None and needs.collections and not {None, collection}.intersection(needs.collections):
+        raise InvalidArgumentError(f"The plan does not read {collection!r}. Choose one of {known}.")
+    uri = collection or "".join(known)
+    selectors = (query.example_selector for query in needs.queries if query.example_selector.collection_uri == uri)
+    return next(selectors, ExampleSelector(collection_uri=uri))

@@ -1,0 +1,81 @@
+"""A reader for each file format, and the rules that tell which format a file has."""
+
+import json
+import re
+from collections.abc import Callable, Generator
+from pathlib import Path
+
+import attrs
+
+from fl_client.errors import ExampleIteratorError
+from fl_client.stores.formats import delimited, json_rows, npz, parquet, runner_data, sqlite, tfrecord
+from fl_client.stores.formats.failures import reading
+from fl_client.stores.formats.text import open_bytes
+from fl_client.stores.options import Options
+from fl_client.stores.tables.columns import Wanted
+from fl_client.stores.tables.rows import Rows
+
+
+@attrs.frozen
+class Format:
+    """It has either a table to read, or examples that are already serialized."""
+
+    name: str
+    suffixes: str
+    signature: bytes | None = None
+    read_table: Callable[[Path, Options, Wanted], Rows] | None = None
+    read_examples: Callable[[Path, str], Generator[bytes, None, None]] | None = None
+    options: tuple[str, ...] = ()
+
+
+TFRECORD = Format("TFRecord", "tfrecords?|tfrec|records?", read_examples=lambda path, _: tfrecord.read_records(path))
+SQLITE = Format("SQLite", "db|sqlite3?", b"SQLite format 3\0", sqlite.read, options=("table", "query", "expose"))
+_CSV = Format("CSV", "csv|tsv|tab", read_table=delimited.read, options=("delimiter", "decimal", "encoding"))
+_JSON = Format("JSON", "json", read_table=json_rows.read_document, options=("encoding", "table"))
+_RUNNER_DATA = Format("ClientRunnerExampleData", "pb|binpb", read_examples=runner_data.read)
+_FORMATS = (
+    TFRECORD,
+    SQLITE,
+    _CSV,
+    _JSON,
+    _RUNNER_DATA,
+    Format("JSON Lines", "jsonl|ndjson", read_table=json_rows.read_lines, options=("encoding",)),
+    Format("NumPy .npz", "npz", b"PK\3\4", npz.read),
+    Format("Parquet", "parquet|pq", b"PAR1\x15", parquet.read),
+)
+_CONTROL = re.compile(r"[\0-\x08\x0e-\x1f]")
+
+
+def format_of(path: Path) -> Format:
+    """A signature decides, then the name, so that a damaged file is reported as what it was meant to be."""
+    with reading(path):
+        if path.exists() and not path.is_file():
+            return TFRECORD  # a pipe can be read only once
+        if sqlite.is_database(path):
+            return SQLITE
+        start = b""
+        if path.stat().st_size:
+            with path.open("rb") as file:
+                start = file.read(512)
+        if tfrecord.is_header(start):
+            return TFRECORD
+        name = path.name.lower()
+        by_signature = (each for each in _FORMATS if each.signature and start.startswith(each.signature))
+        by_name = (each for each in _FORMATS if re.search(rf"\.({each.suffixes})(-[\w-]+)?(\.gz|\.z|\.zlib)?$", name))
+        if found := next(by_signature, None) or next(by_name, None):
+            return found
+        with open_bytes(path) as file:
+            return _guess(file.read(512), path)
+
+
+def _guess(start: bytes, path: Path) -> Format:
+    text = start.decode(json.detect_encoding(start[:4].ljust(4)), "ignore")
+    if not start or tfrecord.is_header(start) or (tfrecord.is_zlib(start) and _CONTROL.search(text)):
+        return TFRECORD
+    if re.match(rb"\n[\x80-\xff]*[\0-\x7f][\n\x12]", start) and _CONTROL.search(text):
+        return _RUNNER_DATA
+    if not _CONTROL.search(text):
+        return _JSON if text.lstrip().startswith(("{", "[")) else _CSV
+    raise ExampleIteratorError(
+        f"{path} is corrupt, or has none of these formats: {', '.join(each.name for each in _FORMATS)}."
+    )

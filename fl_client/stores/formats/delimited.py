@@ -1,0 +1,178 @@
+"""CSV and TSV, as spreadsheets and scripts save them."""
+
+import collections
+import contextlib
+import functools
+import importlib.util
+import io
+import itertools
+import re
+from collections.abc import Generator, Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from fl_client.errors import ExampleIteratorError
+from fl_client.stores.formats.text import encoding_of, open_text
+from fl_client.stores.options import Options
+from fl_client.stores.tables.columns import Wanted
+from fl_client.stores.tables.notation import Notation, decimal_mark_in
+from fl_client.stores.tables.rows import Header, Rows
+from fl_client.tensors import STRING
+
+_DELIMITERS = ",;\t|"
+_NO_DELIMITER = "\x1f"
+_SAMPLE_ROWS = 40
+_SAMPLE_CHARACTERS = 1 << 20
+_MAX_CELL_CHARACTERS = 1 << 26
+_NUMERIC = re.compile(r"\s*[\[+-]*[\d.,]*\d[\d.,eE+\s\]-]*")
+
+
+@functools.cache
+def _csv() -> Any:
+    """A private copy of the csv module, whose limit on a cell's size we can raise without raising the host's."""
+    spec = importlib.util.find_spec("_csv")
+    assert spec is not None
+    assert spec.loader is not None
+    module: Any = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(_MAX_CELL_CHARACTERS)
+    return module
+
+
+@attrs.frozen
+class _Layout:
+    delimiter: str
+    names: list[str]
+    row: int
+    """The header's, from 1."""
+    line_count: int
+    """Up to the header's end."""
+    below: Sequence[list[str]]
+    is_spaced: bool
+    """Whether a space follows each delimiter."""
+
+    @property
+    def has_data_for_names(self) -> bool:
+        return any(map(_NUMERIC.fullmatch, self.names))
+
+    @property
+    def is_surely_header(self) -> bool:
+        return not self.has_data_for_names and any(_NUMERIC.fullmatch(cell) for row in self.below for cell in row)
+
+
+def read(path: Path, options: Options, wanted: Wanted) -> Rows:
+    encoding = options.encoding or encoding_of(path)
+    layout = _find_layout(path, encoding, options, wanted)
+    body = functools.partial(_body, path, encoding, layout)
+    header = Header(str(path), layout.names)
+    positions = wanted.positions(header)
+    if wanted.features is not None:
+        positions = [at for feed in wanted.feeds(header) if feed.feature.dtype != STRING for at in feed.positions]
+
+    def find_mark() -> str | None:
+        with contextlib.closing(body()) as rows:
+            return options.decimal or decimal_mark_in(row[position] for _, row in rows for position in positions)
+
+    # Semicolons are what spreadsheets use where the comma marks decimals, so there the point is no safe guess.
+    header = attrs.evolve(header, notation=Notation(find_mark, None if layout.delimiter == ";" else "."))
+    with contextlib.closing(body()) as rows:
+        for number, row in rows:
+            yield header, number, row
+
+
+def _body(path: Path, encoding: str, layout: _Layout) -> Generator[tuple[int, list[str]], None, None]:
+    number, width = layout.row, len(layout.names)
+    with open_text(path, encoding) as file:
+        lines = itertools.islice(file, layout.line_count, None)
+        reader = _csv().reader(lines, delimiter=layout.delimiter, skipinitialspace=layout.is_spaced, strict=True)
+        try:
+            for number, row in enumerate(reader, layout.row + 1):
+                # In a file of one column, "" is how a missing value is told from an empty line.
+                if not (_is_filled(row) or (width == 1 and row == [""])) or row == layout.names:
+                    continue
+                if len(row) < width or _is_filled(row[width:]):
+                    raise ExampleIteratorError(
+                        f"{path}, row {number} has {len(row)} cells, but the header in row {layout.row} has {width}. "
+                        f"The file may be truncated, or a cell that holds {layout.delimiter!r} may lack its quotes."
+                    )
+                yield number, row
+        except _csv().Error:
+            raise ExampleIteratorError(
+                f"{path}, row {number + 1} is truncated or corrupt, or has a stray quote. Export the file again."
+            ) from None
+
+
+def _is_filled(cells: Sequence[str]) -> bool:
+    return any(map(str.strip, cells))
+
+
+def _find_layout(path: Path, encoding: str, options: Options, wanted: Wanted) -> _Layout:
+    """The header is the row that names the most features. Where none does, the table's shape decides."""
+    with open_text(path, encoding) as file:
+        sample = _sample(file)
+    delimiters = options.delimiter or _NO_DELIMITER + _DELIMITERS
+    tables = [_candidates(sample, delimiter) for delimiter in delimiters]
+    layouts = [layout for table in tables for layout in table]
+    if not layouts:
+        raise ExampleIteratorError(f"{path} is empty. It needs at least a header row that names its columns.")
+    counts = [wanted.count_in(layout.names) for layout in layouts]
+    if most := max(counts):
+        best = [layout for layout, count in zip(layouts, counts, strict=True) if count == most]
+        return max(best, key=lambda layout: (len(layout.names), -layout.row))
+    layout = max(map(_likeliest, filter(None, tables)), key=_plausibility)
+    # Were this row data, an error that lists the columns would quote an example.
+    if all(map(_NUMERIC.fullmatch, layout.names)) or (wanted.features and not layout.is_surely_header):
+        names = ", ".join(repr(feature.name) for feature in wanted.features or ())
+        raise ExampleIteratorError(
+            f"{path} has no header row{names and f' with the columns that the plan reads: {names}'}. "
+            "Add one, or if the separator is unusual, add ?delimiter=CHARACTER to the file's name."
+        )
+    return layout
+
+
+def _sample(file: Any) -> str:
+    lines: list[str] = []
+    filled = size = 0
+    while filled < _SAMPLE_ROWS and size < _SAMPLE_CHARACTERS and (line := file.readline(_MAX_CELL_CHARACTERS)):
+        lines.append(line)
+        filled, size = filled + bool(line.strip(_DELIMITERS + " \n")), size + len(line)
+    return "".join(lines)
+
+
+def _candidates(sample: str, delimiter: str) -> list[_Layout]:
+    """A layout for each row of the sample as the header."""
+    if delimiter != _NO_DELIMITER and delimiter not in sample:
+        delimiter = _NO_DELIMITER
+    reader = _csv().reader(io.StringIO(sample), delimiter=delimiter, skipinitialspace=delimiter != " ")
+    found, lines = [], sample.split("\n")
+    with contextlib.suppress(_csv().Error):
+        for number, row in enumerate(reader, 1):
+            while row and not row[-1].strip():
+                row.pop()
+            if row:
+                line = lines[reader.line_num - 1]
+                found.append((row, number, reader.line_num, line.count(f"{delimiter} ") >= max(len(row) - 1, 1)))
+    rows = [row for row, *_ in found]
+    return [
+        _Layout(delimiter, row, number, line_count, rows[index + 1 :], is_spaced)
+        for index, (row, number, line_count, is_spaced) in enumerate(found)
+    ]
+
+
+def _likeliest(layouts: Sequence[_Layout]) -> _Layout:
+    """A title is narrower than the table under it."""
+    usual, _ = collections.Counter(len(layout.names) for layout in reversed(layouts)).most_common(1)[0]
+    return next(layout for layout in layouts if len(layout.names) >= usual)
+
+
+def _plausibility(layout: _Layout) -> tuple[object, ...]:
+    width = len(layout.names)
+    is_even = all(len(row) <= width for row in layout.below)
+    return (
+        width > 1 and is_even and not layout.has_data_for_names,
+        width > 1 and layout.is_surely_header,
+        -layout.row,
+        width,
+    )

@@ -1,0 +1,24 @@
+"""What every reader says about a file that it cannot read."""
+
+import contextlib
+import gzip
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from fl_client.errors import ExampleIteratorError
+from fl_client.files import reason
+
+
+def damaged(path: object, problem: str) -> ExampleIteratorError:
+    return ExampleIteratorError(f"{path} is truncated or corrupt: {problem}. Export it again.")
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise damaged(path, "it does not decompress") from error
+    except OSError as error:
+        raise ExampleIteratorError(f"Cannot read examples from {path}: {reason(error)}.") from error

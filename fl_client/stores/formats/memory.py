@@ -1,0 +1,94 @@
+"""Tables that are Python objects: dicts of arrays, data frames, and iterables of dicts."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from fl_client.errors import ExampleIteratorError
+from fl_client.stores.tables.columns import Wanted
+from fl_client.stores.tables.rows import Header, Rows
+
+_CHUNK_ROWS = 256
+
+
+def column_names(table: Any) -> Sequence[Any] | None:
+    """None unless `table` is a pandas, Polars or Arrow table, or a structured array."""
+    if isinstance(table, np.ndarray):
+        return table.dtype.names
+    is_frame = hasattr(table, "columns") and hasattr(table, "shape")
+    return list(getattr(table, "column_names", None) or table.columns) if is_frame else None
+
+
+def columns(table: Any, origin: str, wanted: Wanted) -> Rows:
+    keys = list(table) if isinstance(table, Mapping) else column_names(table) or []
+    header = Header(origin, list(map(str, keys)))
+    used = {position: table[keys[position]] for position in wanted.positions(header) or range(len(keys))[:1]}
+    count = row_count(header, {position: _length(column) for position, column in used.items()})
+    yield from zipped(header, {position: cells_of(column) for position, column in used.items()}, count)
+
+
+def _length(column: Any) -> int | None:
+    return None if isinstance(column, str | bytes) or getattr(column, "ndim", 1) == 0 else len(column)
+
+
+def row_count(header: Header, lengths: Mapping[int, int | None]) -> int:
+    """`lengths` has None for a column that is a single value."""
+    if None in lengths.values() or len(set(lengths.values())) > 1:
+        examples = {length: header.names[position] for position, length in lengths.items()}
+        found = ", ".join(
+            f"{name!r} has {'no' if length is None else length} rows" for length, name in examples.items()
+        )
+        raise ExampleIteratorError(f"{header.origin} needs one row for each example in every column, but {found}.")
+    return next(iter(lengths.values()), 0) or 0
+
+
+def zipped(header: Header, cells: Mapping[int, Iterable[Any]], count: int, first: int = 1) -> Rows:
+    """Rows from the cells of some of the header's columns."""
+    filled = [cells.get(position) or itertools.repeat(None, count) for position in range(len(header.names))]
+    for number, row in enumerate(zip(*filled, strict=True), first):
+        yield header, number, row
+
+
+def cells_of(column: Any) -> Iterator[Any]:
+    """Plain Python values, or an array for each row. A slice at a time, so that the column is never copied."""
+    if isinstance(column, list | tuple):
+        yield from column
+        return
+    for start in range(0, len(column), _CHUNK_ROWS):
+        part = getattr(column, "iloc", column)[start : start + _CHUNK_ROWS]
+        if hasattr(part, "to_pylist"):
+            is_list = "List" in type(part.type).__name__ and not part.null_count
+            yield from part.to_numpy(zero_copy_only=False) if is_list else part.to_pylist()
+        elif hasattr(part, "to_list"):
+            yield from part.to_list()
+        else:
+            part = np.asanyarray(part)
+            part = part.astype(str) if part.dtype.kind == "M" else part  # or times would pass for integers
+            yield from part if part.ndim > 1 else part.tolist()
+
+
+def records(numbered: Iterable[tuple[int, Any]], origin: str) -> Rows:
+    """Rows that each name their own columns."""
+    number = 0
+
+    @functools.lru_cache(64)
+    def header_of(keys: tuple[Any, ...]) -> Header:
+        return attrs.evolve(template, names=list(map(str, keys)), first_row=number)
+
+    template = Header(origin, ())
+    for number, record in numbered:
+        if not is_record(record):
+            raise ExampleIteratorError(
+                f"{origin}, row {number} is a {type(record).__name__}. Each row must map names to values."
+            )
+        keys = tuple(record.keys())
+        yield header_of(keys), number, [record[key] for key in keys]
+
+
+def is_record(item: Any) -> bool:
+    """A dict, or anything like one, such as an sqlite3.Row."""
+    return hasattr(item, "keys")

@@ -1,0 +1,35 @@
+"""Parquet files, through the parquet extra."""
+
+from pathlib import Path
+
+from fl_client import extras
+from fl_client.stores.formats import memory
+from fl_client.stores.formats.failures import damaged, reading
+from fl_client.stores.options import Options
+from fl_client.stores.tables.columns import Wanted
+from fl_client.stores.tables.rows import Header, Rows
+
+_BATCH_ROWS = 256
+_BUFFER_BYTES = 1 << 16  # without a buffer, Arrow reads a whole column chunk at once
+
+
+def read(path: Path, options: Options, wanted: Wanted) -> Rows:
+    arrow, parquet = (
+        extras.require(module, extra="parquet", purpose="Reading Parquet") for module in ("pyarrow", "pyarrow.parquet")
+    )
+    with reading(path), path.open("rb") as source:
+        try:
+            file = parquet.ParquetFile(
+                source, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
+            )
+            header = Header(str(path), file.schema_arrow.names)
+            names = {position: header.names[position] for position in wanted.positions(header)}
+            done = 0
+            for batch in file.iter_batches(_BATCH_ROWS, columns=list(names.values()), use_threads=False):
+                cells = {position: memory.cells_of(batch.column(name)) for position, name in names.items()}
+                yield from memory.zipped(header, cells, batch.num_rows, done + 1)
+                done += batch.num_rows
+            if done != file.metadata.num_rows:
+                raise damaged(path, "it has fewer or more rows than its footer says")
+        except (arrow.ArrowException, OSError, ValueError, LookupError):
+            raise damaged(path, "it is no sound Parquet file") from None  # Arrow's message may quote values

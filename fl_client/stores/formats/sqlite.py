@@ -1,0 +1,180 @@
+"""A table or query of an app's SQLite database, read without getting in the way of the app's writes."""
+
+import contextlib
+import marshal
+import sqlite3
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from fl_client.errors import ExampleIteratorError
+from fl_client.stores.formats.failures import damaged
+from fl_client.stores.options import Options
+from fl_client.stores.tables.columns import Wanted, listing
+from fl_client.stores.tables.rows import Header, Rows
+
+_BUSY_SECONDS = 10
+_PAGE_ROWS = 128
+_SMALLEST_PAGE = 512
+_SPOOL_BYTES = 1 << 22
+_READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def read_only_uri(path: Path) -> str:
+    return f"{path.resolve().as_uri()}?mode=ro"
+
+
+def is_database(path: Path) -> bool:
+    """Asks SQLite. If we opened the file ourselves, closing it would drop the locks that our host holds on it."""
+    size = path.stat().st_size
+    if not size or size % _SMALLEST_PAGE:
+        return False
+    try:
+        with contextlib.closing(sqlite3.connect(f"{read_only_uri(path)}&immutable=1", uri=True)) as database:
+            database.execute("PRAGMA schema_version")
+    except sqlite3.DatabaseError as error:
+        return "malformed" in str(error)  # or else in the middle of a write
+    return True
+
+
+def check_whole(database: sqlite3.Connection, path: Path, schema: str = "main") -> None:
+    """SQLite would fill up a cut page with zeros."""
+    size = path.stat().st_size
+    if not size or size % database.execute(f"PRAGMA {schema}.page_size").fetchone()[0]:
+        raise damaged(path, "it ends in the middle of a page" if size else "it is empty")
+
+
+@contextlib.contextmanager
+def connected(uri: str, path: Path) -> Iterator[sqlite3.Connection]:
+    """SQLite's messages can quote values, so only those known not to are passed on."""
+    try:
+        # A graph may read from any thread, though from one at a time.
+        database = sqlite3.connect(uri, uri=True, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        with contextlib.closing(database):
+            database.text_factory = _text
+            yield database
+    except sqlite3.Error as error:
+        if str(error) in ("database disk image is malformed", "file is not a database"):
+            raise damaged(path, "it is no sound SQLite database") from None
+        is_safe = str(error).startswith(
+            ("database ", "unable to open", "attempt to write", "disk I/O", "integer overflow")
+        )
+        cause = error if is_safe else "SQLite failed on one of its values"
+        raise ExampleIteratorError(f"Cannot read examples from {path}: {cause}.") from None
+
+
+def _text(raw: bytes) -> str | bytes:
+    try:
+        return raw.decode()
+    except UnicodeError:
+        return raw
+
+
+def table_names(database: sqlite3.Connection, schema: str = "main") -> dict[str, str]:
+    """The app's own tables and views, each with its kind."""
+    listed = database.execute(f"SELECT name, type FROM {schema}.sqlite_master WHERE type IN ('table', 'view')")
+    return {name: kind for name, kind in listed if not name.startswith("sqlite_")}
+
+
+def find_table(name: str, tables: Iterable[str], path: Path) -> str:
+    found = [table for table in tables if table.lower() == name.lower()]
+    if not found:
+        raise ExampleIteratorError(f"{path} has no table {name!r}. It has {listing(list(tables))}.")
+    return name if name in found else found[0]
+
+
+def start_query(database: sqlite3.Connection, sql: str, origin: str) -> tuple[Header, sqlite3.Cursor]:
+    """Runs one statement, if it only reads."""
+    database.set_authorizer(
+        lambda action, table, *_: (
+            sqlite3.SQLITE_OK
+            if action in _READING
+            or (action, table) == (sqlite3.SQLITE_UPDATE, "sqlite_master")  # json_each declares itself
+            else sqlite3.SQLITE_DENY
+        )
+    )
+    try:
+        database.execute(f"EXPLAIN {sql}").close()  # compiled, but not run: this error cannot quote a value
+    except (sqlite3.OperationalError, sqlite3.ProgrammingError, sqlite3.Warning, ValueError) as error:
+        raise ExampleIteratorError(f"{origin} cannot run: {str(error).rstrip('.')}. It must be one SELECT.") from None
+    except sqlite3.DatabaseError as error:
+        if "authoriz" not in str(error):
+            raise
+        raise ExampleIteratorError(f"{origin} does more than read. It must be one SELECT.") from None
+    cursor = database.execute(sql)
+    return Header(origin, [column[0] for column in cursor.description or ()]), cursor
+
+
+def read(path: Path, options: Options, wanted: Wanted) -> Rows:
+    if options.expose and options.table is None and options.query is None:
+        raise ExampleIteratorError(f"{path} is only open to SQL, and the plan has none. Add ?table=NAME to its name.")
+    with connected(read_only_uri(path), path) as database:
+        # In WAL mode a reader holds up no writer. Otherwise it does, for as long as its cursor is open.
+        blocks_writers = database.execute("PRAGMA journal_mode").fetchone() != ("wal",)
+        check_whole(database, path)
+        rows: Iterable[Sequence[Any]]
+        if options.query is None:
+            table = _chosen_table(database, options, path)
+            names = [column[0] for column in database.execute(f"SELECT * FROM {quoted(table)} LIMIT 0").description]
+            header = Header(f"{path}, table {table!r}", names)
+            used = set(wanted.positions(header))
+            columns = ", ".join(quoted(name) if at in used else "NULL" for at, name in enumerate(names))
+            if blocks_writers and _has_rowids(database, table, names):
+                rows, blocks_writers = _in_pages(database, columns, quoted(table)), False
+            else:
+                rows = database.execute(f"SELECT {columns} FROM {quoted(table)} NOT INDEXED")
+        else:
+            header, rows = start_query(database, options.query, f"The query on {path}")
+            wanted.positions(header)
+        with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
+            for number, row in enumerate(_spooled(rows, spool) if blocks_writers else rows, 1):
+                yield header, number, row
+
+
+def _chosen_table(database: sqlite3.Connection, options: Options, path: Path) -> str:
+    kinds = table_names(database)
+    if options.table is not None:
+        return find_table(options.table, kinds, path)
+    bookkeeping = ("android_metadata", "room_master_table")
+    tables = [name for name, kind in kinds.items() if kind == "table" and name not in bookkeeping]
+    if len(tables) != 1:
+        raise ExampleIteratorError(
+            f"{path} has {len(tables)} tables: {listing(tables)}. Add ?table=NAME or ?query=SQL to its name."
+        )
+    return tables[0]
+
+
+def _has_rowids(database: sqlite3.Connection, table: str, columns: Sequence[str]) -> bool:
+    if table_names(database)[table] != "table" or "_rowid_" in map(str.lower, columns):
+        return False
+    try:
+        database.execute(f"SELECT _rowid_ FROM {quoted(table)} LIMIT 0")
+    except sqlite3.OperationalError:
+        return False
+    return True
+
+
+def _in_pages(database: sqlite3.Connection, columns: str, table: str) -> Iterator[Sequence[Any]]:
+    """Holds no lock between pages, and ends at what was the last row, so that a busy app cannot keep it going."""
+    ((first, last),) = database.execute(f"SELECT (SELECT min(_rowid_) FROM {table}), max(_rowid_) FROM {table}")
+    select = f"SELECT {columns}, _rowid_ FROM {table} WHERE _rowid_ BETWEEN ? AND ? ORDER BY _rowid_ LIMIT {_PAGE_ROWS}"
+    while last is not None and first <= last and (page := database.execute(select, (first, last)).fetchall()):
+        yield from page
+        first = page[-1][-1] + 1
+
+
+def _spooled(rows: Iterable[Sequence[Any]], spool: Any) -> Iterator[Sequence[Any]]:
+    """Finishes the query first, so that its lock does not last as long as the training."""
+    count = 0
+    for row in rows:
+        packed = marshal.dumps(tuple(row))
+        spool.write(len(packed).to_bytes(8, "little") + packed)
+        count += 1
+    spool.seek(0)
+    for _ in range(count):
+        yield marshal.loads(spool.read(int.from_bytes(spool.read(8), "little")))

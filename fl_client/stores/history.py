@@ -1,0 +1,89 @@
+"""The device's own history, for eligibility plans: an example for each earlier run, with FCP's feature names."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import attrs
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from fl_client.datasets.factory import ExampleIteratorFactory
+from fl_client.errors import ExampleIteratorError
+from fl_client.opstats.records import History, RunLabels, RunRecord
+from fl_client.proto.criteria_pb2 import OpStatsCriteria
+from fl_client.proto.plan_pb2 import ExampleSelector
+from fl_client.stores.tables.examples import example
+from fl_client.tensors import strings
+
+URI = "internal:/opstats"
+
+
+@attrs.frozen
+class HistoryStore(ExampleIteratorFactory):
+    read: Callable[[], History]
+    task: str
+
+    def can_handle(self, selector: ExampleSelector) -> bool:
+        return selector.collection_uri == URI
+
+    def create_iterator(self, selector: ExampleSelector) -> Iterable[bytes]:
+        criteria, history = _criteria(selector), self.read()
+        runs = [run for run in reversed(history.runs) if run.events]
+        if criteria.only_last_contribution:
+            runs = [run for run in runs if run.labels.task == self.task and run.contributed_at is not None][:1]
+        else:
+            start, end = _period(criteria)
+            runs = [run for run in runs if start <= _milliseconds(run.events[-1].time) <= end]
+        # Even a device without a history has to say from when on that is so.
+        return (_example(run, history) for run in runs or [RunRecord(labels=RunLabels())])
+
+
+def _criteria(selector: ExampleSelector) -> OpStatsCriteria:
+    try:
+        if not selector.HasField("criteria") or selector.criteria.type_url.endswith(".OpStatsSelectionCriteria"):
+            return OpStatsCriteria.FromString(selector.criteria.value)
+    except DecodeError:
+        pass
+    raise ExampleIteratorError(f"The plan's criteria for {URI} are no OpStatsSelectionCriteria. Tell its author.")
+
+
+def _period(criteria: OpStatsCriteria) -> tuple[float, float]:
+    start, end = (
+        getattr(criteria, name).seconds * 1000 + getattr(criteria, name).nanos // 10**6
+        if criteria.HasField(name)
+        else limit
+        for name, limit in (("start", -np.inf), ("end", np.inf))
+    )
+    if start > end:
+        raise ExampleIteratorError(f"The plan asks {URI} for a period that ends before it starts. Tell its author.")
+    return start, end
+
+
+def _milliseconds(seconds: float) -> int:
+    return int(seconds * 1000)
+
+
+def _example(run: RunRecord, history: History) -> bytes:
+    def integers(values: Iterable[int]) -> np.ndarray:
+        return np.fromiter(values, np.int64)
+
+    assert history.complete_since is not None
+    features: dict[str, Any] = {
+        "population_name": run.labels.population,
+        "session_name": run.labels.session,
+        "task_name": run.labels.task,
+        "error_message": run.error,
+        "events-event_type": integers(event.kind.value for event in run.events),
+        "events-timestamp": integers(_milliseconds(event.time) for event in run.events),
+        "dataset_stats-uri": strings(uri.encode() for uri in run.collections),
+        "dataset_stats-num_examples_read": integers(stats.example_count for stats in run.collections.values()),
+        "dataset_stats-num_bytes_read": integers(stats.example_bytes for stats in run.collections.values()),
+        "retry_window-delay_min": 0,
+        "retry_window-delay_max": 0,
+        "chunking_layer_bytes_downloaded": run.network.bytes_downloaded,
+        "chunking_layer_bytes_uploaded": run.network.bytes_uploaded,
+        "network_duration": _milliseconds(run.network.seconds),
+        "earliest_trustworthy_time": _milliseconds(history.complete_since),
+        "supports_neet_context": 1,
+    }
+    return example(**features)

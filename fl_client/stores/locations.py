@@ -1,0 +1,51 @@
+"""From a path, a folder or a glob to the files that it stands for."""
+
+import glob
+import os
+import re
+from pathlib import Path
+
+from fl_client.errors import ExampleIteratorError
+from fl_client.stores.formats import Format, format_of
+from fl_client.stores.formats.failures import reading
+
+_NOT_DATA = re.compile(
+    r"[._~].*|(readme|licen[cs]e|thumbs\.db|desktop\.ini).*|.*(\.md|-wal|-shm|-journal)", re.IGNORECASE
+)
+
+
+def matches(location: str) -> list[Path]:
+    """A file that exists is itself, even if its name has brackets."""
+    if os.path.lexists(location):
+        return [Path(location)]
+    names = glob.glob(location, recursive=True)  # noqa: PTH207 - Path.glob takes no absolute pattern
+    return [Path(name) for name in names if not name.endswith(("-wal", "-shm", "-journal"))]
+
+
+def files_at(location: str) -> list[tuple[Path, Format]]:
+    with reading(Path(location)):
+        found = matches(location)
+        files = {file for path in found for file in (_files_under(path) if path.is_dir() else [path])}
+    if not files:
+        problem = "the folder has no data files" if found else "no such file or directory"
+        raise ExampleIteratorError(f"Cannot read examples from {location}: {problem}.")
+    # Skipping the odd file out could skip a damaged shard.
+    formats = [(path, format_of(path)) for path in sorted(files, key=_natural_order)]
+    first, kind = formats[0]
+    for path, other in formats:
+        if other is not kind:
+            raise ExampleIteratorError(
+                f"{location} mixes formats: {first} is {kind.name} and {path} is {other.name}. "
+                "Choose the files with a narrower glob."
+            )
+    return formats
+
+
+def _files_under(folder: Path) -> list[Path]:
+    children = (path for path in folder.iterdir() if not _NOT_DATA.fullmatch(path.name))
+    return [file for path in children for file in (_files_under(path) if path.is_dir() else [path])]
+
+
+def _natural_order(path: Path) -> list[tuple[int, str]]:
+    """part-2 comes before part-10."""
+    return [(int(part), part) if part.isdecimal() else (-1, part) for part in re.split(r"(\d+)", str(path))]

@@ -1,0 +1,35 @@
+"""What a run wants from its stores."""
+
+import threading
+from collections.abc import Sequence
+
+import attrs
+
+from fl_client.datasets.features import FeatureSpec
+from fl_client.proto.plan_pb2 import ExampleQuerySpec, ExampleSelector
+
+
+@attrs.frozen(kw_only=True)
+class Needs:
+    collections: Sequence[str | None] = ()
+    features: Sequence[FeatureSpec] | None = None
+    """None if no graph parses the examples. They then hold every column."""
+    queries: Sequence[ExampleQuerySpec.Query] = ()
+    stop: threading.Event = attrs.Factory(threading.Event)
+
+    def features_of(self, uri: str) -> list[FeatureSpec] | None:
+        if self.features is None:
+            return None
+        by_name: dict[str, FeatureSpec] = {}
+        for feature in self.features:
+            if uri in feature.collections or not feature.collections:
+                # Once collections are zipped, there is no telling which of them must have the feature.
+                certain = attrs.evolve(feature, required=feature.required and len(feature.collections) <= 1)
+                if feature.name not in by_name or certain.required:
+                    by_name[feature.name] = certain
+        return list(by_name.values())
+
+    def vectors_of(self, selector: ExampleSelector) -> list[ExampleQuerySpec.Vector]:
+        """Empty unless `selector` belongs to a structured example query."""
+        queries = (query for query in self.queries if query.example_selector == selector)
+        return [vector for query in queries for _, vector in sorted(query.output_vector_specs.items())]

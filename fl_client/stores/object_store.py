@@ -1,0 +1,80 @@
+"""The factory for examples that the host holds as Python objects."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import attrs
+
+from fl_client.datasets.factory import ExampleIteratorFactory
+from fl_client.datasets.iterator import close_source
+from fl_client.errors import ExampleIteratorError
+from fl_client.proto.plan_pb2 import ExampleSelector
+from fl_client.stores.answers import answer
+from fl_client.stores.formats import memory, plan_sql
+from fl_client.stores.needs import Needs
+from fl_client.stores.tables.columns import Wanted
+from fl_client.stores.tables.rows import Rows
+from fl_client.stores.tables.typed_rows import Table
+
+_ORIGIN = "The table given as examples"
+
+
+@attrs.frozen
+class ObjectStore(ExampleIteratorFactory):
+    open: Callable[[], Any]
+    """Gives a table of columns, or an iterable of dicts or of serialized examples."""
+    needs: Needs
+
+    def can_handle(self, selector: ExampleSelector) -> bool:
+        return True
+
+    def create_iterator(self, selector: ExampleSelector) -> Iterable[bytes]:
+        source = self.open()
+        if isinstance(source, Mapping) or memory.column_names(source) is not None:
+            return self._answer(functools.partial(memory.columns, source, _ORIGIN), selector)
+        if isinstance(source, list | tuple) and source and isinstance(source[0], bytes):
+            return iter(source)
+        items = iter(source)
+        return _Closing(self._examples(items, selector), source, items)
+
+    def _examples(self, items: Iterator[Any], selector: ExampleSelector) -> Iterator[bytes]:
+        """The first item shows what they are, and is not read before the graph asks for it."""
+        first = list(itertools.islice(items, 1))
+        # Not `yield from items`, which would close them a second time.
+        unread = [itertools.chain(first, items)]
+        if first and not memory.is_record(first[0]):
+            yield from unread.pop()
+            return
+
+        def rows(_: Wanted) -> Rows:
+            with contextlib.ExitStack() as stack:
+                if not unread:
+                    unread.append(itertools.chain(again := iter(source := self.open())))
+                    stack.callback(close_source, source, again)
+                yield from memory.records(enumerate(unread.pop(), 1), _ORIGIN)
+
+        if first or self.needs.vectors_of(selector):
+            yield from self._answer(rows, selector)
+
+    def _answer(self, table: Table, selector: ExampleSelector) -> Iterator[bytes]:
+        if plan_sql.statements_of(selector):
+            raise ExampleIteratorError("The plan brings SQL, which needs an SQLite file as its source.")
+        return answer({"": table}, selector, self.needs)
+
+
+@attrs.frozen
+class _Closing:
+    """Closes the host's source even if nothing was read, which a generator's `finally` would not."""
+
+    examples: Iterator[bytes]
+    source: Any
+    items: Iterator[Any]
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self.examples
+
+    def close(self) -> None:
+        close_source(self.source, self.items)

@@ -1,0 +1,145 @@
+"""Finds the columns that feed each feature."""
+
+import collections
+import functools
+import logging
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import attrs
+
+from fl_client.datasets.features import FeatureSpec
+from fl_client.errors import ExampleIteratorError
+from fl_client.stores.tables.rows import Header
+from fl_client.tensors import describe
+
+_log = logging.getLogger(__name__)
+_NUMBERED = re.compile(r"(.+)_(\d{1,9})", re.ASCII | re.DOTALL)
+_MAX_LISTED = 40
+
+
+@attrs.frozen
+class Feed:
+    feature: FeatureSpec
+    positions: Sequence[int]
+    is_spread: bool
+    """Whether each column holds one value, as `x_0`, `x_1`... do."""
+
+
+def size_of(feature: FeatureSpec) -> int | None:
+    return None if -1 in feature.shape else math.prod(feature.shape)
+
+
+def expectation(feature: FeatureSpec) -> str:
+    return f"{feature.name!r} as {describe(feature.dtype, feature.shape or None)}"
+
+
+@functools.lru_cache(4096)
+def _loose(name: str) -> str:
+    return "_".join(unicodedata.normalize("NFKC", name).casefold().strip().strip("\ufeff#").split())
+
+
+def numbered_groups(names: Sequence[str]) -> dict[str, list[tuple[int, int]]]:
+    """For each stem of names like `x_0`, the numbers and positions of its columns, in numeric order."""
+    groups = collections.defaultdict(list)
+    for position, name in enumerate(names):
+        if match := _NUMBERED.fullmatch(name):
+            groups[match[1]].append((int(match[2]), position))
+    return {stem: sorted(group) for stem, group in groups.items()}
+
+
+def listing(names: Sequence[str]) -> str:
+    shown = dict(enumerate(map(repr, names)))
+    for group in numbered_groups(names).values():
+        if len(group) > 3:
+            (_, first), *rest = group
+            shown[first] += f" to {names[rest[-1][1]]!r}"
+            for _, position in rest:
+                del shown[position]
+    listed = list(shown.values())
+    more = f" and {len(listed) - _MAX_LISTED} more" if len(listed) > _MAX_LISTED else ""
+    return ", ".join(listed[:_MAX_LISTED]) + more or "none"
+
+
+class Wanted:
+    """The features to fill from a table. With None for them, every column is wanted."""
+
+    def __init__(self, features: Sequence[FeatureSpec] | None) -> None:
+        self.features = features
+        self._names = {feature.name for feature in features or ()}
+        self._loose_names = set(map(_loose, self._names))
+        self._warned: set[str] = set()
+
+    def count_in(self, names: Sequence[str]) -> int:
+        """How many features a row of names has columns for, which tells a header from a title."""
+        loose = list(map(_loose, names))
+        return len(self._loose_names & {*loose, *numbered_groups(loose)})
+
+    def positions(self, header: Header) -> list[int]:
+        if self.features is None:
+            return list(range(len(header.names)))
+        return sorted({position for feed in self.feeds(header) for position in feed.positions})
+
+    def feeds(self, header: Header) -> list[Feed]:
+        """One for each feature that has columns. Raises if a required one has none."""
+        loose = list(map(_loose, header.names))
+        groups = numbered_groups(loose)
+        feeds, absent = [], []
+        for feature in self.features or ():
+            key = _loose(feature.name)
+            whole = [position for position, name in enumerate(header.names) if name.strip() == feature.name] or [
+                position
+                for position, name in enumerate(loose)
+                if name == key and header.names[position].strip() not in self._names
+            ]
+            parts = [part for part in groups.get(key, ()) if loose[part[1]] not in self._loose_names]
+            if whole and size_of(feature) == 1:
+                parts = []
+            if whole or parts:
+                feeds.append(_feed(feature, header, whole, parts))
+            else:
+                absent.append(feature)
+        self._report(absent, header, has_others=bool(feeds))
+        return feeds
+
+    def _report(self, absent: Sequence[FeatureSpec], header: Header, *, has_others: bool) -> None:
+        is_whole_table = header.first_row is None
+        lacking = [feature for feature in absent if feature.required or (is_whole_table and not has_others)]
+        if lacking:
+            raise missing_columns(header, lacking)
+        for feature in absent if is_whole_table else ():
+            if feature.name not in self._warned:
+                self._warned.add(feature.name)
+                _log.warning("%s has no column %r, so the plan's default is used.", header.origin, feature.name)
+
+
+def missing_columns(header: Header, features: Sequence[FeatureSpec]) -> ExampleIteratorError:
+    return ExampleIteratorError(
+        f"{header.place(header.first_row)} has no column for {' or '.join(map(expectation, features))}, which the "
+        f"plan reads. Its columns are {listing(header.names)}. Rename or add one."
+    )
+
+
+def _feed(feature: FeatureSpec, header: Header, whole: Sequence[int], parts: Sequence[tuple[int, int]]) -> Feed:
+    def refusal(problem: str) -> ExampleIteratorError:
+        return ExampleIteratorError(
+            f"{header.place(header.first_row)} {problem}, and the plan reads {expectation(feature)}. Fix the columns."
+        )
+
+    numbers, positions = [number for number, _ in parts], [position for _, position in parts]
+    if len(whole) + bool(parts) > 1 or len(set(numbers)) < len(numbers):
+        rivals = [header.names[position] for position in (*whole, *positions)]
+        raise refusal(f"has columns that could each be the feature ({listing(rivals)})")
+    if whole:
+        return Feed(feature, whole, is_spread=False)
+    size = size_of(feature)
+    # Columns may count from 1, but only where their number shows that none is lost.
+    first = 1 if numbers[0] == 1 and len(numbers) == size else 0
+    for expected, number in enumerate(numbers, first):
+        if number != expected:
+            raise refusal(f"has no column '{feature.name}_{expected}'")
+    if size not in (None, len(numbers)):
+        raise refusal(f"has {len(numbers)} numbered columns ({listing([header.names[at] for at in positions])})")
+    return Feed(feature, positions, is_spread=True)
