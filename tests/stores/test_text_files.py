@@ -88,6 +88,7 @@ def test_numbers_and_layouts(saved, content, values):
         ("4321,1\n2,1\n", "no header row"),
         ("secret,4321\nother,1\n", "no header row"),
         ("secret,more\nother,words\n", "no header row"),
+        ("id,x\n1,4321\nTotal,4321\n", "row 3 looks like a row of totals"),
         ("", "is empty"),
         (b"x,y\n1,\xc3\xa9\n4321,\xff\n", "is damaged, or is not utf-8"),
         ("x,y\n1,1\n".encode("utf-16")[:-1], "is damaged, or is not utf-16"),

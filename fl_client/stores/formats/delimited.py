@@ -26,6 +26,7 @@ _NO_DELIMITER = "\x1f"
 _SAMPLE_ROWS = 40
 _SAMPLE_CHARACTERS = 1 << 20
 _MAX_CELL_CHARACTERS = 1 << 26
+_TOTAL = re.compile(r"\s*(grand )?(totals?|sum|summe|gesamt):?\s*", re.IGNORECASE)
 _NUMERIC = re.compile(r"\s*[\[+-]*[\d.,]*\d[\d.,eE+\s\]-]*")
 
 
@@ -67,7 +68,7 @@ def read(path: Path, options: Options, wanted: Wanted) -> Rows:
     layout = _find_layout(path, encoding, options, wanted)
     body = functools.partial(_body, path, encoding, layout)
     header = Header(str(path), layout.names)
-    positions = wanted.positions(header)
+    positions = used = wanted.positions(header)
     if wanted.features is not None:
         positions = [at for feed in wanted.feeds(header) if feed.feature.dtype != STRING for at in feed.positions]
 
@@ -78,8 +79,11 @@ def read(path: Path, options: Options, wanted: Wanted) -> Rows:
     # Semicolons are what spreadsheets use where the comma marks decimals, so there the point is no safe guess.
     header = attrs.evolve(header, notation=Notation(find_mark, None if layout.delimiter == ";" else "."))
     with contextlib.closing(body()) as rows:
+        number, row = 0, [""]
         for number, row in rows:
             yield header, number, row
+    if _TOTAL.fullmatch(row[0]) and 0 not in used:
+        raise ExampleIteratorError(f"{path}, row {number} looks like a row of totals, not an example. Delete it.")
 
 
 def _body(path: Path, encoding: str, layout: _Layout) -> Generator[tuple[int, list[str]], None, None]:
