@@ -4,6 +4,7 @@ BASE := .venv
 DEV := .venv-dev
 TOOLS := .venv-tools
 REFERENCE := .venv-reference
+C_SOURCES := setup.py $(wildcard fl_client/runtime/native/c/*)
 INSTALL = -m pip install --quiet --disable-pip-version-check
 
 .PHONY: demo test lint plans docs protos constraints benchmark clean
@@ -37,18 +38,22 @@ constraints: $(TOOLS)/.ready
 		--no-emit-package=backports-strenum --output-file=constraints.txt pyproject.toml requirements-dev.txt
 
 # KIT is a folder with reference/reference.py and cases/; see docs/performance.md.
-benchmark: $(BASE)/.ready $(REFERENCE)/.ready
-	$(BASE)/bin/python -m benchmarks.against_reference --kit=$(KIT) --reference-python=$(REFERENCE)/bin/python
+benchmark: $(BASE)/.ready $(DEV)/.ready $(REFERENCE)/.ready
+	$(DEV)/bin/python -m benchmarks.make_cases build/cases
+	$(BASE)/bin/python -m benchmarks.against_reference --kit=$(KIT) --cases=build/cases \
+		--reference-python=$(REFERENCE)/bin/python
+	$(BASE)/bin/python -m benchmarks.matrix_peak build/cases/cnn-batch-32 $(KIT)/cases/android-cnn-train
+	$(DEV)/bin/python -m benchmarks.stores
 
 clean:
-	rm -rf $(BASE) $(DEV) $(TOOLS) $(REFERENCE) build dist *.egg-info update.ckp
+	rm -rf $(BASE) $(DEV) $(TOOLS) $(REFERENCE) build dist *.egg-info update.ckp fl_client/runtime/native/*.so
 
-$(BASE)/.ready: pyproject.toml constraints.txt
+$(BASE)/.ready: pyproject.toml constraints.txt $(C_SOURCES)
 	$(PYTHON) -m venv $(BASE)
 	$(BASE)/bin/python $(INSTALL) --constraint=constraints.txt --editable .
 	@touch $@
 
-$(DEV)/.ready: pyproject.toml constraints.txt requirements-dev.txt
+$(DEV)/.ready: pyproject.toml constraints.txt requirements-dev.txt $(C_SOURCES)
 	$(PYTHON) -m venv $(DEV)
 	$(DEV)/bin/python $(INSTALL) --constraint=constraints.txt --requirement=requirements-dev.txt --editable '.[all]'
 	@touch $@

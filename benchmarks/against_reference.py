@@ -15,17 +15,15 @@ COMMAND_CASE = "android-mlp-train"
 
 def compare_runs(reference: list[object], case: Path, rounds: int) -> None:
     """The contenders take turns, so that a slow spell of the machine hits them alike."""
-    size = [case, f"--examples={EXAMPLES}", f"--runs={2 if 'cnn' in case.name else 6}"]
-    commands = [
-        [sys.executable, "-m", "benchmarks.time_plan", *size],
-        *([*reference, *size, f"--threads={threads}"] for threads in (1, 2)),
-    ]
-    samples: list[list[float]] = [[] for _ in commands]
-    for _ in range(rounds):
-        for command, seconds in zip(commands, samples, strict=True):
-            seconds += json.loads(measure(command).output)["seconds"][1:]  # the first run warms the process
-    ours, *theirs = map(statistics.median, samples)
-    print_row(f"`{case.name}`", f"{ours:.3f} s", f"{min(theirs):.3f} s", f"{min(theirs) / ours:.2f}x")
+    size = [case, f"--examples={EXAMPLES}", "--runs=3"]
+    ours = [sys.executable, "-m", "benchmarks.time_plan", *size]
+    commands = [ours, ["env", "FL_CLIENT_DISABLE=c", *ours], *([*reference, *size, f"--threads={n}"] for n in (1, 2))]
+    runs = [[json.loads(measure(command).output)["seconds"] for command in commands] for _ in range(rounds)]
+    by_command = list(zip(*runs, strict=True))
+    first, _, *their_first = (statistics.median(seconds[0] for seconds in each) for each in by_command)
+    warm, without_c, *theirs = (statistics.median(t for seconds in each for t in seconds[1:]) for each in by_command)
+    speeds = (f"{other / own:.1f}x" for own, other in ((first, min(their_first)), (without_c, min(theirs))))
+    print_row(f"`{case.name}`", f"{warm:.3f} s", f"{min(theirs):.3f} s", f"**{min(theirs) / warm:.1f}x**", *speeds)
 
 
 def compare_commands(reference: list[object], case: Path, rounds: int) -> None:
@@ -48,6 +46,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kit", type=Path, required=True, help="a folder with reference/reference.py and cases/")
     parser.add_argument("--reference-python", required=True, help="a Python that has tensorflow-cpu 2.18.1")
+    parser.add_argument("--cases", type=Path, action="append", default=[], help="a folder of further cases")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("names", nargs="*", help="cases to run (default: all)")
     arguments = parser.parse_args()
@@ -56,9 +55,10 @@ def main() -> None:
         parser.error(f"there is no {script}; give the kit's folder, as in `make benchmark KIT=DIR`")
     reference = [arguments.reference_python, script]
 
-    print_heading(f"{EXAMPLES:,} examples", "fl-client", "Reference", "Speed")
-    for name in arguments.names or sorted(path.name for path in cases.iterdir()):
-        compare_runs(reference, cases / name, arguments.rounds)
+    print_heading(f"{EXAMPLES:,} examples", "fl-client", "Reference", "Speed", "First run", "Without C")
+    for case in (case for folder in (cases, *arguments.cases) for case in sorted(folder.iterdir())):
+        if case.name in (arguments.names or [case.name]):
+            compare_runs(reference, case, arguments.rounds)
     print_heading(f"Whole command, `{COMMAND_CASE}`", "fl-client", "Reference", "Ratio")
     compare_commands(reference, cases / COMMAND_CASE, arguments.rounds)
     ours, theirs = map(installed_megabytes, (sys.executable, arguments.reference_python))

@@ -1,5 +1,6 @@
 """Runs federated-learning plans on the device, without TensorFlow."""
 
+from fl_client import profiling
 from fl_client.authoring import build_plan, export_model
 from fl_client.checkpoints import read_checkpoint, write_checkpoint
 from fl_client.datasets.factory import ExampleIteratorFactory
@@ -28,6 +29,7 @@ __all__ = [
     "build_plan",
     "export_model",
     "load_plan",
+    "profiling",
     "read_checkpoint",
     "run_plan",
     "write_checkpoint",

@@ -24,6 +24,7 @@ from fl_client.opstats.records import EventKind, RunLabels
 from fl_client.plan import outputs, routers
 from fl_client.plan.loading import Plan, load_plan
 from fl_client.plan.workspace import Workspace
+from fl_client.profiling import scopes
 from fl_client.result import Outcome, RunResult, outcome_of
 from fl_client.stores import history
 from fl_client.stores.sources import Examples, ForCollection, as_factories
@@ -77,17 +78,18 @@ def run_plan(
         state_dir: Where to keep opstats. Without it, none are written.
         labels: The population, session and task to record in opstats.
     """
-    run = _Run(Interruption(should_abort, timeout), OpStatsLogger(state_dir, labels or RunLabels()))
-    try:
-        loaded = run.start(plan, engine)
-        _check_limits(threads, timeout)
-        request = _Request(loaded, examples, checkpoint, inputs, output, threads, check_numerics, on_progress)
-        return run.finish(run.execute(request))
-    except errors.FlClientError as error:
-        return run.finish(run.failure(error))
-    except KeyboardInterrupt:
-        run.finish(RunResult(outcome=Outcome.INTERRUPTED, message="The run got a KeyboardInterrupt."))
-        raise
+    with scopes.phase("run_plan"):
+        run = _Run(Interruption(should_abort, timeout), OpStatsLogger(state_dir, labels or RunLabels()))
+        try:
+            loaded = run.start(plan, engine)
+            _check_limits(threads, timeout)
+            request = _Request(loaded, examples, checkpoint, inputs, output, threads, check_numerics, on_progress)
+            return run.finish(run.execute(request))
+        except errors.FlClientError as error:
+            return run.finish(run.failure(error))
+        except KeyboardInterrupt:
+            run.finish(RunResult(outcome=Outcome.INTERRUPTED, message="The run got a KeyboardInterrupt."))
+            raise
 
 
 @attrs.frozen
@@ -116,7 +118,8 @@ class _Run:
     def start(self, source: PathLike | bytes | Plan, engine: EngineChoice) -> Plan:
         began = time.time()
         try:
-            plan = load_plan(source)
+            with scopes.phase("load plan"):
+                plan = load_plan(source)
             self._event_prefix = "ELIGIBILITY_" if plan.kind == "eligibility" else ""
         finally:
             self._opstats.add_event(EventKind[f"{self._event_prefix}COMPUTATION_STARTED"], began)
@@ -134,15 +137,18 @@ class _Run:
                 on_progress and (lambda: on_progress(self._example_count())),
             )
             if request.output is not None:
-                if plan.kind == "local":
-                    outputs.publish_directory(request.output, workspace.output_directory)
-                else:
-                    outputs.publish_file(request.output, content)
+                with scopes.phase("write output") as metrics:
+                    metrics["bytes"] = len(content)
+                    if plan.kind == "local":
+                        outputs.publish_directory(request.output, workspace.output_directory)
+                    else:
+                        outputs.publish_file(request.output, content)
         return result
 
     def _compute(self, request: _Request, workspace: Workspace, token: bytes) -> tuple[RunResult, bytes]:
         """The result, and what belongs in the output file."""
-        self._provider.serve(self._factories(request))
+        with scopes.phase("read graph"):
+            self._provider.serve(self._factories(request))
         with contextlib.closing(self._provider):
             if self._engine == "example_query":
                 answer = example_query.run(request.plan, self._provider)
@@ -165,7 +171,9 @@ class _Run:
 
     def _run_graph(self, request: _Request, workspace: Workspace, token: bytes) -> list[Tensor]:
         assert self._engine is not None
-        plan, checkpoint = request.plan, _load_checkpoint(request.checkpoint)
+        with scopes.phase("read checkpoint") as metrics:
+            plan, checkpoint = request.plan, _load_checkpoint(request.checkpoint)
+            metrics["bytes"] = sum(tensor.nbytes for tensor in (checkpoint or {}).values())
         graphs.check_input_checkpoint(plan, graphs.analysis_of(plan, self._engine), checkpoint)
         workspace.set_input_checkpoint(checkpoint or {})
         job = Job(

@@ -11,17 +11,19 @@ from absl import logging
 from absl.flags import argparse_flags
 
 import fl_client
-from fl_client.cli import build_plan, convert, export_model, inspect, opstats, run_plan
+from fl_client.cli import build_plan, convert, export_model, inspect, opstats, profile, run_plan
 from fl_client.cli.console import EXIT_CODES, print_json, printable
 from fl_client.engines.interruption import WORKER_NAME
 from fl_client.errors import FlClientError
 from fl_client.result import Outcome, outcome_of
+from fl_client.runtime import native
 
 _COMMANDS = {
     "run-plan": run_plan,
     "inspect": inspect,
     "convert": convert,
     "opstats": opstats,
+    "profile": profile,
     "build-plan": build_plan,
     "export-model": export_model,
 }
@@ -29,7 +31,8 @@ _COMMANDS = {
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse_flags.ArgumentParser(prog="fl-client", description=fl_client.__doc__, allow_abbrev=False)
-    parser.add_argument("--version", action="version", version=f"fl-client {fl_client.__version__}")
+    kernels = f"C kernels: {native.instruction_set()}" if native.IS_BUILT else "no C module: the slower NumPy path"
+    parser.add_argument("--version", action="version", version=f"fl-client {fl_client.__version__} ({kernels})")
     commands = parser.add_subparsers(
         title="commands", metavar="COMMAND", required=True, parser_class=argparse.ArgumentParser
     )

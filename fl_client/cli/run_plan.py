@@ -22,6 +22,7 @@ from typing import Any
 
 import attrs
 
+from fl_client import profiling
 from fl_client.cli import console, options
 from fl_client.errors import InvalidArgumentError
 from fl_client.opstats.records import RunLabels
@@ -60,13 +61,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--threads", type=options.number(int, at_least=1), metavar="N", help="compute on at most this many threads")
     add("--timeout", type=options.number(float, at_least=0), metavar="SECONDS", help="stop the run after this long")
     add("--check-numerics", action="store_true", help="fail at the first op that produces NaN or infinity")
+    add("--profile", type=Path, metavar="FILE", help="write a profile, for `fl-client profile` to print")
+    add("--profile-format", choices=["hatchet", "chrome"], help="a call tree, the default, or a Chrome trace")
     options.add_state_dir(parser)
     for label in attrs.fields_dict(RunLabels):
         add(f"--{label}", default="", metavar="NAME", help=f"the {label} to record in opstats")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    with console.stop_signals() as is_stopped:
+    with console.stop_signals() as is_stopped, contextlib.ExitStack() as at_the_end:
+        if arguments.profile:
+            at_the_end.callback(profiling.finalize, profiling.start(arguments.profile, format=arguments.profile_format))
         plan: Plan | Path = arguments.plan
         with contextlib.suppress(InvalidArgumentError):  # run_plan reports a bad plan, and records it
             plan = load_plan(plan)

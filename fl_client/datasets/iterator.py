@@ -2,7 +2,8 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from fl_client.errors import CancelledError, ExampleIteratorError, FlClientError, MissingExtraError
 
@@ -31,6 +32,7 @@ class DatasetIterator:
         *,
         collection_uri: str,
         stop: threading.Event,
+        timed: Callable[[Iterator[Any], str], Iterator[Any]],
         on_failure: Callable[[FlClientError], None],
         on_close: Callable[["DatasetIterator"], None],
     ) -> None:
@@ -39,6 +41,7 @@ class DatasetIterator:
         self.example_bytes = 0
         self._source = source
         self._examples = iter(source)
+        self._reads = timed(self._examples, collection_uri)
         self._stop = stop
         self._on_failure = on_failure
         self._on_close = on_close
@@ -56,7 +59,7 @@ class DatasetIterator:
             try:
                 if self._stop.is_set():
                     raise CancelledError("The run was stopped.")
-                example = next(self._examples)
+                example = next(self._reads)
                 if type(example) is not bytes:
                     example = _as_bytes(example)
             except StopIteration:

@@ -11,6 +11,7 @@ from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.datasets.iterator import DatasetIterator, as_iterator_error
 from fl_client.errors import CancelledError, ExampleIteratorError, FlClientError, KernelError
 from fl_client.opstats.records import CollectionStats
+from fl_client.profiling import scopes
 from fl_client.proto.plan_pb2 import ExampleSelector
 
 
@@ -27,6 +28,7 @@ class DatasetProvider:
     def __init__(self, stop: threading.Event) -> None:
         self._factories: Sequence[ExampleIteratorFactory] = ()
         self._stop = stop
+        self._timed = scopes.timed_reads()
         self._lock = threading.RLock()
         self._open: dict[DatasetIterator, bool] = {}  # the value says whether its reads count
         self._totals: dict[str, CollectionStats] = {}
@@ -89,7 +91,12 @@ class DatasetProvider:
 
     def _wrap(self, source: Iterable[bytes], uri: str) -> DatasetIterator:
         return DatasetIterator(
-            source, collection_uri=uri, stop=self._stop, on_failure=self._record_failed_read, on_close=self._retire
+            source,
+            collection_uri=uri,
+            stop=self._stop,
+            timed=self._timed,
+            on_failure=self._record_failed_read,
+            on_close=self._retire,
         )
 
     def _record(self, error: FlClientError) -> None:

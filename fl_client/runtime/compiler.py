@@ -1,13 +1,16 @@
 """The pipeline from a traced graph to a program."""
 
-from fl_client.runtime import codegen
+from fl_client.runtime import codegen, native
 from fl_client.runtime.ir import Graph
+from fl_client.runtime.native.parsing import parse_in_c
 from fl_client.runtime.passes import fusion, lowering, simplify
 from fl_client.runtime.passes.buffers import plan_buffers
 from fl_client.runtime.passes.dead_code import remove_dead_code
 from fl_client.runtime.passes.dynamic_tail import outline_dynamic_tail
 from fl_client.runtime.passes.rewriting import rewrite
+from fl_client.runtime.passes.segments import form_segments
 
+C_OPTIMIZATIONS = frozenset({"compute_in_c", "parse_in_c", "draw_in_c"})
 OPTIMIZATIONS = frozenset(
     {
         "compile",
@@ -21,6 +24,10 @@ OPTIMIZATIONS = frozenset(
         *simplify.RULES.names,
         *fusion.RULES.names,
         *lowering.RULES.names,
+        *C_OPTIMIZATIONS,
+        "join_elementwise_steps",
+        "avx2",
+        "avx512",
     }
 )
 """Everything that can be switched off. The rest of the engine works without any of them."""
@@ -32,4 +39,8 @@ def compile_graph(graph: Graph, disabled: frozenset[str]) -> codegen.Program:
         graph = outline_dynamic_tail(graph)
     for rules in (simplify.RULES, fusion.RULES, lowering.RULES):
         graph = remove_dead_code(rewrite(graph, rules, disabled))
+    if native.IS_BUILT and "parse_in_c" not in disabled:
+        graph = parse_in_c(graph)
+    if native.IS_BUILT and "compute_in_c" not in disabled:
+        graph = form_segments(graph, joins_steps="join_elementwise_steps" not in disabled)
     return codegen.generate(plan_buffers(graph, reuse="reuse_buffers" not in disabled))

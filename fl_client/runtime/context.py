@@ -16,6 +16,9 @@ _Resource = TypeVar("_Resource")
 class RunContext:
     workspace: Workspace
     stop: threading.Event
+    machine: Any = None
+    """The C module's, if it is built."""
+    is_profiled: bool = False
     _resources: dict[Hashable, Any] = attrs.field(factory=dict, init=False)
 
     def check_stop(self) -> None:

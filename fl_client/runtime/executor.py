@@ -1,8 +1,13 @@
-"""Runs resolved graphs: node by node at first, and as compiled programs once they are hot."""
+"""Runs resolved graphs: node by node at first, and as compiled programs once they are hot.
+
+A compiled program rounds differently. So whether a call is compiled depends only on the calls
+before it in the same run, and a run gives the same bits whatever the process has run before.
+"""
 
 import collections
 import functools
 import operator
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -10,7 +15,8 @@ import attrs
 import numpy as np
 
 from fl_client.errors import ComputationError, KernelError
-from fl_client.runtime import compiler, failures
+from fl_client.profiling import scopes
+from fl_client.runtime import compiler, failures, native
 from fl_client.runtime.codegen import Program
 from fl_client.runtime.context import RunContext
 from fl_client.runtime.ir import Graph, Node
@@ -23,23 +29,24 @@ Signature: TypeAlias = tuple[Any, ...]
 _MAX_SPECIALIZATIONS = 48
 _MAX_COUNTED_SIGNATURES = 1024
 _CALLS_BEFORE_GENERIC_PROGRAM = 4
+_CALLED_ONCE_EACH = ("If", "Case", "PartitionedCall", "_CallOnce")
+_AS_PURE_AS_THEIR_FUNCTIONS = ("If", "Case", "PartitionedCall", "While", "Assert", "CheckNumerics")
 
 
 @attrs.define
 class _Versions:
     """What has been compiled for one function. A race between threads only repeats work."""
 
+    is_pure: bool
     specialized: dict[Signature, Program] = attrs.Factory(dict)
     generic: Program | None = None
-    calls: collections.Counter[Signature] = attrs.Factory(collections.Counter)
-    slow_calls: int = 0
+    lock: threading.Lock = attrs.Factory(threading.Lock)
 
-    def is_worth_specializing(self, signature: Signature) -> bool:
-        """Each further set of shapes must recur more often, since ragged data has no end of them."""
-        if len(self.calls) > _MAX_COUNTED_SIGNATURES:
-            self.calls.clear()
-        self.calls[signature] += 1
-        return len(self.specialized) < _MAX_SPECIALIZATIONS and self.calls[signature] >= 2 + len(self.specialized)
+    def keep(self, signature: Signature, program: Program) -> None:
+        with self.lock:
+            if len(self.specialized) >= _MAX_SPECIALIZATIONS:
+                del self.specialized[next(iter(self.specialized))]
+            self.specialized[signature] = program
 
 
 @attrs.frozen
@@ -49,15 +56,41 @@ class Executable:
     main: Graph
     disabled: frozenset[str] = frozenset()
     """Names from `compiler.OPTIMIZATIONS` to leave out."""
-    versions: dict[Graph, _Versions] = attrs.field(factory=lambda: collections.defaultdict(_Versions), init=False)
+    versions: dict[Graph, _Versions] = attrs.field(factory=dict, init=False)
+
+    def versions_of(self, graph: Graph) -> _Versions:
+        if graph not in self.versions:
+            effects = (node for node in graph.all_nodes() if KERNELS[node.op].stateful)
+            self.versions[graph] = _Versions(all(node.op in _AS_PURE_AS_THEIR_FUNCTIONS for node in effects))
+        return self.versions[graph]
 
     def run(self, arguments: Sequence[Any], context: RunContext, *, check_numerics: bool = False) -> tuple[Any, ...]:
         execution = _Execution(self, context, check_numerics)
+        setting = native.draws_in_c.set(native.IS_BUILT and "draw_in_c" not in self.disabled)
         try:
             with np.errstate(all="ignore"):
                 return execution.interpret(self.main, arguments)
         finally:
+            native.draws_in_c.reset(setting)
             execution.release()
+
+
+@attrs.define
+class _Calls:
+    """One function's calls in one run."""
+
+    ready: dict[Signature, Function] = attrs.Factory(dict)
+    counts: collections.Counter[Signature] = attrs.Factory(collections.Counter)
+    unspecialized: int = 0
+    generic: Function | None = None
+
+    def is_worth_specializing(self, signature: Signature, at_first_sight: bool) -> bool:
+        """A loop has its full batch and its last one. Further shapes must recur, as ragged data has no end of them."""
+        if len(self.counts) > _MAX_COUNTED_SIGNATURES:
+            self.counts.clear()
+        self.counts[signature] += 1
+        needed = len(self.ready) if at_first_sight else len(self.ready) + 2
+        return len(self.ready) < _MAX_SPECIALIZATIONS and self.counts[signature] >= needed
 
 
 class _Execution:
@@ -69,13 +102,17 @@ class _Execution:
         self._check_numerics = check_numerics
         self._kernels: dict[Node, Callable[..., Any]] = {}
         self._functions: dict[Graph, Function] = {}
-        self._programs: dict[Program, Function] = {}
+        self._calls: dict[Graph, _Calls] = collections.defaultdict(_Calls)
+        top_calls = (node for node in executable.main.nodes if node.op in _CALLED_ONCE_EACH)
+        self._outside_loops = {callee for node in top_calls for callee in node.callees()}
 
     def release(self) -> None:
         """Breaks the reference cycles that would keep the buffers until the next collection."""
+        for calls in self._calls.values():
+            calls.ready.clear()
+            calls.generic = None
         self._kernels.clear()
         self._functions.clear()
-        self._programs.clear()
 
     def interpret(self, graph: Graph, arguments: Sequence[Any]) -> tuple[Any, ...]:
         _check_argument_count(graph, arguments)
@@ -109,7 +146,11 @@ class _Execution:
         keywords = {name: self._bind_attribute(value) for name, value in node.attributes.items()}
         if kernel.needs_context:
             keywords["run"] = self._context
-        return functools.partial(kernel.function, **keywords) if keywords else kernel.function
+        bound = functools.partial(kernel.function, **keywords) if keywords else kernel.function
+        # A segment reports its own ops.
+        return (
+            scopes.timed(bound, node.origin.op, "op") if self._context.is_profiled and node.op != "_Segment" else bound
+        )
 
     def _bind_attribute(self, value: Any) -> Any:
         if isinstance(value, tuple) and value and isinstance(value[0], Graph):
@@ -117,40 +158,54 @@ class _Execution:
         if not isinstance(value, Graph):
             return value
         if value not in self._functions:
-            self._functions[value] = self._function(value)
+            function = self._function(value)
+            self._functions[value] = (
+                scopes.timed(function, value.name, "function") if self._context.is_profiled else function
+            )
         return self._functions[value]
 
     def _function(self, graph: Graph) -> Function:
         if self._check_numerics or "compile" in self._executable.disabled:
             return lambda *arguments: self.interpret(graph, arguments)
-        specialized = self._executable.versions[graph].specialized
+        ready = self._calls[graph].ready
 
         def call(*arguments: Any) -> tuple[Any, ...]:
             signature = (*map(_SHAPE, arguments), *map(_DTYPE, arguments))
-            program = specialized.get(signature)
-            if program is None:
-                return self._call_unspecialized(graph, signature, arguments)
-            return self._instance(program)(*arguments)
+            program = ready.get(signature)
+            return program(*arguments) if program else self._call_slowly(graph, signature, arguments)
 
         return call
 
-    def _call_unspecialized(self, graph: Graph, signature: Signature, arguments: Sequence[Any]) -> tuple[Any, ...]:
+    def _call_slowly(self, graph: Graph, signature: Signature, arguments: Sequence[Any]) -> tuple[Any, ...]:
         _check_argument_count(graph, arguments)
-        versions, disabled = self._executable.versions[graph], self._executable.disabled
-        if "specialize" not in disabled and versions.is_worth_specializing(signature):
-            residual, results = trace(graph, arguments, self.apply, disabled)
-            versions.specialized[signature] = compiler.compile_graph(residual, disabled)
-            return _made_exclusive(graph, results)
-        versions.slow_calls += 1
-        if versions.slow_calls < _CALLS_BEFORE_GENERIC_PROGRAM:
+        calls, versions, disabled = self._calls[graph], self._executable.versions_of(graph), self._executable.disabled
+        if "specialize" not in disabled and calls.is_worth_specializing(signature, graph not in self._outside_loops):
+            return self._specialize(graph, signature, arguments)
+        calls.unspecialized += 1
+        if calls.unspecialized < _CALLS_BEFORE_GENERIC_PROGRAM:
             return self.interpret(graph, arguments)
-        versions.generic = versions.generic or compiler.compile_graph(graph, disabled | {"outline_dynamic_tail"})
-        return self._instance(versions.generic)(*arguments)
+        if versions.generic is None:
+            with scopes.phase("compile"):
+                versions.generic = compiler.compile_graph(graph, disabled | {"outline_dynamic_tail"})
+        calls.generic = calls.generic or versions.generic.instantiate(self.bind, self._context.check_stop)
+        return calls.generic(*arguments)
 
-    def _instance(self, program: Program) -> Function:
-        if program not in self._programs:
-            self._programs[program] = program.instantiate(self.bind, self._context.check_stop)
-        return self._programs[program]
+    def _specialize(self, graph: Graph, signature: Signature, arguments: Sequence[Any]) -> tuple[Any, ...]:
+        """Tracing executes the call. A pure one is then made again, compiled; any other must keep that result."""
+        versions, disabled = self._executable.versions_of(graph), self._executable.disabled
+        program, results = versions.specialized.get(signature), None
+        if not versions.is_pure:
+            residual, results = trace(graph, arguments, self.apply, disabled)
+        if program is None:
+            with scopes.phase("compile"):
+                if versions.is_pure:
+                    rehearsal = _Execution(self._executable, attrs.evolve(self._context, is_profiled=False), False)
+                    residual, _ = trace(graph, arguments, rehearsal.apply, disabled)
+                    rehearsal.release()
+                program = compiler.compile_graph(residual, disabled)
+            versions.keep(signature, program)
+        function = self._calls[graph].ready[signature] = program.instantiate(self.bind, self._context.check_stop)
+        return function(*arguments) if results is None else _made_exclusive(graph, results)
 
 
 _SHAPE = operator.attrgetter("shape")

@@ -10,7 +10,16 @@ from typing import Any
 import numpy as np
 
 MIN_OWNED_SIZE = 1024
+_CACHE_LINE = 64
 
 
 def exclusive_copy(value: Any) -> Any:
-    return value.copy() if type(value) is np.ndarray and value.size >= MIN_OWNED_SIZE else value
+    """On a cache line's boundary, or each vector of a weight update would straddle two."""
+    if type(value) is not np.ndarray or value.size < MIN_OWNED_SIZE:
+        return value
+    if value.dtype.hasobject:
+        return value.copy()
+    memory = np.empty(value.nbytes + _CACHE_LINE, np.uint8)
+    copy = np.ndarray(value.shape, value.dtype, memory, -memory.ctypes.data % _CACHE_LINE)
+    copy[...] = value
+    return copy

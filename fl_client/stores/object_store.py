@@ -45,7 +45,7 @@ class ObjectStore(ExampleIteratorFactory):
         first = list(itertools.islice(items, 1))
         # Not `yield from items`, which would close them a second time.
         unread = [itertools.chain(first, items)]
-        if first and not memory.is_record(first[0]):
+        if not (first and memory.is_record(first[0])):
             yield from unread.pop()
             return
 
@@ -56,8 +56,7 @@ class ObjectStore(ExampleIteratorFactory):
                     stack.callback(close_source, source, again)
                 yield from memory.records(enumerate(unread.pop(), 1), _ORIGIN)
 
-        if first or self.needs.vectors_of(selector):
-            yield from self._answer(rows, selector)
+        yield from self._answer(rows, selector)
 
     def _answer(self, table: Table, selector: ExampleSelector) -> Iterator[bytes]:
         if plan_sql.statements_of(selector):

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from fl_client.runtime.compiler import OPTIMIZATIONS
+from fl_client.runtime.compiler import C_OPTIMIZATIONS, OPTIMIZATIONS
 from fl_client.runtime.executor import Executable
 from fl_client.runtime.resolver import resolve
-from tests.support.runtime import assert_same, frozen, run_context
+from tests.support.runtime import frozen, run_context
 from tests.support.tensorflow_oracle import as_ir
 
 SIZE = 32  # a square of this side is just large enough to be overwritten in place
@@ -35,6 +35,12 @@ STEPS = [
     lambda a, b: tf.while_loop(lambda i, *_: i < 3, lambda i, x, y: (i + 1, y, tf.sin(x)), (0, a, b))[1],
     lambda a, b: tf.while_loop(lambda x, y: y[0, 0] < 2, lambda x, y: (x * 0.9, y + 1), (a, tf.tanh(b)))[0],
     lambda a, b: tf.TensorArray(tf.float32, 2).write(0, a).write(1, b).read(0),
+    lambda a, b: a - 0.1 * tf.math.unsorted_segment_sum(b[:5], tf.argmax(a[:5], 1), SIZE),
+    lambda a, b: tf.gather(a, tf.argmax(b, 0)),
+    lambda a, b: a + tf.matmul(b, a) / SIZE,
+    lambda a, b: tf.nn.softmax(a) + tf.tanh(b) ** 3,
+    lambda a, b: tf.pad(a[1:, :-2], [[0, 1], [2, 0]]) * tf.reduce_max(b, 1, keepdims=True),
+    lambda a, b: tf.nn.max_pool2d(a[None, :, :, None], 3, 1, "SAME")[0, :, :, 0] - b,
     lambda a, b: a + tf.reduce_sum(tf.boolean_mask(b, b[:, 0] > 0), 0) / SIZE,
 ]
 
@@ -67,7 +73,7 @@ def random_loop(seed):
 
 
 def run(executable, inputs):
-    with run_context() as context:
+    with run_context(executable.disabled) as context:
         return executable.run(inputs, context)
 
 
@@ -76,8 +82,11 @@ def test_any_choice_of_optimizations_gives_the_same_result(seed):
     graph, inputs = random_loop(seed)
     want = run(Executable(graph, OPTIMIZATIONS), inputs)
     one, everything_else = {sorted(OPTIMIZATIONS)[seed // 2]}, OPTIMIZATIONS - {"compile", "specialize"}
-    for disabled in (set(), one, everything_else - one):
+    for disabled in (set(), one, C_OPTIMIZATIONS, everything_else - one):
         executable = Executable(graph, frozenset(disabled))
         for results in [run(executable, inputs) for _ in range(2)]:
             for got, expected in zip(results, want, strict=True):
-                assert_same(got, expected, 2e-3)
+                assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
+                np.testing.assert_allclose(
+                    got, expected, rtol=2e-3, atol=2e-5 * np.abs(expected[np.isfinite(expected)]).max(initial=1)
+                )

@@ -13,21 +13,25 @@ from fl_client.engines import graphs, lite
 from fl_client.errors import ComputationError
 from fl_client.runtime.tflite_reader import read_tflite
 from fl_client.stores.tables.examples import example
-from tests.support.paths import DIGITS, files_of
+from tests.support.paths import DIGITS, assert_update_matches, files_of
 from tests.support.plans import edited, numbers, plan_of, succeeded, summing, total
 from tests.support.runtime import call_repeatedly
 from tests.support.tensorflow_oracle import as_ir
 
 
+def versions_of(plan):
+    return lite._executable(graphs.tflite_graph(load_plan(plan).tflite_graph), frozenset()).versions.values()
+
+
 def largest_program(plan):
-    versions = lite._executable(graphs.tflite_graph(load_plan(plan).tflite_graph)).versions.values()
-    return max(
-        (program for version in versions for program in version.specialized.values()), key=lambda p: len(p.kernels)
-    )
+    programs = (program for version in versions_of(plan) for program in version.specialized.values())
+    return max(programs, key=lambda program: ops_of(program).total())
 
 
 def ops_of(program):
-    return collections.Counter(node.op for node in program.kernels.values())
+    """Those inside its segments too."""
+    groups = (n.attributes["segment"].graph.nodes if n.op == "_Segment" else [n] for n in program.kernels.values())
+    return collections.Counter(node.op for group in groups for node in group)
 
 
 def test_a_training_step_keeps_no_shape_arithmetic_and_updates_in_place():
@@ -36,8 +40,46 @@ def test_a_training_step_keeps_no_shape_arithmetic_and_updates_in_place():
     ops = ops_of(program)
     assert {"Shape", "BroadcastGradientArgs", "StridedSlice", "Fill", "Tile", "_ExclusiveCopy"}.isdisjoint(ops)
     assert ops["_SubtractProduct"] == 2
-    assert program.scratch
+    step = max(program.kernels.values(), key=lambda node: len(node.outputs))
+    assert [step.inputs[position].shape for position in step.attributes["segment"].donated] == [(64, 32)]
     assert "dense" not in program.source
+
+
+def test_a_result_depends_neither_on_earlier_runs_nor_on_the_threads():
+    lite._executable.cache_clear()
+    updates = {succeeded(run_plan(**files_of(DIGITS), threads=threads)).update_bytes for threads in (2, 2, 1)}
+    assert len(updates) == 1
+
+
+@plan_of
+def embedding_step(feeds):
+    def step(table, n):
+        with tf.GradientTape() as tape:
+            tape.watch(table)
+            loss = tf.reduce_sum(tf.square(tf.gather(table, [n, n, 0])))
+        return table - 0.1 * tf.convert_to_tensor(tape.gradient(loss, table))
+
+    return {"table": feeds.numbers().reduce(tf.ones([500, 4]), step)}
+
+
+def test_an_embedding_update_touches_only_its_rows():
+    table = succeeded(run_plan(embedding_step(), examples=numbers(7, 9, 7))).update["table"]
+    np.testing.assert_allclose(table[[0, 1, 7, 9], 0], [0.8**3, 1, 0.6**2, 0.6], rtol=1e-6)
+    ops = ops_of(largest_program(embedding_step()))
+    assert (ops["_AddRows"], ops["UnsortedSegmentSum"]) == (1, 0)
+    result = run_plan(embedding_step(), examples=numbers(7, 9, 98765))
+    assert result.message.endswith(
+        "(GATHER) failed on (float32[500,4], int64[3], int32[]): an index is outside the range [0, 500)."
+    )
+
+
+def test_optimizations_can_be_switched_off_by_name(monkeypatch):
+    expected = succeeded(run_plan(**files_of(DIGITS))).update
+    for names in ("all", "c", "avx512, fuse_weight_update"):
+        monkeypatch.setenv("FL_CLIENT_DISABLE", names)
+        assert_update_matches(succeeded(run_plan(**files_of(DIGITS))).update, expected)
+    monkeypatch.setenv("FL_CLIENT_DISABLE", "speed")
+    assert "names speed. Choose from all, c, " in run_plan(**files_of(DIGITS)).message
 
 
 @plan_of
@@ -70,8 +112,7 @@ def test_endlessly_varying_shapes_compile_a_bounded_number_of_programs():
     sizes = list(range(1, 80)) * 60
     result = succeeded(run_plan(ragged_sums(), examples=[example(n=np.ones(size, int)) for size in sizes]))
     assert result.update["sum"] == sum(size * size for size in sizes)
-    versions = lite._executable(graphs.tflite_graph(load_plan(ragged_sums()).tflite_graph)).versions.values()
-    assert max(len(version.specialized) for version in versions) == 48
+    assert max(len(version.specialized) for version in versions_of(ragged_sums())) == 48
 
 
 def variable(name):

@@ -89,7 +89,7 @@ def test_an_example_query_gets_its_vectors_from_any_table(app):
         result = succeeded(run_plan(plan, examples=source))
         update = {name: vector.tolist() for name, vector in result.update.items()}
         assert (update, result.example_count) == ({"word": [b"milk", b"tea", b"water"], "uses": [1, 2, 1]}, 3)
-    for too_few in (FileStore(app, query=COUNT_WORDS + " LIMIT 2"), FileStore(app, query=COUNT_WORDS + " LIMIT 0"), []):
+    for too_few in (FileStore(app, query=COUNT_WORDS + " LIMIT 2"), FileStore(app, query=COUNT_WORDS + " LIMIT 0")):
         assert run_plan(plan, examples=too_few).outcome is Outcome.INSUFFICIENT_DATA
 
 

@@ -6,20 +6,26 @@ import threading
 import numpy as np
 
 from fl_client.plan.workspace import Workspace
+from fl_client.runtime import native
+from fl_client.runtime.compiler import C_OPTIMIZATIONS
 from fl_client.runtime.context import RunContext
 from fl_client.runtime.executor import Executable
 from fl_client.runtime.ir import Graph, Node, Origin, Value
 from fl_client.runtime.resolver import resolve
 
+INSTRUCTION_SETS = {"best": frozenset(), "avx2": frozenset({"avx512"}), "baseline": frozenset({"avx512", "avx2"})}
+BACK_ENDS = [*INSTRUCTION_SETS.values(), C_OPTIMIZATIONS]
+"""Each as the optimizations to switch off."""
+
 
 @contextlib.contextmanager
-def run_context():
+def run_context(disabled=frozenset()):
     with Workspace.create() as workspace:
-        yield RunContext(workspace, threading.Event())
+        yield RunContext(workspace, threading.Event(), native.create_machine(None, disabled))
 
 
 def call_repeatedly(graph, calls, disabled=frozenset()):
-    """The results of each call. With equal shapes, the first is interpreted, the second traced, the rest compiled."""
+    """The results of each call. With equal shapes, the first is interpreted and the rest are compiled."""
     inputs = [tuple(Value() for _ in graph.inputs) for _ in calls]
     outputs = [tuple(Value() for _ in graph.outputs) for _ in calls]
     nodes = tuple(
@@ -27,7 +33,7 @@ def call_repeatedly(graph, calls, disabled=frozenset()):
         for i, o in zip(inputs, outputs, strict=True)
     )
     main = Graph("main", sum(inputs, ()), nodes, sum(outputs, ()))
-    with run_context() as context:
+    with run_context(disabled) as context:
         flat = iter(Executable(resolve(main), disabled).run([frozen(x) for call in calls for x in call], context))
     return [[next(flat) for _ in graph.outputs] for _ in calls]
 

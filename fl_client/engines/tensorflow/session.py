@@ -11,7 +11,9 @@ from fl_client.engines.tensorflow import failures
 from fl_client.engines.tensorflow.custom_ops import CUSTOM_OPS, CustomOps
 from fl_client.engines.tensorflow.laziness import forbid_reading_ahead
 from fl_client.engines.tensorflow.numerics import add_numerics_checks
+from fl_client.engines.tensorflow.statistics import step_statistics
 from fl_client.errors import ComputationError
+from fl_client.profiling import scopes
 from fl_client.runtime.context import RunContext
 from fl_client.runtime.ir import Graph
 from fl_client.runtime.resolver import Support
@@ -20,7 +22,8 @@ from fl_client.tensors import STRING, Tensor
 
 def run(job: Job) -> list[Tensor]:
     """Returns the tensors that the spec names as outputs."""
-    tf = extras.require_tensorflow("Running a plan's GraphDef")
+    with scopes.phase("import TensorFlow"):
+        tf = extras.require_tensorflow("Running a plan's GraphDef")
     spec = job.plan.phase.tensorflow_spec
     custom_ops = CustomOps(tf, RunContext(job.workspace, job.interruption.stop))
     try:
@@ -29,7 +32,7 @@ def run(job: Job) -> list[Tensor]:
         forbid_reading_ahead(tf, graph_def)
         if job.check_numerics:
             add_numerics_checks(graph_def)
-        with tf.Graph().as_default() as graph:
+        with scopes.phase("load graph"), tf.Graph().as_default() as graph:
             tf.import_graph_def(graph_def, name="")
         feeds = {_tensor(graph, name): tensor for name, tensor in job.feeds.items()}
         fetches = [_tensor(graph, output.name) for output in spec.output_tensor_specs]
@@ -40,8 +43,8 @@ def run(job: Job) -> list[Tensor]:
 
     job.workspace.write_input_checkpoint()
     try:
-        with job.interruption.cancelling(session.close):
-            fetched, _ = session.run([fetches, targets], feeds)
+        with job.interruption.cancelling(session.close), step_statistics(tf) as tracing:
+            fetched, _ = session.run([fetches, targets], feeds, **tracing)
     except tf.errors.OutOfRangeError as error:
         if failures.is_end_of_data(error):
             return []  # as in FCP, a graph may end by running out of examples

@@ -183,7 +183,7 @@ def approximate_equal(x: Tensor, y: Tensor, *, tolerance: float = 1e-5) -> Tenso
 
 
 # Numerical Recipes' Chebyshev fit, highest power first; its relative error is below 1.2e-7.
-_ERFC_FIT = (
+ERFC_FIT = (
     *(0.17087277, -0.82215223, 1.48851587, -1.13520398, 0.27886807),
     *(-0.18628806, 0.09678418, 0.37409196, 1.00002368, -1.26551223),
 )
@@ -199,18 +199,20 @@ def erfc(x: Tensor) -> Tensor:
         return _exactly(math.erfc, x)
     distance = np.abs(x, dtype=np.float64)
     t = 1 / (1 + 0.5 * distance)
-    tail = t * np.exp(np.polyval(_ERFC_FIT, t) - distance * distance)
+    tail = t * np.exp(np.polyval(ERFC_FIT, t) - distance * distance)
     return np.where(x < 0, 2 - tail, tail).astype(x.dtype)
 
 
 @computes("Erf")
 def erf(x: Tensor) -> Tensor:
-    if x.dtype == np.float64:
-        return _exactly(math.erf, x)
-    # 1 - erfc cancels near zero, where the series is exact enough.
+    return _exactly(math.erf, x) if x.dtype == np.float64 else erf_from(x, erfc(x))
+
+
+def erf_from(x: Tensor, complement: Any) -> Tensor:
+    """1 - erfc cancels near zero, where the series is exact enough."""
     square = x * x
     series = 2 / math.sqrt(math.pi) * x * (1 + square * (-1 / 3 + square * (1 / 10 + square * (square / 216 - 1 / 42))))
-    return np.where(square < 0.1, series, 1 - erfc(x))
+    return np.where(square < 0.1, series, 1 - complement)
 
 
 @computes("Lgamma")

@@ -110,10 +110,25 @@ def reduce_segments(ufunc: np.ufunc, data: Tensor, segments: Tensor, count: int)
     if data.shape[: segments.ndim] != segments.shape:
         raise KernelError("the shape of the segment ids must be a prefix of the data's")
     result = np.full((count, *data.shape[segments.ndim :]), _identity(ufunc, data.dtype), data.dtype)
+    return _combine_segments(ufunc, result, data, segments)
+
+
+def _combine_segments(ufunc: np.ufunc, target: Tensor, data: Tensor, segments: Tensor) -> Tensor:
     if segments.min(initial=0) < 0:
         data, segments = data[segments >= 0], segments[segments >= 0]
-    combine_rows(ufunc, result, segments, data)
-    return result
+    combine_rows(ufunc, target, segments, data)
+    return target
+
+
+@computes("_AddRows", overwrites=[0])
+def add_rows(table: Tensor, rows: Tensor, indices: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`table` plus a segment sum, touching only the rows that the sum has."""
+    is_in_place = out is table and table.flags.c_contiguous
+    result = _combine_segments(np.add, table if is_in_place else np.array(table, order="C"), rows, indices)
+    if out is None or is_in_place:
+        return result
+    out[...] = result
+    return out
 
 
 def segment_count(segments: Tensor) -> int:

@@ -35,6 +35,11 @@ def subtract_product(weights: Tensor, a: Tensor, b: Tensor, *, out: Tensor | Non
     return out
 
 
+@computes("_AddProduct", overwrites=[0])
+def add_product(start: Tensor, a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:
+    return np.add(start, product(a, b), out=out)
+
+
 @computes("MatMul")
 def matmul(a: Tensor, b: Tensor, *, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
     if a.ndim != 2 or b.ndim != 2:

@@ -10,6 +10,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from fl_client.runtime import native
 from fl_client.tensors import Tensor
 
 _WORD = 0xFFFFFFFF
@@ -70,7 +71,11 @@ class Philox:
         return np.stack(_encrypt(low, high, self.key), -1).astype(np.uint32)
 
     def words(self, count: int) -> Tensor:
-        return self.blocks(np.arange(-(-count // 4))).ravel()[:count]
+        if not native.draws_in_c.get():
+            return self.blocks(np.arange(-(-count // 4))).ravel()[:count]
+        words = np.empty(-(-count // 4) * 4, np.uint32)
+        native.module.fill_random_words(words, self.key, self.counter & _LONG, self.counter >> 64 & _LONG)
+        return words[:count]
 
     def __iter__(self) -> Iterator[int]:
         """The endless stream, word by word."""

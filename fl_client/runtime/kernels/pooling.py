@@ -41,7 +41,7 @@ def max_pool_gradient(x: Tensor, pooled: Tensor, gradient: Tensor, *, ksize: Sha
 
 
 @functools.lru_cache(maxsize=64)
-def _cells_per_window(input_shape: Shape, size: Shape, dtype: DType, **window: Any) -> Tensor:
+def cells_per_window(input_shape: Shape, size: Shape, dtype: DType, **window: Any) -> Tensor:
     """Padding does not count towards an average."""
     windows = place_windows(input_shape, size, **window)
     return _fold_taps(np.add, windows.pad(np.ones((1, *windows.input, 1), dtype)), windows)
@@ -50,7 +50,7 @@ def _cells_per_window(input_shape: Shape, size: Shape, dtype: DType, **window: A
 @computes("AvgPool", "AvgPool3D", **_TRAITS)
 def average_pool(x: Tensor, *, ksize: Shape, **window: Any) -> Tensor:
     windows = place_windows(x.shape, ksize[1:-1], **window)
-    return _fold_taps(np.add, windows.pad(x), windows) / _cells_per_window(x.shape, windows.size, x.dtype, **window)
+    return _fold_taps(np.add, windows.pad(x), windows) / cells_per_window(x.shape, windows.size, x.dtype, **window)
 
 
 @computes("AvgPoolGrad", "AvgPool3DGrad", shaped_by=["input_shape"], **_TRAITS)
@@ -59,7 +59,7 @@ def average_pool_gradient(input_shape: Tensor, gradient: Tensor, *, ksize: Shape
     windows = place_windows(shape, ksize[1:-1], **window)
     windows.check_gradient(gradient, shape[0], shape[-1])
     result = windows.padded_zeros(shape[0], shape[-1], gradient.dtype)
-    share = gradient / _cells_per_window(shape, windows.size, gradient.dtype, **window)
+    share = gradient / cells_per_window(shape, windows.size, gradient.dtype, **window)
     for tap in windows.taps:
         result[tap] += share
     return windows.crop(result)

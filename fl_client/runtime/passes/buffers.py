@@ -35,7 +35,10 @@ def plan_buffers(graph: Graph, *, reuse: bool) -> BufferPlan:
     if reuse:
         graph = _pass_ownership_through_last_call(graph)
     graph = _copy_shared_outputs(graph)
-    return BufferPlan(graph, _choose_destinations(graph) if reuse else {})
+    if not reuse:
+        return BufferPlan(graph, {})
+    graph = _donate_to_segments(graph)
+    return BufferPlan(graph, _choose_destinations(graph))
 
 
 class _Aliasing:
@@ -72,6 +75,9 @@ class _Aliasing:
 
     def escapes(self, root: Value) -> bool:
         return root in self.retained or root in self.returned
+
+    def dies_at(self, value: Value, index: int) -> bool:
+        return value in self.owned and self.last_use[value] == index and not self.escapes(value)
 
 
 def _may_be_owned(value: Value) -> bool:
@@ -115,6 +121,28 @@ def _copy_shared_outputs(graph: Graph) -> Graph:
     return graph.with_nodes(nodes, outputs)
 
 
+def _donate_to_segments(graph: Graph) -> Graph:
+    """A segment may put its results where its dead inputs were."""
+    aliasing, nodes = _Aliasing(graph), list(graph.nodes)
+    # These may be in scratch buffers, which a result must not be.
+    in_scratch = {value for node in nodes if KERNELS[node.op].accepts_out for value in node.outputs}
+    for index, node in enumerate(nodes):
+        if node.op == "_Segment":
+            readers = collections.Counter(root for value in node.inputs for root in aliasing.roots(value))
+            donated = frozenset(
+                position
+                for position, value in enumerate(node.inputs)
+                if aliasing.dies_at(value, index)
+                and readers[value] == 1
+                and _may_be_owned(value)
+                and value not in in_scratch
+            )
+            nodes[index] = attrs.evolve(
+                node, attributes={"segment": attrs.evolve(node.attributes["segment"], donated=donated)}
+            )
+    return graph.with_nodes(nodes)
+
+
 def _choose_destinations(graph: Graph) -> dict[Node, Value | Scratch]:
     aliasing = _Aliasing(graph)
     destinations: dict[Node, Value | Scratch] = {}
@@ -149,9 +177,7 @@ def _overwritable_inputs(node: Node, index: int, aliasing: _Aliasing) -> list[Va
         value
         for position, value in enumerate(node.inputs)
         if KERNELS[node.op].may_overwrite(position)
-        and value in aliasing.owned
+        and aliasing.dies_at(value, index)
         and (value.shape, value.dtype) == (result.shape, result.dtype)
-        and aliasing.last_use[value] == index
-        and not aliasing.escapes(value)
         and not any(value in aliasing.roots(other) for i, other in enumerate(node.inputs) if i != position)
     ]

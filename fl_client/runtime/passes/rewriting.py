@@ -4,9 +4,10 @@ import collections
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
+import attrs
 import numpy as np
 
-from fl_client.runtime.ir import Graph, Node, Value, constant
+from fl_client.runtime.ir import Graph, Node, Origin, Value, constant
 from fl_client.runtime.kernels import has_effects
 from fl_client.tensors import HANDLE, STRING, DType, Shape
 
@@ -52,7 +53,7 @@ class Match:
     def producer(self, value: Value, *ops: str) -> Node | None:
         """The node that makes `value`, if it is one of `ops` and its shapes are known."""
         node = self._rewriter.producers.get(value)
-        return node if node is not None and node.op in ops and _has_known_shapes(node) else None
+        return node if node is not None and node.op in ops and has_known_shapes(node) else None
 
     def private_producer(self, value: Value, *ops: str) -> Node | None:
         """Like `producer`, if nothing else reads `value`, so that replacing the match frees it."""
@@ -64,6 +65,11 @@ class Match:
         """Adds a node, to which the rules apply in turn. Its output defaults to the match's type."""
         output = Value(self.dtype if dtype is None else dtype, self.shape if shape is None else shape)
         return self._rewriter.add(Node(op, inputs, (output,), attributes, self.node.origin))[0]
+
+    def absorb(self, producer: Node) -> None:
+        """What is emitted from here on does the producer's work too, and errors and profiles should say so."""
+        origin = Origin(self.node.origin.name, f"{producer.origin.op}+{self.node.origin.op}")
+        self.node = attrs.evolve(self.node, origin=origin)
 
     def reshape(self, value: Value, shape: Shape) -> Value:
         return self.emit("Reshape", value, constant(shape, np.int64), shape=shape, dtype=value.dtype)
@@ -97,7 +103,7 @@ class _Rewriter:
         self._seen: dict[Hashable, Node] = {}
 
     def add(self, node: Node) -> Sequence[Value]:
-        if node.op in self._rules and node.outputs and _has_known_shapes(node):
+        if node.op in self._rules and node.outputs and has_known_shapes(node):
             match = Match(self, node)
             for rule in self._rules[node.op]:
                 if (replacement := rule(match)) is not None:
@@ -109,12 +115,12 @@ class _Rewriter:
         return node.outputs
 
 
-def _has_known_shapes(node: Node) -> bool:
+def has_known_shapes(node: Node) -> bool:
     return all(value.shape is not None and value.dtype != HANDLE for value in node.inputs + node.outputs)
 
 
 def _key(node: Node) -> Hashable:
-    key = (node.op, len(node.outputs), *map(_value_key, node.inputs), *node.attributes.items())
+    key = (node.op, len(node.outputs), *map(value_key, node.inputs), *node.attributes.items())
     try:
         hash(key)
     except TypeError:
@@ -122,7 +128,7 @@ def _key(node: Node) -> Hashable:
     return key
 
 
-def _value_key(value: Value) -> Hashable:
+def value_key(value: Value) -> Hashable:
     array = value.constant
     if isinstance(array, np.ndarray) and array.size <= _MAX_INTERNED_SIZE and array.dtype != STRING:
         return (array.dtype, array.shape, array.tobytes())

@@ -67,6 +67,18 @@ def divide_floats_directly(match: Match) -> Replacement:
     return match.emit("_FloatDiv", *match.inputs) if match.dtype is not None and match.dtype.kind == "f" else None
 
 
+@RULES.on("Pow")
+def small_power_is_product(match: Match) -> Replacement:
+    base, exponent = match.inputs
+    if base.shape != match.shape:
+        return None
+    if _is_all(exponent, 1):
+        return base
+    if _is_all(exponent, 2):
+        return match.emit("Square", base)
+    return match.emit("Mul", match.emit("Square", base), base) if _is_all(exponent, 3) else None
+
+
 @RULES.on("AddN")
 def add_pairwise(match: Match) -> Replacement:
     return functools.reduce(functools.partial(match.emit, "Add"), match.inputs)

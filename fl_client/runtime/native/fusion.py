@@ -1,0 +1,98 @@
+"""Joins elementwise steps into instructions that pass over memory once.
+
+A step waits until something needs its result. It then runs together with all the waiting steps that
+feed it item by item, and those that nothing needs never run.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from fl_client.runtime.native.instructions import MAX_OPERANDS, MAX_TILE, Buffer, Instruction, Kind, Operand, Step
+
+_MAX_STEPS = 24
+_LANES = 16
+
+
+def fuse(record: Sequence[Step | Instruction], results: Collection[Buffer], *, joins: bool) -> list[Instruction]:
+    scheduler = _Scheduler(record, _MAX_STEPS if joins else 1)
+    for item in record:
+        if isinstance(item, Step) and item.result.is_whole and item.result.buffer not in scheduler.started:
+            scheduler.waiting[item.result.buffer] = item
+            scheduler.started.add(item.result.buffer)
+        else:
+            scheduler.issue(item)
+    # The last first: it takes along the other results that it reads, such as an optimizer's moments.
+    scheduler.complete(sorted(results, key=lambda buffer: -scheduler.position_of(buffer)))
+    return scheduler.instructions
+
+
+class _Scheduler:
+    def __init__(self, record: Sequence[Step | Instruction], max_steps: int) -> None:
+        self.instructions: list[Instruction] = []
+        self.waiting: dict[Buffer, Step] = {}
+        self.started: set[Buffer] = set()
+        self._positions = {item: position for position, item in enumerate(record)}
+        self._max_steps = max_steps
+
+    def position_of(self, buffer: Buffer) -> int:
+        return self._positions[self.waiting[buffer]] if buffer in self.waiting else -1
+
+    def issue(self, item: Step | Instruction) -> None:
+        if isinstance(item, Instruction):
+            self.complete(operand.buffer for operand in item.operands)
+            self.started.update(operand.buffer for operand in item.operands)
+            self.instructions.append(item)
+        else:
+            self.complete([item.result.buffer])
+            self.started.add(item.result.buffer)
+            self._issue_steps(item)
+
+    def complete(self, buffers: Iterable[Buffer]) -> None:
+        for buffer in buffers:
+            if buffer in self.waiting:
+                self._issue_steps(self.waiting[buffer])
+
+    def _issue_steps(self, last: Step) -> None:
+        """With a stack of its own, since chains can be thousands of steps long."""
+        stack = [last]
+        while stack:
+            if stack[-1] is not last and stack[-1].result.buffer not in self.waiting:
+                stack.pop()
+                continue
+            chain, first_needed = self._chain(stack[-1])
+            if first_needed:
+                stack.append(first_needed)
+                continue
+            stack.pop()
+            for step in chain:
+                self.waiting.pop(step.result.buffer, None)
+            self.instructions.append(_instruction(sorted(chain, key=self._positions.__getitem__)))
+
+    def _chain(self, last: Step) -> tuple[list[Step], Step | None]:
+        """The steps to run with `last`, or else one that must run before them."""
+        chain, operands = [last], {last.result, *last.inputs}
+        for step in chain:
+            for operand in step.inputs:
+                maker = self.waiting.get(operand.buffer)
+                if maker is None or (operand.is_whole and maker in chain):
+                    continue
+                operands.update(maker.inputs)
+                if not operand.is_whole or len(chain) == self._max_steps or len(operands) > MAX_OPERANDS:
+                    return [], maker
+                chain.append(maker)
+        return chain, None
+
+
+def _instruction(steps: Sequence[Step]) -> Instruction:
+    operands = tuple(dict.fromkeys(operand for step in steps for operand in (*step.inputs, step.result)))
+    nodes = tuple(dict.fromkeys(step.node for step in steps))
+    return Instruction(Kind.MAP, _tile_length(operands), operands, nodes, tuple(steps))
+
+
+def _tile_length(operands: Sequence[Operand]) -> int:
+    """A whole number of rows, if a row such as a bias repeats: it is then loaded only once."""
+    longest = MAX_TILE if len(operands) <= MAX_OPERANDS // 2 else MAX_TILE // 2
+    for operand in operands:
+        if operand.rows and operand.step and operand.width <= longest:
+            lengths = range(longest // operand.width * operand.width, longest // 2, -operand.width)
+            return next((length for length in lengths if length % _LANES == 0), lengths.start)
+    return longest

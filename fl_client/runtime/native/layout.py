@@ -1,0 +1,77 @@
+"""Where the items of a view lie in a buffer. Strides and offsets count items."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from fl_client.tensors import Shape
+
+Axes: TypeAlias = tuple[tuple[int, int], ...]
+"""A size and a stride for each."""
+
+
+def merged(axes: Iterable[tuple[int, int]]) -> Axes:
+    """The fewest axes that visit the same items in the same order."""
+    result: list[tuple[int, int]] = []
+    for size, stride in axes:
+        if result and result[-1][1] == size * stride:
+            result[-1] = (result[-1][0] * size, stride)
+        elif size != 1:
+            result.append((size, stride))
+    return tuple(result)
+
+
+class Layout(NamedTuple):
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+
+    @classmethod
+    def dense(cls, shape: Sequence[int]) -> "Layout":
+        return cls(tuple(shape), tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+
+    @property
+    def axes(self) -> Axes:
+        return tuple(zip(self.shape, self.strides, strict=True))
+
+    @property
+    def is_dense(self) -> bool:
+        axes = merged(self.axes)
+        return not axes or (len(axes) == 1 and axes[0][1] == 1)
+
+    def transposed(self, order: Sequence[int]) -> "Layout":
+        return Layout(
+            tuple(self.shape[axis] for axis in order), tuple(self.strides[axis] for axis in order), self.offset
+        )
+
+    def broadcast(self, shape: Shape) -> "Layout":
+        if shape == self.shape:
+            return self
+        strides = (stride if size != 1 else 0 for size, stride in self.axes)
+        return Layout(shape, (*[0] * (len(shape) - len(self.shape)), *strides), self.offset)
+
+    def reshaped(self, shape: Shape) -> "Layout | None":
+        """None if it takes a copy."""
+        runs, strides = list(merged(self.axes)), []
+        for size in reversed(shape):
+            left, stride = runs.pop() if runs else (1, 1)
+            if left % size:
+                return None
+            strides.append(stride)
+            if left > size:
+                runs.append((left // size, stride * size))
+        return Layout(shape, tuple(reversed(strides)), self.offset)
+
+    def indexed(self, index: Sequence[Any]) -> "Layout":
+        """By integers, slices, None and an ellipsis."""
+        index = [*index] if ... in index else [*index, ...]
+        at = index.index(...)
+        index[at : at + 1] = [slice(None)] * (len(self.shape) - sum(item is not None for item in index) + 1)
+        remaining, axes, offset = iter(self.axes), [], self.offset
+        for item in index:
+            size, stride = (1, 0) if item is None else next(remaining)
+            chosen = range(size)[slice(None) if item is None else item]
+            offset += stride * (chosen if isinstance(chosen, int) else chosen.start)
+            if not isinstance(chosen, int):
+                axes.append((len(chosen), stride * chosen.step))
+        return Layout(tuple(size for size, _ in axes), tuple(stride for _, stride in axes), offset)

@@ -1,0 +1,69 @@
+"""Matrix products. The machine wants its right operand's rows dense, and there are three ways to get there."""
+
+import math
+
+import numpy as np
+
+from fl_client.runtime.native.instructions import ADD, ASSIGN, PRODUCTS, Kind, UnsupportedError
+from fl_client.runtime.native.symbols import Symbol
+from fl_client.tensors import FLOAT32
+
+_LANES = 16
+"""The same on every processor, so that all of them choose alike."""
+_CYCLES_TO_SUM_LANES = 10
+
+
+def contract(out: Symbol, x: Symbol, y: Symbol, *, batch: int = 0, depth: int = 1, variant: int = ASSIGN) -> Symbol:
+    """`x` is (*batch, *rows, *depth), `y` is (*batch, *depth, width), and `out` is (*batch, *rows, width)."""
+    if {out.dtype, x.dtype, y.dtype} != {FLOAT32}:
+        raise UnsupportedError
+    rows = x.ndim - batch - depth
+    operands = out.operand(batch, rows), x.operand(batch, rows, depth), y.with_dense_rows().operand(batch, 0, depth)
+    out.recorder.instruction(Kind.CONTRACT, variant, *operands)
+    return out
+
+
+def product(a: Symbol, b: Symbol, start: Symbol | None = None, variant: int = ASSIGN) -> Symbol:
+    """`a @ b`, or that added to or subtracted from `start`."""
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    (rows, depth), width = a.shape[-2:], b.shape[-1]
+    direct = rows * depth * math.ceil(width / _LANES) / 2 + _cost_of_dense_rows(b)
+    swapped = width * depth * math.ceil(rows / _LANES) / 2 + _cost_of_dense_rows(a.mT) + rows * width
+    by_dots = (
+        rows * width * (depth / _LANES + _CYCLES_TO_SUM_LANES) + _cost_of_dense_rows(a) + _cost_of_dense_rows(b.mT)
+    )
+
+    def batched(x: Symbol) -> Symbol:
+        return x.broadcast((*batch, *x.shape[-2:]))
+
+    if direct <= min(swapped, by_dots):
+        out = a.empty((*batch, rows, width))
+        out = out if start is None else out.assign(start)
+        return contract(out, batched(a), batched(b.with_dense_rows()), batch=len(batch), variant=variant)
+    if swapped <= by_dots:
+        result = contract(
+            a.empty((*batch, width, rows)), batched(b.mT), batched(a.mT.with_dense_rows()), batch=len(batch)
+        ).mT
+    else:
+        result = _dots(batched(a.with_dense_rows()), batched(b.mT.with_dense_rows()))
+    return result if start is None else start + result if variant == ADD else start - result
+
+
+def _cost_of_dense_rows(x: Symbol) -> float:
+    if x.shape[-1] == 1 or x.layout.strides[-1] == 1:
+        return 0
+    # An unrolled loop uses the same weights in every step, and one copy serves them all.
+    x.recorder.sightings[x.buffer, x.layout] += 1
+    return math.prod(x.shape[-2:]) / x.recorder.sightings[x.buffer, x.layout] ** 2
+
+
+def _dots(rows: Symbol, columns: Symbol) -> Symbol:
+    """Each row of one with each row of the other. The longer of the two is read only once."""
+    if rows.dtype != FLOAT32:
+        raise UnsupportedError
+    out = rows.empty((*rows.shape[:-1], columns.shape[-2]))
+    is_tall = rows.shape[-2] >= columns.shape[-2]
+    outer, inner, target = (rows, columns, out) if is_tall else (columns, rows, out.mT)
+    pairs = (x.broadcast((*target.shape, x.shape[-1])) for x in (outer[..., None, :], inner[..., None, :, :]))
+    out.recorder.instruction(Kind.REDUCE, PRODUCTS, *(x.operand(rows=out.ndim) for x in (target, *pairs)))
+    return out
