@@ -23,8 +23,8 @@ typedef uint8_t type_n;
   X(multiply, t, t, t, n, x * y)                         \
   X(square, t, t, n, n, x * x)                           \
   X(negative, t, t, n, n, -x)                            \
-  X(maximum, t, t, t, n, (x > y) | (x != x) ? x : y)     \
-  X(minimum, t, t, t, n, (x < y) | (x != x) ? x : y)     \
+  X(maximum, t, t, t, n, ((x > y) | (x != x)) ? x : y)   \
+  X(minimum, t, t, t, n, ((x < y) | (x != x)) ? x : y)   \
   X(sign, t, t, n, n, x > 0 ? 1 : x < 0 ? -1 : x)        \
   X(less, b, t, t, n, x < y)                             \
   X(less_equal, b, t, t, n, x <= y)                      \

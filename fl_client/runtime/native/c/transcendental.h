@@ -61,5 +61,5 @@ INLINE float logarithm(float x) {
 /* The second term gives back what was lost in rounding 1 + x. */
 INLINE float logarithm_of_one_plus(float x) {
   float sum = 1 + x, correction = (x - (sum - 1)) / sum;
-  return logarithm(sum) + ((sum > 0) & (sum < INFINITY) ? correction : 0);
+  return logarithm(sum) + (((sum > 0) & (sum < INFINITY)) ? correction : 0);
 }

@@ -1,10 +1,11 @@
 /* Vectors of LANES floats, in the notation that GCC and Clang share. */
 
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 8")
 #if defined(__clang__)
+#define UNROLL _Pragma("clang loop unroll(full)")
 #define NO_LOOP_CARRIED_DEPENDENCE _Pragma("clang loop vectorize(assume_safety)")
 #else
+#define UNROLL _Pragma("GCC unroll 16")
 #define NO_LOOP_CARRIED_DEPENDENCE _Pragma("GCC ivdep")
 #endif
 
@@ -31,7 +32,7 @@ INLINE vector choose(mask which, vector a, vector b) { return (vector)((which & 
 INLINE vector swap_lanes(vector value, const int distance) {
 #if defined(__clang__)
   vector swapped;
-  _Pragma("unroll") for (int lane = 0; lane < LANES; lane++) swapped[lane] = value[lane ^ distance];
+  UNROLL for (int lane = 0; lane < LANES; lane++) swapped[lane] = value[lane ^ distance];
   return swapped;
 #else
   return __builtin_shuffle(value, lane_numbers() ^ distance);
