@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy
 from setuptools import Extension, setup
 
 SOURCES = Path("fl_client/runtime/native/c")
@@ -13,6 +14,7 @@ setup(
         Extension(
             "fl_client.runtime.native._machine",
             sources=sorted(map(str, SOURCES.glob("*.c"))),
+            include_dirs=[numpy.get_include()],
             depends=sorted(map(str, SOURCES.glob("*.h"))),
             extra_compile_args=[*FLAGS, "-fvisibility=hidden", "-pthread"],
             extra_link_args=["-pthread"],

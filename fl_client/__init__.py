@@ -5,6 +5,7 @@ from fl_client.authoring import build_plan, export_model
 from fl_client.checkpoints import read_checkpoint, write_checkpoint
 from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.errors import CancelledError, CheckpointError, FlClientError, InvalidArgumentError
+from fl_client.limits import Limits
 from fl_client.opstats.records import RunLabels
 from fl_client.plan.loading import Plan, load_plan
 from fl_client.proto.plan_pb2 import ExampleSelector
@@ -22,6 +23,7 @@ __all__ = [
     "FileStore",
     "FlClientError",
     "InvalidArgumentError",
+    "Limits",
     "Outcome",
     "Plan",
     "RunLabels",

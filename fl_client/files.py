@@ -1,13 +1,22 @@
-"""Atomic writes, and words for what went wrong with a file."""
+"""Files that a crash cannot leave half written, and words for what went wrong with one."""
 
 import contextlib
+import ctypes
+import fcntl
 import os
+import secrets
+import shutil
+import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+_AT_CURRENT_DIRECTORY, _RENAME_EXCHANGE = -100, 2
+_YOUNG_SECONDS = 10
 
 
 @contextlib.contextmanager
@@ -19,21 +28,82 @@ def atomic_writer(path: PathLike) -> Iterator[BinaryIO]:
         with target.open("wb") as device:
             yield device
         return
-    descriptor, temporary = tempfile.mkstemp(dir=target.parent, prefix=".fl-client-", suffix=".partial")
+    temporary = target.with_name(f".fl-client-{secrets.token_hex(8)}.partial")
+    nameless = _open_nameless(target.parent)
+    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600) if nameless is None else nameless
     try:
-        with os.fdopen(descriptor, "wb") as file:
+        with os.fdopen(descriptor, "wb") as file, _opened(target.parent) as folder:
             yield file
             file.flush()
             os.fsync(descriptor)
-        Path(temporary).replace(target)
+            if nameless is not None:
+                os.link(f"/proc/self/fd/{descriptor}", temporary.name, dst_dir_fd=folder)
+            temporary.replace(target)
+            with contextlib.suppress(OSError):  # not every file system can
+                os.fsync(folder)
     except BaseException:
-        Path(temporary).unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
         raise
+
+
+def _open_nameless(folder: Path) -> int | None:
+    """A file that even a killed process does not leave behind, where Linux offers that."""
+    with contextlib.suppress(AttributeError, OSError):
+        if Path("/proc/self/fd").is_dir():
+            return os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o600)
+    return None
+
+
+@contextlib.contextmanager
+def _opened(folder: Path) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def write_atomically(path: PathLike, content: bytes) -> None:
     with atomic_writer(path) as file:
         file.write(content)
+
+
+def exchange(one: Path, other: Path) -> bool:
+    """Swaps two directories in one step. False if the system cannot."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    here = _AT_CURRENT_DIRECTORY
+    return rename is not None and rename(here, bytes(one), here, bytes(other), _RENAME_EXCHANGE) == 0
+
+
+@contextlib.contextmanager
+def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
+    """The lock ends with the process, however that ends."""
+    with _opened(folder) as descriptor:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        yield
+
+
+@contextlib.contextmanager
+def scratch_directory(parent: Path, prefix: str) -> Iterator[Path]:
+    """A private directory for the block. If the process is killed, `sweep` removes it later."""
+    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent)).resolve()
+    try:
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError):  # where locks fail, so does the sweep
+                stack.enter_context(locked(folder))
+            yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def sweep(parent: Path, prefix: str) -> None:
+    for folder in parent.glob(f"{prefix}*"):
+        with contextlib.suppress(OSError):
+            status = folder.lstat()
+            # A young one may be about to be locked.
+            if status.st_uid == os.getuid() and time.time() - status.st_mtime > _YOUNG_SECONDS:
+                with locked(folder, wait=False):
+                    shutil.rmtree(folder)
 
 
 def reason(error: OSError) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from fl_client import checkpoints, extras
+from fl_client import checkpoints, extras, limits
 from fl_client.datasets.features import VECTOR_TYPES, FeatureSpec
 from fl_client.engines import graphs
 from fl_client.engines.job import choose_engine
@@ -20,7 +20,7 @@ from fl_client.tensors import STRING, DType, Shape, dtype_from_number, dtype_nam
 
 def inspect_file(path: PathLike) -> dict[str, Any]:
     try:
-        content = Path(path).read_bytes()
+        content = limits.read_within(Path(path), "checkpoint_bytes", os.fspath(path), InvalidArgumentError)
     except OSError as error:
         raise InvalidArgumentError(f"Cannot read {os.fspath(path)}: {reason(error)}.") from error
     if format := checkpoints.detect_format(content):

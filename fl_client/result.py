@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import attrs
 
 from fl_client import checkpoints, errors
+from fl_client.limits import Limits
 from fl_client.opstats.records import CollectionStats
 from fl_client.plan.routers import Eligibility, SecureTensor
 from fl_client.tensors import Tensor
@@ -60,4 +61,5 @@ class RunResult:
     @functools.cached_property
     def update(self) -> dict[str, Tensor]:
         """The update's tensors by name. Empty unless the run succeeded."""
-        return checkpoints.read_checkpoint(self.update_bytes) if self.update_bytes else {}
+        unlimited = Limits(checkpoint_bytes=len(self.update_bytes or "-"))  # it has passed the output's limit
+        return checkpoints.read_checkpoint(self.update_bytes, limits=unlimited) if self.update_bytes else {}

@@ -15,10 +15,11 @@ from fl_client import checkpoints, errors
 from fl_client.datasets import registry
 from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.datasets.provider import DatasetProvider
-from fl_client.engines import example_query, graphs, lite, tensorflow
+from fl_client.engines import example_query, graphs, isolation, lite, tensorflow
 from fl_client.engines.interruption import Interruption
 from fl_client.engines.job import EngineChoice, Job, choose_engine
 from fl_client.files import PathLike, reason
+from fl_client.limits import Limits, applied
 from fl_client.opstats.logger import OpStatsLogger
 from fl_client.opstats.records import EventKind, RunLabels
 from fl_client.plan import outputs, routers
@@ -52,6 +53,8 @@ def run_plan(
     engine: EngineChoice = "auto",
     threads: int | None = None,
     check_numerics: bool = False,
+    isolate: bool = False,
+    limits: Limits | None = None,
     timeout: float | None = None,
     should_abort: Callable[[], bool] | None = None,
     on_progress: Callable[[int], None] | None = None,
@@ -72,18 +75,22 @@ def run_plan(
         engine: `auto` prefers the TFLite graph, which needs no TensorFlow.
         threads: The most threads to compute on. By default the libraries decide.
         check_numerics: Fail at the first op that produces NaN or infinity. Much slower.
+        isolate: Compute in a child process under a memory cap, so that a crash becomes an outcome.
+        limits: How large the plan and what it makes may be.
         timeout: Seconds after which the run ends as `INTERRUPTED`.
         should_abort: Polled on the calling thread. True ends the run as `INTERRUPTED`.
         on_progress: Called on the calling thread, now and then, with the examples read so far.
         state_dir: Where to keep opstats. Without it, none are written.
         labels: The population, session and task to record in opstats.
     """
-    with scopes.phase("run_plan"):
+    with scopes.phase("run_plan"), applied(limits if isinstance(limits, Limits) else None):
         run = _Run(Interruption(should_abort, timeout), OpStatsLogger(state_dir, labels or RunLabels()))
         try:
             loaded = run.start(plan, engine)
-            _check_limits(threads, timeout)
-            request = _Request(loaded, examples, checkpoint, inputs, output, threads, check_numerics, on_progress)
+            _check_arguments(threads, timeout, limits)
+            request = _Request(
+                loaded, examples, checkpoint, inputs, output, threads, check_numerics, isolate, on_progress
+            )
             return run.finish(run.execute(request))
         except errors.FlClientError as error:
             return run.finish(run.failure(error))
@@ -101,6 +108,7 @@ class _Request:
     output: PathLike | None
     threads: int | None
     check_numerics: bool
+    isolate: bool
     on_progress: Callable[[int], None] | None
 
 
@@ -132,10 +140,14 @@ class _Run:
         if request.inputs and plan.kind != "local":
             raise errors.InvalidArgumentError("Only a local-compute plan takes input files. Leave them out.")
         with Workspace.create() as workspace, registry.registered(self._provider) as token:
-            result, content = self._interruption.run(
-                lambda: self._compute(request, workspace, token),
-                on_progress and (lambda: on_progress(self._example_count())),
-            )
+            try:
+                result, content = self._interruption.run(
+                    lambda: self._compute(request, workspace, token),
+                    on_progress and (lambda: on_progress(self._example_count())),
+                    is_worth_waiting=lambda: self._engine != "lite" or self._provider.is_in_a_store(),
+                )
+            finally:
+                self._provider.close(wait=False)  # in case the computation was left behind
             if request.output is not None:
                 with scopes.phase("write output") as metrics:
                     metrics["bytes"] = len(content)
@@ -161,13 +173,15 @@ class _Run:
                 return _graph_result(request.plan, workspace, fetched)
             except OSError as error:
                 raise errors.ComputationError(f"Cannot use the run's scratch files: {reason(error)}.") from error
+            except MemoryError:
+                raise errors.ComputationError("There is not enough memory for this plan.") from None
 
     def _factories(self, request: _Request) -> list[ExampleIteratorFactory]:
         """A source for every selector must not answer for the device's history; one that names its URI may."""
         assert self._engine is not None
         given = as_factories(request.examples, graphs.needs_of(request.plan, self._engine, self._interruption.stop))
         stand_ins = [each for each in given if isinstance(each, ForCollection) and each.uri == history.URI]
-        return [*stand_ins, history.HistoryStore(self._opstats.earlier_runs, self._opstats.labels.task), *given]
+        return [*stand_ins, history.HistoryStore(self._opstats.earlier_runs, self._opstats.labels), *given]
 
     def _run_graph(self, request: _Request, workspace: Workspace, token: bytes) -> list[Tensor]:
         assert self._engine is not None
@@ -185,7 +199,11 @@ class _Run:
             threads=request.threads,
             check_numerics=request.check_numerics,
         )
-        fetched = (lite.run if self._engine == "lite" else tensorflow.run)(job)
+        if request.isolate:
+            with scopes.phase("compute in isolation"):
+                fetched = isolation.run(job, self._engine)
+        else:
+            fetched = (lite.run if self._engine == "lite" else tensorflow.run)(job)
         # A graph may swallow a failed read, but an update from part of the data is no success.
         if self._provider.error and self._provider.error_reached_graph:
             raise self._provider.error
@@ -218,7 +236,9 @@ class _Run:
         return sum(stats.example_count for stats in self._provider.collections().values())
 
 
-def _check_limits(threads: object, timeout: object) -> None:
+def _check_arguments(threads: object, timeout: object, limits: object) -> None:
+    if not isinstance(limits, Limits | None):
+        raise errors.InvalidArgumentError(f"limits must be an fl_client.Limits, not {type(limits).__name__}.")
     if threads is not None and not (isinstance(threads, numbers.Integral) and int(threads) >= 1):
         raise errors.InvalidArgumentError(f"threads must be a whole number from 1 up, not {threads!r}.")
     if timeout is not None and not (isinstance(timeout, numbers.Real) and 0 <= float(timeout) <= math.inf):

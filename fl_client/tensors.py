@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+from fl_client import limits
 from fl_client.proto import tensor_pb2
 
 Tensor: TypeAlias = npt.NDArray[Any]
@@ -18,6 +19,7 @@ DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 """In a declared shape, -1 stands for a dimension of unknown size."""
 
+MAX_RANK = 64  # NumPy's
 FLOAT32: DType = np.dtype(np.float32)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
@@ -99,6 +101,8 @@ def as_tensor(value: npt.ArrayLike) -> Tensor:
 
 
 def shape_from_proto(proto: tensor_pb2.Shape) -> Shape | None:
+    if len(proto.dimensions) > MAX_RANK:
+        raise ValueError(f"a shape has more than {MAX_RANK} dimensions")
     return None if proto.unknown_rank else tuple(dimension.size for dimension in proto.dimensions)
 
 
@@ -135,6 +139,8 @@ def tensor_from_proto(proto: tensor_pb2.Tensor) -> Tensor:
     if shape is None or min(shape, default=0) < 0 or dtype == HANDLE:
         raise ValueError(f"a tensor cannot be of type {describe(dtype, shape)}")
     size = math.prod(shape)
+    if size * dtype.itemsize > limits.current().tensor_bytes:
+        raise ValueError(f"a constant {limits.exceeded('tensor_bytes')}")
     if proto.content and dtype != STRING:
         return np.frombuffer(proto.content, dtype).reshape(shape)
     values = read_values(proto, dtype)

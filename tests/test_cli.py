@@ -186,7 +186,7 @@ def test_all_missing_ops_are_listed_before_any_example_is_read(tmp_path):
     assert not report["can_run"]
     assert {op["name"]: op["kernel"] for op in report["ops"] if not op["can_run"]} == {
         "Digamma": "needs the tensorflow extra",
-        "MatchingFiles": "missing",
+        "MatchingFiles": "not on the allow-list",
         "Zeta": "needs the tensorflow extra",
     }
     output = finish(start_command("run-plan", plan, "--examples", "nowhere", cwd=tmp_path))

@@ -125,7 +125,7 @@ def under_a_file(folder):
     return corrupt(folder) / "opstats.db" / "state"
 
 
-@pytest.mark.parametrize("spoil", [corrupt, newer, under_a_file])
+@pytest.mark.parametrize("spoil", [newer, under_a_file])
 def test_an_unusable_store_is_one_warning_and_stays_as_it_is(tmp_path, spoil, caplog):
     state_dir = spoil(tmp_path)
     before = (tmp_path / "opstats.db").read_bytes()

@@ -12,18 +12,20 @@ from fl_client.checkpoints import appended, fcv1, table, tf_v1
 from fl_client.checkpoints.slices import SavedSlice, assemble
 from fl_client.errors import CheckpointError
 from fl_client.files import PathLike, reason, write_atomically
+from fl_client.limits import Limits, applied, check, read_within
 from fl_client.tensors import Tensor, as_tensor
 
 CheckpointFormat: TypeAlias = Literal["tf_v1", "fcv1"]
 
 
-def read_checkpoint(source: PathLike | bytes) -> dict[str, Tensor]:
+def read_checkpoint(source: PathLike | bytes, *, limits: Limits | None = None) -> dict[str, Tensor]:
     """Reads a TF v1, appended-slices or FCv1 checkpoint, from a path or from its bytes.
 
     Strings come back as `object` arrays of `bytes`. Raises `CheckpointError` if the file is
     missing or damaged.
     """
-    return {name: tensor.copy() for name, tensor in load(source).items()}
+    with applied(limits):
+        return {name: tensor.copy() for name, tensor in load(source).items()}
 
 
 def write_checkpoint(
@@ -47,7 +49,7 @@ def detect_format(content: bytes) -> Literal["tf_v1", "appended_slices", "fcv1"]
 
 def read_file(path: PathLike) -> bytes:
     try:
-        return Path(path).read_bytes()
+        return read_within(Path(path), "checkpoint_bytes", f"Checkpoint {path}", CheckpointError)
     except OSError as error:
         hint = ""
         if Path(f"{os.fspath(path)}.index").exists():
@@ -57,7 +59,10 @@ def read_file(path: PathLike) -> bytes:
 
 def load(source: PathLike | bytes) -> dict[str, Tensor]:
     """Like `read_checkpoint`, but the arrays may be read-only."""
-    return decode(source, "The data") if isinstance(source, bytes) else decode(read_file(source), os.fspath(source))
+    if not isinstance(source, bytes):
+        return decode(read_file(source), os.fspath(source))
+    check("checkpoint_bytes", len(source), "The checkpoint", CheckpointError)
+    return decode(source, "The data")
 
 
 def decode(content: bytes, label: str) -> dict[str, Tensor]:

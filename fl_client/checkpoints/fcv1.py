@@ -7,7 +7,7 @@ import numpy as np
 
 from fl_client.checkpoints.encoding import Cursor, encode_varint
 from fl_client.proto.checkpoint_pb2 import FcV1Tensor
-from fl_client.tensors import STRING, Tensor, dtype_from_number, dtype_name, dtype_number, strings
+from fl_client.tensors import MAX_RANK, STRING, Tensor, dtype_from_number, dtype_name, dtype_number, strings
 
 MAGIC = b"FCv1"
 _DTYPE_NAMES = ("float32", "float64", "int32", "int64", "uint64", "string")
@@ -28,7 +28,7 @@ def decode(content: bytes) -> dict[str, Tensor]:
 
 def _decode_tensor(name: str, proto: FcV1Tensor) -> Tensor:
     dtype, shape = dtype_from_number(proto.dtype), tuple(proto.shape.sizes)
-    if dtype_name(dtype) not in _DTYPE_NAMES or min(shape, default=0) < 0:
+    if dtype_name(dtype) not in _DTYPE_NAMES or min(shape, default=0) < 0 or len(shape) > MAX_RANK:
         raise ValueError(f"tensor {name!r} has an invalid dtype or shape")
     if dtype != STRING:
         if len(proto.content) != math.prod(shape) * dtype.itemsize:

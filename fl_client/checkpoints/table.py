@@ -7,6 +7,7 @@ from fl_client.checkpoints.encoding import Cursor, encode_varint, masked_crc32c
 
 MAGIC = bytes.fromhex("57fb808b247547db")
 _FOOTER_SIZE = 48
+_MAX_KEY_SIZE = 1 << 13  # each entry can repeat the last one's key at no cost in space
 _UNCOMPRESSED = b"\0"
 _UINT32 = struct.Struct("<I")
 
@@ -45,6 +46,8 @@ def _entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:
     cursor, key = Cursor(block), b""
     while cursor.position < end:
         shared, fresh, value_size = cursor.varint(), cursor.varint(), cursor.varint()
+        if shared + fresh > _MAX_KEY_SIZE:
+            raise ValueError("a key is too long")
         key = key[:shared] + cursor.take(fresh)
         yield key, cursor.take(value_size)
 

@@ -11,6 +11,7 @@ from absl import logging
 from absl.flags import argparse_flags
 
 import fl_client
+from fl_client import limits
 from fl_client.cli import build_plan, convert, export_model, inspect, opstats, profile, run_plan
 from fl_client.cli.console import EXIT_CODES, print_json, printable
 from fl_client.engines.interruption import WORKER_NAME
@@ -55,7 +56,8 @@ def run(argv: Sequence[str]) -> int:
     """Runs one command, and returns its exit code."""
     arguments = build_parser().parse_args(list(argv))
     try:
-        return arguments.run(arguments)
+        with limits.applied(limits.Limits(**dict(getattr(arguments, "limit", [])))):
+            return arguments.run(arguments)
     except FlClientError as error:
         if arguments.json:
             print_json({"outcome": outcome_of(error).name, "message": str(error)})

@@ -11,7 +11,7 @@ examples:
 import argparse
 from pathlib import Path
 
-from fl_client.cli import console
+from fl_client.cli import console, options
 from fl_client.conversion import convert
 
 
@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--output", type=Path, required=True, metavar="FILE", help="the file to write; gzipped if it ends in .gz")
     add("--plan", type=Path, metavar="PLAN", help="type the examples as this plan parses them")
     add("--collection", metavar="URI", help="the collection to write, if the plan or the source has several")
+    options.add_limits(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -11,12 +11,13 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
-from fl_client.cli import console
+from fl_client.cli import console, options
 from fl_client.inspection import inspect_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, metavar="FILE", help="a plan or a checkpoint")
+    options.add_limits(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:

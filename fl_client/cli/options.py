@@ -3,12 +3,15 @@
 import argparse
 import math
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+import attrs
 import platformdirs
 
+from fl_client.limits import Limits
 from fl_client.stores.locations import matches
 from fl_client.stores.options import split_options
 
@@ -35,6 +38,25 @@ def add_state_dir(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="where opstats are kept (default: %(default)s)",
     )
+
+
+def add_limits(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--limit",
+        type=_limit,
+        action="append",
+        default=[],
+        metavar="NAME=SIZE",
+        help=f"change a limit, as in tensor_bytes=4G; repeatable. The names: {', '.join(attrs.fields_dict(Limits))}",
+    )
+
+
+def _limit(text: str) -> tuple[str, int]:
+    name, _, amount = text.strip().lower().replace("-", "_").partition("=")
+    size = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmgt]?)(?:i?b)?", amount)
+    if name not in attrs.fields_dict(Limits) or not size:
+        raise argparse.ArgumentTypeError(f"needs NAME=SIZE, with a name from {', '.join(attrs.fields_dict(Limits))}")
+    return name, int(float(size[1]) * 1024 ** " kmgt".index(size[2] or " "))
 
 
 def named_path(text: str) -> tuple[str | None, Path]:

@@ -61,6 +61,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--threads", type=options.number(int, at_least=1), metavar="N", help="compute on at most this many threads")
     add("--timeout", type=options.number(float, at_least=0), metavar="SECONDS", help="stop the run after this long")
     add("--check-numerics", action="store_true", help="fail at the first op that produces NaN or infinity")
+    add("--isolate", action="store_true", help="compute in a child process, under the limit memory_bytes")
+    options.add_limits(parser)
     add("--profile", type=Path, metavar="FILE", help="write a profile, for `fl-client profile` to print")
     add("--profile-format", choices=["hatchet", "chrome"], help="a call tree, the default, or a Chrome trace")
     options.add_state_dir(parser)
@@ -86,6 +88,7 @@ def run(arguments: argparse.Namespace) -> int:
                 engine=arguments.engine,
                 threads=arguments.threads,
                 check_numerics=arguments.check_numerics,
+                isolate=arguments.isolate,
                 timeout=arguments.timeout,
                 should_abort=is_stopped,
                 on_progress=on_progress,

@@ -1,10 +1,13 @@
 """The iterator that stands between a graph and the host's examples."""
 
+import contextvars
+import itertools
 import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from fl_client import limits
 from fl_client.errors import CancelledError, ExampleIteratorError, FlClientError, MissingExtraError
 
 _log = logging.getLogger(__name__)
@@ -32,6 +35,7 @@ class DatasetIterator:
         *,
         collection_uri: str,
         stop: threading.Event,
+        context: contextvars.Context,
         timed: Callable[[Iterator[Any], str], Iterator[Any]],
         on_failure: Callable[[FlClientError], None],
         on_close: Callable[["DatasetIterator"], None],
@@ -40,8 +44,10 @@ class DatasetIterator:
         self.example_count = 0
         self.example_bytes = 0
         self._source = source
-        self._examples = iter(source)
-        self._reads = timed(self._examples, collection_uri)
+        self._examples = context.run(iter, source)
+        self._reads = timed(map(context.run, itertools.repeat(next), itertools.repeat(self._examples)), collection_uri)
+        self._most_bytes = context.run(limits.current).example_bytes
+        self._context = context
         self._stop = stop
         self._on_failure = on_failure
         self._on_close = on_close
@@ -62,6 +68,8 @@ class DatasetIterator:
                 example = next(self._reads)
                 if type(example) is not bytes:
                     example = _as_bytes(example)
+                if len(example) > self._most_bytes:
+                    raise ExampleIteratorError(f"An example {self._context.run(limits.exceeded, 'example_bytes')}.")
             except StopIteration:
                 self.close()
                 raise
@@ -73,6 +81,12 @@ class DatasetIterator:
             self.example_count += 1
             self.example_bytes += len(example)
             return example
+
+    def is_being_read(self) -> bool:
+        """By another thread."""
+        if is_free := self._lock.acquire(blocking=False):
+            self._lock.release()
+        return not is_free
 
     def close(self) -> None:
         with self._lock:

@@ -1,5 +1,6 @@
 """One run's access to the host's examples."""
 
+import contextvars
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -28,6 +29,9 @@ class DatasetProvider:
     def __init__(self, stop: threading.Event) -> None:
         self._factories: Sequence[ExampleIteratorFactory] = ()
         self._stop = stop
+        # The host's code runs in the host's context, not under the engine's allocator, on whatever thread.
+        self._context = contextvars.copy_context()
+        self._opening = 0
         self._timed = scopes.timed_reads()
         self._lock = threading.RLock()
         self._open: dict[DatasetIterator, bool] = {}  # the value says whether its reads count
@@ -45,30 +49,39 @@ class DatasetProvider:
     def open(self, selector: ExampleSelector) -> DatasetIterator:
         """A fresh pass over `selector`'s examples. A failure to start surfaces at its first read."""
         uri = selector.collection_uri
+        context = self._context.copy()
         try:
+            with self._lock:
+                self._opening += 1
             if self._closed:
                 raise CancelledError("The run has ended.")
             factory = self._factory_for(selector)
             counted = factory.should_collect_stats()
-            iterator = self._wrap(factory.create_iterator(selector), uri)
+            iterator = self._wrap(context.run(factory.create_iterator, selector), uri, context)
             self.has_opened_a_store = True
         except Exception as error:
             failure = as_iterator_error(error, uri)
             self._record(failure)
-            iterator, counted = self._wrap(_raising(failure), uri), False
+            iterator, counted = self._wrap(_raising(failure), uri, context), False
         with self._lock:
+            self._opening -= 1
             self._open[iterator] = counted
             if counted:
                 self._totals.setdefault(uri, CollectionStats(0, 0, first_access=time.time()))
         return iterator
 
-    def close(self) -> None:
-        """Closes the iterators that the graph left unfinished."""
+    def close(self, *, wait: bool = True) -> None:
+        """Closes the iterators that the graph left unfinished; without `wait`, only those that are not stuck."""
         with self._lock:
             self._closed = True
             unfinished = list(self._open)
         for iterator in unfinished:
-            iterator.close()
+            if wait or not iterator.is_being_read():
+                iterator.close()
+
+    def is_in_a_store(self) -> bool:
+        with self._lock:
+            return bool(self._opening) or any(iterator.is_being_read() for iterator in self._open)
 
     def collections(self) -> dict[str, CollectionStats]:
         """What has been read so far, by collection URI."""
@@ -89,11 +102,12 @@ class DatasetProvider:
             f"The plan reads {wanted}, but no source serves that. Add one: --examples {flag}, or examples= in Python."
         )
 
-    def _wrap(self, source: Iterable[bytes], uri: str) -> DatasetIterator:
+    def _wrap(self, source: Iterable[bytes], uri: str, context: contextvars.Context) -> DatasetIterator:
         return DatasetIterator(
             source,
             collection_uri=uri,
             stop=self._stop,
+            context=context,
             timed=self._timed,
             on_failure=self._record_failed_read,
             on_close=self._retire,

@@ -1,18 +1,20 @@
 """Runs an example-query plan, which has no graph: the stores' answers become the update."""
 
 import contextlib
+from collections.abc import Iterable, Iterator
 
 import attrs
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from fl_client import checkpoints
+from fl_client import checkpoints, limits
 from fl_client.datasets.features import VECTOR_TYPES
 from fl_client.datasets.provider import DatasetProvider
-from fl_client.errors import ExampleIteratorError, InsufficientDataError
+from fl_client.errors import ComputationError, ExampleIteratorError, InsufficientDataError
 from fl_client.plan.loading import Plan
 from fl_client.plan.validation import aggregation_protocol
 from fl_client.proto.plan_pb2 import ExampleQueryResult, ExampleQuerySpec
+from fl_client.runtime.sizes import POINTER_BYTES
 from fl_client.tensors import STRING, Tensor, strings
 
 
@@ -29,7 +31,7 @@ def run(plan: Plan, provider: DatasetProvider) -> Answer:
         uri = query.example_selector.collection_uri
         with contextlib.closing(provider.open(query.example_selector)) as examples:
             if name := query.direct_output_tensor_name:
-                tensors[name] = strings(examples)
+                tensors[name] = strings(_within_limit(examples))
                 _require_rows(query, rows := len(tensors[name]))
             else:
                 result = _parse_result(next(examples, None), uri)
@@ -37,7 +39,16 @@ def run(plan: Plan, provider: DatasetProvider) -> Answer:
                 tensors |= {name: _vector(result, spec, uri) for name, spec in query.output_vector_specs.items()}
         total_rows += rows
     is_tf_v1 = aggregation_protocol(plan.phase.federated_example_query) == "tf_v1_checkpoint_aggregation"
-    return Answer(checkpoints.encode(tensors, "tf_v1" if is_tf_v1 else "fcv1"), total_rows)
+    update = checkpoints.encode(tensors, "tf_v1" if is_tf_v1 else "fcv1")
+    limits.check("output_bytes", len(update), "The update", ComputationError)
+    return Answer(update, total_rows)
+
+
+def _within_limit(examples: Iterable[bytes]) -> Iterator[bytes]:
+    size = 0
+    for example in examples:
+        limits.check("output_bytes", size := size + len(example) + POINTER_BYTES, "The update", ComputationError)
+        yield example
 
 
 def _require_rows(query: ExampleQuerySpec.Query, rows: int) -> None:

@@ -2,8 +2,10 @@
 
 import functools
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
+from fl_client import limits
 from fl_client.errors import ComputationError, InvalidArgumentError
 from fl_client.plan.loading import Plan
 from fl_client.plan.routers import input_checkpoint_feed
@@ -16,8 +18,17 @@ from fl_client.tensors import Tensor, describe
 
 CACHED_PLANS = 8
 
-tflite_graph = functools.lru_cache(CACHED_PLANS)(read_tflite)
-_graph_def = functools.lru_cache(CACHED_PLANS)(read_graph_def)
+
+@functools.lru_cache(CACHED_PLANS)
+def _read(reader: Callable[..., Graph], _: limits.Limits, *arguments: Any) -> Graph:
+    """What was read under one set of limits may not pass another."""
+    return reader(*arguments)
+
+
+def tflite_graph(content: bytes) -> Graph:
+    return _read(read_tflite, limits.current(), content)
+
+
 _analysis = functools.lru_cache(CACHED_PLANS)(analyse)
 
 
@@ -31,7 +42,7 @@ def graph_of(plan: Plan, engine: str) -> Graph:
         *spec.constant_inputs,
     )
     wanted = (*(tensor.name for tensor in spec.output_tensor_specs), *spec.target_node_names)
-    return _graph_def(plan.graph_def, tuple(filter(None, feeds)), wanted)
+    return _read(read_graph_def, limits.current(), plan.graph_def, tuple(filter(None, feeds)), wanted)
 
 
 def analysis_of(plan: Plan, engine: str) -> Analysis:

@@ -13,6 +13,9 @@ from fl_client.errors import CancelledError
 WORKER_NAME = "fl-client-run"
 _POLL_SECONDS = 0.01
 _GRACE_SECONDS = 1.0
+"""For a store to come back from a read, and for TensorFlow to cancel."""
+_COMPUTATION_GRACE_SECONDS = 0.1
+"""One large NumPy op cannot be stopped. It is left to end by itself."""
 _Result = TypeVar("_Result")
 
 
@@ -42,7 +45,9 @@ class Interruption:
         finally:
             self._cancellers.remove(cancel)
 
-    def run(self, work: Callable[[], _Result], on_poll: Callable[[], None] | None) -> _Result:
+    def run(
+        self, work: Callable[[], _Result], on_poll: Callable[[], None] | None, is_worth_waiting: Callable[[], bool]
+    ) -> _Result:
         """Runs `work`: on a thread of its own if there is anything to watch meanwhile."""
         self.check()
         if self._should_abort is None and self._timeout is None and on_poll is None:
@@ -64,7 +69,8 @@ class Interruption:
                 threading.Thread(target=cancel, name=WORKER_NAME, daemon=True).start()
             raise
         finally:
-            worker.join(_GRACE_SECONDS)
+            worker.join(_COMPUTATION_GRACE_SECONDS)
+            worker.join(_GRACE_SECONDS * is_worth_waiting())
         # A short run can end between two polls, and must not publish a result that was called off.
         self.check()
         return future.result()

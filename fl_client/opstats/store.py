@@ -1,7 +1,10 @@
 """The SQLite database of run records. Any number of processes may use it at once."""
 
 import contextlib
+import logging
+import re
 import sqlite3
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,7 +13,7 @@ from pathlib import Path
 import attrs
 
 from fl_client.errors import InvalidArgumentError
-from fl_client.files import PathLike, reason
+from fl_client.files import PathLike, locked, reason
 from fl_client.opstats.records import CollectionStats, Event, EventKind, History, NetworkStats, RunLabels, RunRecord
 
 FILE_NAME = "opstats.db"
@@ -19,6 +22,9 @@ TIME_TO_LIVE_SECONDS = 30 * 24 * 3600
 SIZE_LIMIT_BYTES = 1 << 20
 _LOCK_TIMEOUT_SECONDS = 10
 _MAX_ERROR_LENGTH = 4000
+_DAMAGE = re.compile("no such (table|column)|unsupported file format|decode|is not a valid EventKind|columns but")
+_creation = threading.Lock()
+_log = logging.getLogger(__name__)
 
 _SCHEMA = (
     """CREATE TABLE runs (
@@ -45,6 +51,10 @@ class OpStatsError(InvalidArgumentError):
     """The opstats store cannot be used."""
 
 
+class _CorruptError(OpStatsError):
+    pass
+
+
 @attrs.frozen
 class OpStatsStore:
     """Each call is one transaction on its own connection, so threads and forks share nothing."""
@@ -59,6 +69,28 @@ class OpStatsStore:
 
     def save(self, record: RunRecord, run_id: int | None = None) -> int:
         """Adds `record`, or replaces the one with `run_id`, then prunes. Returns the run's id."""
+        try:
+            return self._save(record, run_id)
+        except _CorruptError:
+            self._move_aside()
+            return self._save(record, None)
+
+    def _move_aside(self) -> None:
+        """One process at a time, and it looks again: another may just have started a new store."""
+        with contextlib.suppress(OSError), locked(self.path.parent):
+            try:
+                with self._transaction(writing=False) as database:
+                    if not self._has_schema(database) or _is_sound(database):
+                        return
+            except _CorruptError:
+                pass
+            aside = self.path.with_name(f"{FILE_NAME}.corrupt-{time.time_ns()}")
+            for suffix in ("-journal", ""):
+                with contextlib.suppress(FileNotFoundError):
+                    Path(f"{self.path}{suffix}").rename(f"{aside}{suffix}")
+            _log.warning("The opstats store was corrupt. It is now %s, and a new one has been started.", aside)
+
+    def _save(self, record: RunRecord, run_id: int | None) -> int:
         now = time.time()
         with self._transaction(writing=True) as database:
             if not self._has_schema(database):
@@ -85,18 +117,20 @@ class OpStatsStore:
     @contextlib.contextmanager
     def _transaction(self, *, writing: bool) -> Iterator[sqlite3.Connection]:
         try:
-            if not self.path.exists():
-                self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                self.path.touch(mode=0o600)
+            with _creation:  # closing the new file would drop the locks of a thread that had got to it first
+                if not self.path.exists():
+                    self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                    self.path.touch(mode=0o600)
             database = sqlite3.connect(self.path, timeout=_LOCK_TIMEOUT_SECONDS, isolation_level=None)
             with contextlib.closing(database):
                 database.execute("PRAGMA foreign_keys = ON")
                 database.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
                 yield database
                 database.execute("COMMIT")
-        except (OSError, sqlite3.Error, ValueError) as error:
+        except (OSError, sqlite3.Error, ValueError, TypeError) as error:
             cause = reason(error) if isinstance(error, OSError) else error
-            raise OpStatsError(
+            is_damage = type(error) in (sqlite3.DatabaseError, sqlite3.IntegrityError) or _DAMAGE.search(str(error))
+            raise (_CorruptError if is_damage else OpStatsError)(
                 f"Cannot use the opstats store {self.path}: {cause}. Move it away, or use another state directory."
             ) from error
 
@@ -121,6 +155,13 @@ class OpStatsStore:
             (oldest,) = database.execute("SELECT min(last_active) FROM runs WHERE id != ?", (keep,)).fetchone()
             if oldest is None or not drop_until(oldest):
                 return
+
+
+def _is_sound(database: sqlite3.Connection) -> bool:
+    """Raises for what reading meets, and returns False for what only a check finds."""
+    _select_runs(database, None)
+    database.execute("SELECT complete_since FROM history")
+    return database.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",)
 
 
 def _used_bytes(database: sqlite3.Connection) -> int:

@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from fl_client import checkpoints
 from fl_client.errors import InvalidArgumentError
 from fl_client.files import PathLike, reason
+from fl_client.limits import Limits, applied, check, read_within
 from fl_client.plan.validation import validate
 from fl_client.proto import plan_pb2
 
@@ -25,7 +26,6 @@ _KINDS: dict[str, PlanKind] = {
     "federated_example_query": "example_query",
 }
 _GZIP_MAGIC = b"\x1f\x8b"
-_MAX_BYTES = 2**31 - 1  # protobuf's own limit
 
 
 @attrs.frozen(eq=False)
@@ -40,25 +40,31 @@ class Plan:
     has_server_part: bool
 
 
-def load_plan(source: PathLike | bytes | Plan) -> Plan:
+def load_plan(source: PathLike | bytes | Plan, *, limits: Limits | None = None) -> Plan:
     """Reads a `ClientOnlyPlan` or a full `Plan`, gzipped or not, from a path or from its bytes.
 
     Raises `InvalidArgumentError` if it is neither, or if its spec contradicts itself.
     """
-    if isinstance(source, Plan):
-        return source
+    with applied(limits):
+        return source if isinstance(source, Plan) else _load(source)
+
+
+def _load(source: object) -> Plan:
     if isinstance(source, bytes | bytearray | memoryview):
         return parse_plan(bytes(source), "The data")
     if not isinstance(source, str | os.PathLike):
         raise InvalidArgumentError(f"A plan must be a path, bytes or a loaded plan, not {type(source).__name__}.")
     try:
-        return parse_plan(Path(source).read_bytes(), os.fspath(source))
+        return parse_plan(
+            read_within(Path(source), "plan_bytes", f"Plan {source}", InvalidArgumentError), str(Path(source))
+        )
     except OSError as error:
         hint = " Name the plan.pb inside it." if isinstance(error, IsADirectoryError) else ""
         raise InvalidArgumentError(f"Cannot read plan {os.fspath(source)}: {reason(error)}.{hint}") from error
 
 
 def parse_plan(content: bytes, label: str) -> Plan:
+    check("plan_bytes", len(content), label, InvalidArgumentError)
     if content.startswith(_GZIP_MAGIC):
         content = _gunzip(content, label)
     # The full form goes first: its fields can parse as a client-only plan's, but not the reverse.
@@ -90,15 +96,15 @@ def _client_part_of_full_plan(content: bytes) -> plan_pb2.ClientOnlyPlan:
 
 
 def _gunzip(content: bytes, label: str) -> bytes:
-    unpacked = io.BytesIO()
+    """Measures first, so that a file that unpacks to too much takes no memory."""
     try:
         with gzip.GzipFile(fileobj=io.BytesIO(content)) as file:
-            while chunk := file.read(1 << 20):
-                if unpacked.write(chunk) and unpacked.tell() > _MAX_BYTES:
-                    raise InvalidArgumentError(f"{label} unpacks to more than 2 GiB, which no plan can be.")
+            while file.read(1 << 20):
+                check("plan_bytes", file.tell(), f"{label}, unpacked,", InvalidArgumentError)
+            file.rewind()
+            return file.read()
     except (OSError, EOFError, zlib.error) as error:
         raise InvalidArgumentError(f"{label} is a damaged or truncated gzip file. Get a fresh copy.") from error
-    return unpacked.getvalue()
 
 
 def _what_it_is(content: bytes) -> str:

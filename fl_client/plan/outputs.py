@@ -2,11 +2,14 @@
 
 import contextlib
 import os
+import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fl_client.errors import InvalidArgumentError
-from fl_client.files import PathLike, atomic_writer, reason, write_atomically
+from fl_client.files import PathLike, exchange, reason, scratch_directory, sweep, write_atomically
+
+_STAGING = ".fl-client-staging-"
 
 
 def check_destination(output: PathLike | None, *, is_directory: bool) -> None:
@@ -32,15 +35,39 @@ def publish_file(output: PathLike, content: bytes) -> None:
 
 
 def publish_files(directory: PathLike, files: Iterable[tuple[PathLike, bytes]]) -> None:
-    """Replaces none of the files until all are written. Other files in the directory stay."""
-    with writing(Path(directory)), contextlib.ExitStack() as pending:
-        Path(directory).mkdir(parents=True, exist_ok=True)
-        for name, content in files:
-            target = Path(directory) / name
-            target.parent.mkdir(parents=True, exist_ok=True)
-            file = pending.enter_context(atomic_writer(target))
-            file.write(content)
-            file.flush()
+    """A directory that is new, or has only files that these replace, changes in one step.
+
+    Any other keeps its other files, and each of these is replaced whole once all are written.
+    """
+    target = Path(directory).resolve()
+    with writing(Path(directory)):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        is_new = not target.exists()
+        can_move = is_new or (
+            os.access(target.parent, os.W_OK) and not (os.path.ismount(target) or Path.cwd().is_relative_to(target))
+        )
+        sweep(home := target.parent if can_move else target, _STAGING)
+        with scratch_directory(home, _STAGING) as scratch:
+            (staged := scratch / "new").mkdir(mode=0o700)
+            names = set()
+            for name, content in files:
+                (staged / name).parent.mkdir(parents=True, exist_ok=True)
+                write_atomically(staged / name, content)
+                names.add(Path(name))
+            if is_new:
+                staged.rename(target)
+            elif not (can_move and _swap(staged, target, names)):
+                for name in sorted(names):
+                    (target / name).parent.mkdir(parents=True, exist_ok=True)
+                    (staged / name).replace(target / name)
+
+
+def _swap(staged: Path, target: Path, names: set[Path]) -> bool:
+    replaced = names.union(*(name.parents for name in names))
+    if any(path.is_symlink() or path.relative_to(target) not in replaced for path in target.rglob("*")):
+        return False
+    shutil.copymode(target, staged)
+    return exchange(staged, target)
 
 
 def publish_directory(output: PathLike, source: Path) -> None:

@@ -1,10 +1,11 @@
 """Checks that a plan's spec agrees with its IO router."""
 
+import collections
 from collections.abc import Collection
 
 from fl_client.errors import InvalidArgumentError
 from fl_client.proto import plan_pb2
-from fl_client.tensors import tensor_from_proto
+from fl_client.tensors import MAX_RANK, tensor_from_proto
 
 
 def invalid(problem: str) -> InvalidArgumentError:
@@ -49,8 +50,10 @@ def _validate_graph_spec(phase: plan_pb2.ClientPhase, router: str) -> None:
     _require_same("output", outputs, fetches)
 
     every_feed = [*feeds, *spec.constant_inputs, *filter(None, [spec.dataset_token_tensor_name])]
-    if repeated := sorted(name for name in set(every_feed) if every_feed.count(name) > 1):
+    if repeated := sorted(name for name, count in collections.Counter(every_feed).items() if count > 1):
         raise invalid(f"tensor {repeated[0]!r} is fed twice")
+    if any(len(tensor.shape.dimensions) > MAX_RANK for tensor in spec.output_tensor_specs):
+        raise invalid(f"an output has more than {MAX_RANK} dimensions")
     for name, proto in spec.constant_inputs.items():
         try:
             tensor_from_proto(proto)

@@ -4,16 +4,22 @@ The graph writes only to scratch. The runner publishes the result, and only afte
 """
 
 import contextlib
+import functools
 import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from fl_client import checkpoints
-from fl_client.errors import CheckpointError, KernelError
-from fl_client.files import reason
+from fl_client import checkpoints, limits
+from fl_client.errors import CancelledError, CheckpointError, ComputationError, KernelError
+from fl_client.files import reason, scratch_directory, sweep
 from fl_client.tensors import Tensor
+
+_PREFIX = "fl-client-run-"
+_BYTES_PER_ENTRY = 256
+"""What a file or folder counts for beside its content, so that their number is bounded too."""
+_sweep_once = functools.cache(functools.partial(sweep, prefix=_PREFIX))
 
 
 class Workspace:
@@ -21,6 +27,9 @@ class Workspace:
 
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
+        self._has_ended = False
+        self._sizes: dict[Path, int] = {}
+        self._written = 0
         self._inputs: list[Path] = []
         self._checkpoints: dict[bytes, Mapping[str, Tensor]] = {}
         self._unwritten_input: Mapping[str, Tensor] | None = None
@@ -31,8 +40,18 @@ class Workspace:
     @classmethod
     @contextlib.contextmanager
     def create(cls) -> Iterator["Workspace"]:
-        with tempfile.TemporaryDirectory(prefix="fl-client-", ignore_cleanup_errors=True) as scratch:
-            yield cls(Path(scratch).resolve())
+        with contextlib.ExitStack() as stack:
+            try:
+                _sweep_once(parent := Path(tempfile.gettempdir()))
+                workspace = cls(stack.enter_context(scratch_directory(parent, _PREFIX)))
+            except OSError as error:
+                raise ComputationError(
+                    f"Cannot make a scratch folder: {reason(error)}. Free up or set TMPDIR."
+                ) from error
+            try:
+                yield workspace
+            finally:
+                workspace._has_ended = True
 
     def allow_reading(self, path: Path) -> Path:
         self._inputs.append(path.resolve())
@@ -42,7 +61,7 @@ class Workspace:
         """It stays in memory unless something needs it as a file."""
         self._checkpoints[bytes(self.input_checkpoint)] = self._unwritten_input = tensors
 
-    def write_input_checkpoint(self) -> None:
+    def _write_input_checkpoint(self) -> None:
         if self._unwritten_input is not None:
             self.input_checkpoint.write_bytes(checkpoints.encode(self._unwritten_input))
             self._unwritten_input = None
@@ -51,7 +70,7 @@ class Workspace:
         if path in self._checkpoints:
             return self._checkpoints[path]
         try:
-            tensors = checkpoints.decode(self.read(path), "the file")
+            tensors = checkpoints.decode(self.read(path, "checkpoint_bytes"), "the file")
         except CheckpointError as error:
             raise KernelError(str(error)) from None
         # A plan restores tensor by tensor, so the latest file is worth keeping.
@@ -59,30 +78,42 @@ class Workspace:
         self._checkpoints[path] = tensors
         return tensors
 
-    def read(self, path: bytes) -> bytes:
+    def read(self, path: bytes, limit: str = "tensor_bytes") -> bytes:
         with self._open(path, "read") as file:
-            return file.read_bytes()
+            return limits.read_within(file, limit, "the file", KernelError)
 
     def write(self, path: bytes, content: bytes) -> None:
         with self._open(path, "write") as file:
+            self._account(file, len(content))
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(content)
 
     def append(self, path: bytes, content_at: Callable[[int], bytes]) -> None:
         """`content_at` gets the offset at which its result will start."""
         with self._open(path, "write") as file, file.open("ab") as stream:
-            stream.write(content_at(stream.tell()))
+            content = content_at(stream.tell())
+            self._account(file, stream.tell() + len(content))
+            stream.write(content)
 
     def delete_file(self, path: bytes) -> None:
         with self._open(path, "delete") as file, contextlib.suppress(OSError):
             file.unlink()
+            self._written -= self._sizes.pop(file, 0)
 
     def delete_directory(self, path: bytes, *, recursively: bool) -> None:
         with self._open(path, "delete") as directory, contextlib.suppress(OSError):
             if recursively:
+                for file in directory.rglob("*"):
+                    self._written -= self._sizes.pop(file, 0)
                 shutil.rmtree(directory)
             else:
                 directory.rmdir()
+
+    def _account(self, file: Path, size: int) -> None:
+        size += _BYTES_PER_ENTRY * (len(file.parts) - len(self._scratch.parts))
+        self._written += size - self._sizes.get(file, 0)
+        self._sizes[file] = size
+        limits.check("output_bytes", self._written, "what the plan writes", KernelError)
 
     def _forget_checkpoints(self) -> None:
         kept = bytes(self.input_checkpoint)
@@ -90,13 +121,15 @@ class Workspace:
 
     @contextlib.contextmanager
     def _open(self, path: bytes, action: str) -> Iterator[Path]:
+        if self._has_ended:  # an abandoned computation must not bring the folder back
+            raise CancelledError("The run has ended.")
         target = Path(os.path.realpath(os.fsdecode(path)))
         in_scratch = self._scratch in target.parents
         if not (in_scratch or (action == "read" and any(map(target.is_relative_to, self._inputs)))):
             raise KernelError(f"a plan may not {action} files outside those of its run")
         try:
             if target == self.input_checkpoint:
-                self.write_input_checkpoint()
+                self._write_input_checkpoint()
             if action != "read":
                 self._forget_checkpoints()
                 if target == self.input_checkpoint:

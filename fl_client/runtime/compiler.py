@@ -1,5 +1,7 @@
 """The pipeline from a traced graph to a program."""
 
+from collections.abc import Callable
+
 from fl_client.runtime import codegen, native
 from fl_client.runtime.ir import Graph
 from fl_client.runtime.native.parsing import parse_in_c
@@ -33,12 +35,15 @@ OPTIMIZATIONS = frozenset(
 """Everything that can be switched off. The rest of the engine works without any of them."""
 
 
-def compile_graph(graph: Graph, disabled: frozenset[str]) -> codegen.Program:
+def compile_graph(
+    graph: Graph, disabled: frozenset[str], check_stop: Callable[[], None] = lambda: None
+) -> codegen.Program:
     graph = remove_dead_code(graph)
     if "outline_dynamic_tail" not in disabled:
         graph = outline_dynamic_tail(graph)
     for rules in (simplify.RULES, fusion.RULES, lowering.RULES):
         graph = remove_dead_code(rewrite(graph, rules, disabled))
+        check_stop()
     if native.IS_BUILT and "parse_in_c" not in disabled:
         graph = parse_in_c(graph)
     if native.IS_BUILT and "compute_in_c" not in disabled:

@@ -5,6 +5,7 @@ before it in the same run, and a run gives the same bits whatever the process ha
 """
 
 import collections
+import contextvars
 import functools
 import operator
 import threading
@@ -14,9 +15,10 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
+from fl_client import limits
 from fl_client.errors import ComputationError, KernelError
 from fl_client.profiling import scopes
-from fl_client.runtime import compiler, failures, native
+from fl_client.runtime import compiler, failures, native, sizes
 from fl_client.runtime.codegen import Program
 from fl_client.runtime.context import RunContext
 from fl_client.runtime.ir import Graph, Node
@@ -26,6 +28,7 @@ from fl_client.runtime.passes.specialize import trace
 
 Signature: TypeAlias = tuple[Any, ...]
 
+_ALIGNMENT_SLACK = 64
 _MAX_SPECIALIZATIONS = 48
 _MAX_COUNTED_SIGNATURES = 1024
 _CALLS_BEFORE_GENERIC_PROGRAM = 4
@@ -65,13 +68,17 @@ class Executable:
         return self.versions[graph]
 
     def run(self, arguments: Sequence[Any], context: RunContext, *, check_numerics: bool = False) -> tuple[Any, ...]:
-        execution = _Execution(self, context, check_numerics)
-        setting = native.draws_in_c.set(native.IS_BUILT and "draw_in_c" not in self.disabled)
+        # In a copy of the context, so that what is set there ends with the run.
+        return contextvars.copy_context().run(self._run, _Execution(self, context, check_numerics), arguments)
+
+    def _run(self, execution: "_Execution", arguments: Sequence[Any]) -> tuple[Any, ...]:
+        native.draws_in_c.set(native.IS_BUILT and "draw_in_c" not in self.disabled)
+        if native.IS_BUILT:
+            native.module.limit_arrays(limits.current().tensor_bytes + _ALIGNMENT_SLACK)
         try:
             with np.errstate(all="ignore"):
                 return execution.interpret(self.main, arguments)
         finally:
-            native.draws_in_c.reset(setting)
             execution.release()
 
 
@@ -100,6 +107,7 @@ class _Execution:
         self._executable = executable
         self._context = context
         self._check_numerics = check_numerics
+        self._most_bytes = limits.current().tensor_bytes
         self._kernels: dict[Node, Callable[..., Any]] = {}
         self._functions: dict[Graph, Function] = {}
         self._calls: dict[Graph, _Calls] = collections.defaultdict(_Calls)
@@ -135,6 +143,9 @@ class _Execution:
             results = result if KERNELS[node.op].returns_many else (result,)
             if len(results) != len(node.outputs):
                 raise KernelError(f"it gives {len(results)} outputs where the plan expects {len(node.outputs)}")
+            for result in results:  # a view allocates nothing, but it would take for ever to read
+                if result.size * result.dtype.itemsize > self._most_bytes:
+                    raise KernelError(f"a tensor {limits.exceeded('tensor_bytes')}")
             if self._check_numerics and _is_finite(arguments) and not _is_finite(results):
                 raise KernelError("it is the first op to produce NaN or infinity")
         except Exception as error:
@@ -147,6 +158,9 @@ class _Execution:
         if kernel.needs_context:
             keywords["run"] = self._context
         bound = functools.partial(kernel.function, **keywords) if keywords else kernel.function
+        if node.outputs and node.outputs[0].shape in (None, ()):  # a known shape was checked when it was traced
+            op = node.origin.op if node.op == "_TensorFlow" else node.op
+            bound = sizes.guarded(bound, op, node.outputs[0].dtype)
         # A segment reports its own ops.
         return (
             scopes.timed(bound, node.origin.op, "op") if self._context.is_profiled and node.op != "_Segment" else bound
@@ -202,7 +216,7 @@ class _Execution:
                     rehearsal = _Execution(self._executable, attrs.evolve(self._context, is_profiled=False), False)
                     residual, _ = trace(graph, arguments, rehearsal.apply, disabled)
                     rehearsal.release()
-                program = compiler.compile_graph(residual, disabled)
+                program = compiler.compile_graph(residual, disabled, self._context.check_stop)
             versions.keep(signature, program)
         function = self._calls[graph].ready[signature] = program.instantiate(self.bind, self._context.check_stop)
         return function(*arguments) if results is None else _made_exclusive(graph, results)

@@ -1,15 +1,18 @@
 """The one place where a kernel's exception becomes an error that names its node."""
 
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
 
 from google.protobuf.message import DecodeError
 
+from fl_client import limits
 from fl_client.errors import ComputationError, FlClientError, KernelError
 from fl_client.runtime.ir import Node
 from fl_client.tensors import describe
 
+OUT_OF_MEMORY = "there is not enough memory, or an isolated run has reached the limit memory_bytes"
 _MAX_LISTED_INPUTS = 12
 # NumPy quotes values in some messages ("index 7 is out of bounds"). Those about shapes are safe.
 _ABOUT_SHAPES = re.compile(r"broadcast|reshape|mismatch|dimension|same shape|axes don't|not aligned|zero-size")
@@ -33,7 +36,12 @@ def _safe_reason(error: Exception) -> str:
     if isinstance(error, DecodeError):
         return "an input is not the serialized message, such as a tf.Example, that the op parses"
     if isinstance(error, MemoryError):
-        return "there is not enough memory"
+        shape, dtype = getattr(error, "shape", ()), getattr(error, "dtype", None)  # NumPy's has them
+        if dtype is not None and math.prod(shape) * dtype.itemsize > limits.current().tensor_bytes:
+            return f"a tensor {limits.exceeded('tensor_bytes')}"
+        return OUT_OF_MEMORY
+    if isinstance(error, RecursionError):
+        return "its datasets or lists nest too deep"
     if isinstance(error, ValueError) and _ABOUT_SHAPES.search(text := str(error)) and "b'" not in text:
         return text.strip().rstrip(".")
     if isinstance(error, IndexError):

@@ -45,6 +45,7 @@ def _dependencies_first(nodes: Mapping[str, NodeDef], wanted: Iterable[str]) -> 
 class _Reader:
     def __init__(self, graph_def: GraphDef) -> None:
         self._graph_def = graph_def
+        self._spare_outputs = graph_def.ByteSize() + (1 << 16)
         self._functions = {function.signature.name: function for function in graph_def.library.functions}
         self._function = Linker(self._read_function)
 
@@ -87,6 +88,9 @@ class _Reader:
             op = node.op
             if op in self._functions:
                 op, attributes = "PartitionedCall", {"f": self._function(op)}
+            self._spare_outputs -= output_counts[node.name]
+            if self._spare_outputs < 0:
+                raise ValueError("it refers to far more outputs than it can have")
             outputs = tuple(values[node.name, index] for index in range(output_counts[node.name]))
             nodes.append(Node(op, data(node.inputs), outputs, attributes, Origin(node.name, op)))
         return Graph(name, tuple(inputs), tuple(nodes), data(wanted))

@@ -12,8 +12,6 @@ import numpy as np
 
 from fl_client.tensors import DType, Shape
 
-MAX_CALL_DEPTH = 32
-
 
 @attrs.frozen(eq=False)
 class Value:
@@ -76,8 +74,8 @@ class Graph:
     def all_nodes(self) -> Iterator[Node]:
         """The nodes of this graph and of every function under it, each once."""
         pending, seen = [self], {self}
-        while pending:
-            for node in pending.pop(0).nodes:
+        for graph in pending:
+            for node in graph.nodes:
                 yield node
                 for callee in node.callees():
                     if callee not in seen:

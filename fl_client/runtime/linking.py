@@ -3,7 +3,9 @@
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
-from fl_client.runtime.ir import MAX_CALL_DEPTH, Graph
+from fl_client import limits
+from fl_client.errors import ComputationError
+from fl_client.runtime.ir import Graph
 
 _Key = TypeVar("_Key", bound=Hashable)
 
@@ -30,6 +32,5 @@ class Linker(Generic[_Key]):
 
     @staticmethod
     def _check_depth(depth: int) -> int:
-        if depth > MAX_CALL_DEPTH:
-            raise ValueError(f"its functions nest more than {MAX_CALL_DEPTH} deep")
+        limits.check("call_depth", depth, "The nesting of the plan's functions", ComputationError)
         return depth

@@ -1,6 +1,7 @@
 """Runs a builtin that has no kernel of ours on LiteRT's, through a model of that one op."""
 
 import copy
+import math
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from fl_client import limits
 from fl_client.errors import KernelError
 from fl_client.tensors import STRING, Tensor
 
@@ -61,6 +63,8 @@ class LiteRtOp:
                     self._interpreter.allocate_tensors()
                     self._shapes = shapes
                 interpreter = self._interpreter
+                for detail in interpreter.get_output_details():  # its memory is reserved, but not yet touched
+                    limits.check_tensor(math.prod(detail["shape"].tolist()) * np.dtype(detail["dtype"]).itemsize)
                 interpreter.reset_all_variables()
                 for detail, argument in zip(interpreter.get_input_details(), fed, strict=True):
                     interpreter.set_tensor(detail["index"], np.asarray(argument, order="C"))

@@ -9,6 +9,7 @@ import attrs
 from fl_client import extras
 from fl_client.errors import ComputationError
 from fl_client.runtime import tensorflow_fallback
+from fl_client.runtime.allowed_ops import is_allowed
 from fl_client.runtime.ir import Graph, Node
 from fl_client.runtime.kernels import KERNELS, Kernel, find_kernel
 from fl_client.runtime.litert_fallback import LiteRtOp
@@ -23,23 +24,26 @@ class Support(enum.Enum):
     TENSORFLOW = "TensorFlow"
     NEEDS_EXTRA = "needs the tensorflow extra"
     MISSING = "missing"
+    FORBIDDEN = "not on the allow-list"
 
     @property
     def can_run(self) -> bool:
-        return self not in (Support.NEEDS_EXTRA, Support.MISSING)
+        return self in (Support.NATIVE, Support.LITERT, Support.TENSORFLOW)
 
 
 def support_for(node: Node) -> Support:
     if isinstance(op := node.attributes.get("op"), LiteRtOp):
         return Support.LITERT if op.is_runnable() else Support.MISSING
-    is_flex = "node_def" in node.attributes
-    if not (is_flex and node.op.startswith("_")) and find_kernel(node.op, node.attributes):
+    names_a_primitive = node.op.startswith("_") and "node_def" in node.attributes
+    if not names_a_primitive and find_kernel(node.op, node.attributes):
         return Support.NATIVE
+    if not is_allowed(node.op):
+        return Support.FORBIDDEN
     if not tensorflow_fallback.could_run(node):
         return Support.MISSING
     if not extras.is_installed("tensorflow"):
         return Support.NEEDS_EXTRA
-    return Support.TENSORFLOW if tensorflow_fallback.is_allowed(node) else Support.MISSING
+    return Support.TENSORFLOW if tensorflow_fallback.is_pure(node) else Support.MISSING
 
 
 def survey(main: Graph) -> dict[str, Support]:
@@ -64,7 +68,12 @@ def _refuse_unsupported(supports: dict[str, Support]) -> None:
         fix = "Rebuild the plan without them, or run its GraphDef with the tensorflow engine."
         if with_extra := [op for op in unsupported if supports[op] is Support.NEEDS_EXTRA]:
             fix = f"TensorFlow may supply {', '.join(with_extra)}: {extras.install_command('tensorflow')}."
-        raise ComputationError(f"The plan uses ops that cannot run here: {', '.join(unsupported)}. {fix}")
+        if forbidden := [op for op in unsupported if supports[op] is Support.FORBIDDEN]:
+            fix = (
+                f"Rebuild the plan without those that are not on the allow-list: {', '.join(forbidden)}. "
+                + fix * bool(with_extra)
+            )
+        raise ComputationError(f"The plan uses ops that cannot run here: {', '.join(unsupported)}. {fix.strip()}")
 
 
 class _Resolver:

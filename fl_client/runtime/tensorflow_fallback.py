@@ -1,18 +1,25 @@
 """Runs a Flex op that has no kernel of ours on TensorFlow's, if that extra is installed."""
 
+import contextlib
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fl_client import extras
+from fl_client import extras, limits
 from fl_client.errors import KernelError
 from fl_client.proto.graph_pb2 import NodeDef
 from fl_client.runtime.ir import Node
+from fl_client.runtime.kernels import KERNELS
+from fl_client.runtime.sizes import POINTER_BYTES
 from fl_client.tensors import HANDLE, STRING, DType, Tensor, dtype_number
 
-# Ops that TensorFlow calls stateless although they reach files, the network or Python.
-_REACHES_OUTSIDE = ("File", "PyFunc", "Restore", "Save", "Load", "Reader", "Rpc", "Debug", "Print", "ImmutableConst")
+# Should our kernel decline one of these, TensorFlow's would reach any file.
+_ONLY_EVER_OURS = {
+    name for kernel in KERNELS.values() if kernel.needs_context or kernel.stateful for name in kernel.names
+}
+_LARGEST_SHAPE_OPERAND = 64
 
 
 def could_run(node: Node) -> bool:
@@ -21,15 +28,19 @@ def could_run(node: Node) -> bool:
         "node_def" in node.attributes
         and not any(node.callees())
         and all(value.dtype != HANDLE for value in (*node.inputs, *node.outputs))
-        and not any(word in node.op for word in _REACHES_OUTSIDE)
-        and not node.op.startswith("_")
+        and node.op not in _ONLY_EVER_OURS
     )
 
 
-def is_allowed(node: Node) -> bool:
+def is_pure(node: Node) -> bool:
     """Whether the installed TensorFlow knows the op, and knows it to have no side effects."""
     definition = extras.tensorflow_op_definition(node.op)
     return definition is not None and not definition.is_stateful
+
+
+def inferred_bytes(tensor: Any) -> int:
+    """Zero if TensorFlow does not know the symbolic tensor's shape."""
+    return math.prod(tensor.shape) * (tensor.dtype.size or POINTER_BYTES) if tensor.shape.is_fully_defined() else 0
 
 
 class TensorFlowOp:
@@ -43,6 +54,7 @@ class TensorFlowOp:
         node = graph_def.node.add()
         node.ParseFromString(node_def.SerializeToString())
         node.name, node.device, node.input[:] = "op", "", [f"input{index}" for index in range(len(input_dtypes))]
+        self._graph_def = graph_def
         with tf.Graph().as_default() as graph:
             tf.import_graph_def(graph_def, name="")
         config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=-1)  # on the calling thread
@@ -51,9 +63,33 @@ class TensorFlowOp:
         self._fetches = [f"op:{index}" for index in range(output_count)]
 
     def __call__(self, *arguments: Tensor) -> tuple[Any, ...]:
+        self._check_sizes(arguments)
         try:
             results = self._session.run(self._fetches, dict(zip(self._feeds, arguments, strict=True)))
         except self._tf.errors.OpError as error:
             # TensorFlow's message may quote values.
             raise KernelError(f"TensorFlow's kernel rejects these inputs ({type(error).__name__})") from None
         return tuple(np.asarray(result, STRING if isinstance(result, bytes) else None) for result in results)
+
+    def _check_sizes(self, arguments: Sequence[Tensor]) -> None:
+        """Asks TensorFlow's shape inference, which is slow, if the inputs multiplied together come near the limit."""
+        is_shape = [each.dtype.kind in "iu" and each.size <= _LARGEST_SHAPE_OPERAND for each in arguments]
+        numbers = [
+            abs(n) or 1
+            for each, counts in zip(arguments, is_shape, strict=True)
+            if counts
+            for n in each.ravel().tolist()
+        ]
+        sizes = [each.size or 1 for each in arguments]
+        if math.prod([*numbers, *sizes, max(sizes, default=1), POINTER_BYTES]) <= limits.current().tensor_bytes:
+            return
+        tf = self._tf
+        with tf.Graph().as_default(), contextlib.suppress(ValueError):  # the kernel will refuse them too
+            known = [
+                tf.constant(each) if counts else tf.compat.v1.placeholder(tf.as_dtype(each.dtype), each.shape)
+                for each, counts in zip(arguments, is_shape, strict=True)
+            ]
+            for result in tf.import_graph_def(
+                self._graph_def, dict(zip(self._feeds, known, strict=True)), self._fetches
+            ):
+                limits.check_tensor(inferred_bytes(result))

@@ -3,6 +3,7 @@
 import itertools
 import math
 import struct
+from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -11,6 +12,7 @@ from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 from google.protobuf.message import DecodeError
 
+from fl_client import limits
 from fl_client.errors import ComputationError
 from fl_client.proto.graph_pb2 import NodeDef
 from fl_client.runtime import builtins
@@ -18,9 +20,11 @@ from fl_client.runtime.attributes import decode_attributes
 from fl_client.runtime.ir import Graph, Node, Origin, Value, constant
 from fl_client.runtime.linking import Linker
 from fl_client.runtime.litert_fallback import LiteRtOp
-from fl_client.tensors import HANDLE, STRING, DType, Shape, Tensor, strings, zeros
+from fl_client.tensors import HANDLE, MAX_RANK, STRING, DType, Shape, Tensor, strings, zeros
 
 FLEX_PREFIX = "Flex"
+_BUDGET_PER_BYTE = 16
+_OBJECT_COST = 64
 
 _BUILTIN_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 _NUMERIC_TYPES = "BOOL COMPLEX64 COMPLEX128 FLOAT16 FLOAT32 FLOAT64 INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64"
@@ -49,12 +53,14 @@ class _ModelReader:
     def __init__(self, content: bytes) -> None:
         self._content = content
         self._model = schema.Model.GetRootAs(content, 0)
-        self.operator_codes = [
-            schema.OperatorCodeT.InitFromObj(self._model.OperatorCodes(index))
-            for index in range(self._model.OperatorCodesLength())
-        ]
+        self._budget = _BUDGET_PER_BYTE * len(content)
+        self._buffers: dict[int, bytes] = {}
+        self.operator_codes = []
+        for index in range(self._model.OperatorCodesLength()):
+            self.operator_codes.append(code := schema.OperatorCodeT.InitFromObj(self._model.OperatorCodes(index)))
+            self.spend(_OBJECT_COST + len(code.customCode or ""))
         self._index_by_name = {
-            _text(self._model.Subgraphs(index).Name()): index for index in range(self._model.SubgraphsLength())
+            self.text(self._model.Subgraphs(index).Name()): index for index in range(self._model.SubgraphsLength())
         }
         self.graph = Linker(self._read_graph)
 
@@ -63,7 +69,28 @@ class _ModelReader:
             raise ValueError(f"it calls function {name!r}, which it does not contain")
         return self.graph(self._index_by_name[name])
 
+    def spend(self, cost: int) -> None:
+        """Any number of tables may point at the same bytes, so a small file could be read without end."""
+        self._budget -= cost
+        if self._budget < 0:
+            raise ValueError("it refers to the same data over and over")
+
+    def text(self, raw: bytes | None) -> str:
+        self.spend(_OBJECT_COST + len(raw or ""))
+        return _text(raw)
+
+    def numbers(self, vector: Tensor | int) -> list[int]:
+        """The accessors return 0 for an absent vector."""
+        self.spend(0 if isinstance(vector, int) else vector.nbytes)
+        return [] if isinstance(vector, int) else vector.tolist()
+
     def buffer(self, index: int) -> bytes:
+        if index not in self._buffers:
+            self._buffers[index] = self._read_buffer(index)
+            self.spend(len(self._buffers[index]))
+        return self._buffers[index]
+
+    def _read_buffer(self, index: int) -> bytes:
         if not 0 <= index < self._model.BuffersLength():
             raise ValueError("a tensor's buffer is missing")
         buffer = self._model.Buffers(index)
@@ -87,15 +114,24 @@ class _SubgraphReader:
 
     def read(self) -> Graph:
         subgraph = self._subgraph
-        inputs = tuple(map(self._define, _numbers(subgraph.InputsAsNumpy())))
+        inputs = tuple(map(self._define, self._model.numbers(subgraph.InputsAsNumpy())))
         operators = map(subgraph.Operators, range(subgraph.OperatorsLength()))
         nodes = tuple(node for operator in operators for node in self._read_operator(operator))
-        return Graph(_text(subgraph.Name()), inputs, nodes, tuple(map(self._use, _numbers(subgraph.OutputsAsNumpy()))))
+        return Graph(
+            self._model.text(subgraph.Name()),
+            inputs,
+            nodes,
+            tuple(map(self._use, self._model.numbers(subgraph.OutputsAsNumpy()))),
+        )
 
     def _read_operator(self, operator: Any) -> list[Node]:
+        self._model.spend(_OBJECT_COST + operator.CustomOptionsLength())
         code = self._model.operator_codes[operator.OpcodeIndex()]
         op = _text(code.customCode) or _BUILTIN_NAMES.get(max(code.builtinCode, code.deprecatedBuiltinCode), "UNKNOWN")
-        input_indices, output_indices = _numbers(operator.InputsAsNumpy()), _numbers(operator.OutputsAsNumpy())
+        input_indices, output_indices = (
+            self._model.numbers(operator.InputsAsNumpy()),
+            self._model.numbers(operator.OutputsAsNumpy()),
+        )
         slots = [None if index < 0 else self._use(index) for index in input_indices]
         inputs = tuple(value for value in slots if value is not None)
         outputs = tuple(map(self._define, output_indices))
@@ -132,12 +168,14 @@ class _SubgraphReader:
         if index in self._values:
             raise ValueError(f"tensor {self._values[index].name!r} is written twice")
         tensor = self._tensor(index)
-        name = _text(tensor.Name())
+        name = self._model.text(tensor.Name())
         if tensor.Type() not in DTYPES or tensor.Sparsity() is not None:
             raise ValueError(f"tensor {name!r} is sparse or of a type that is not supported, such as bfloat16 or int4")
         if (quantization := tensor.Quantization()) is not None and quantization.ScaleLength():
             self._quantized.add(index)
-        return Value(DTYPES[tensor.Type()], name=name, declared_shape=_declared_shape(tensor)), tensor
+        return Value(
+            DTYPES[tensor.Type()], name=name, declared_shape=_declared_shape(tensor, self._model.numbers)
+        ), tensor
 
     def _define(self, index: int) -> Value:
         value = self._values[index] = self._declare(index)[0]
@@ -146,15 +184,19 @@ class _SubgraphReader:
     def _use(self, index: int) -> Value:
         if index not in self._values:
             declared, tensor = self._declare(index)
-            shape = tuple(_numbers(tensor.ShapeAsNumpy()))
-            array = _constant_array(declared, shape, self._model.buffer(tensor.Buffer()), tensor.IsVariable())
+            shape = tuple(self._model.numbers(tensor.ShapeAsNumpy()))
+            data = self._model.buffer(tensor.Buffer())
+            self._model.spend(len(data) if declared.dtype == STRING else 0)
+            array = _constant_array(declared, shape, data, tensor.IsVariable())
             self._values[index] = attrs.evolve(constant(array), name=declared.name)
         return self._values[index]
 
 
-def _declared_shape(tensor: Any) -> Shape | None:
+def _declared_shape(tensor: Any, numbers: Callable[[Any], list[int]]) -> Shape | None:
     """A tensor of unknown rank is declared as a scalar, so only `has_rank` vouches for a scalar."""
-    shape = _numbers(tensor.ShapeSignatureAsNumpy()) or _numbers(tensor.ShapeAsNumpy())
+    if max(tensor.ShapeSignatureLength(), tensor.ShapeLength()) > MAX_RANK:
+        raise ValueError(f"a tensor has more than {MAX_RANK} dimensions")
+    shape = numbers(tensor.ShapeSignatureAsNumpy()) or numbers(tensor.ShapeAsNumpy())
     return tuple(shape) if shape or tensor.HasRank() else None
 
 
@@ -162,6 +204,9 @@ def _constant_array(declared: Value, shape: Shape, data: bytes, is_variable: boo
     assert declared.dtype is not None
     if declared.dtype == HANDLE or min(shape, default=0) < 0 or not (data or is_variable or 0 in shape):
         raise ValueError(f"tensor {declared.name!r} is read before anything writes it")
+    limits.check(
+        "tensor_bytes", math.prod(shape) * declared.dtype.itemsize, f"Constant {declared.name!r}", ComputationError
+    )
     if not data:
         return np.broadcast_to(zeros((), declared.dtype), shape)
     if declared.dtype != STRING:
@@ -171,11 +216,6 @@ def _constant_array(declared: Value, shape: Shape, data: bytes, is_variable: boo
     if offsets != sorted(offsets):
         raise ValueError(f"the strings of tensor {declared.name!r} overlap")
     return strings((data[start:end] for start, end in itertools.pairwise(offsets)), shape)
-
-
-def _numbers(vector: Tensor | int) -> list[int]:
-    """The accessors return 0 for an absent vector."""
-    return [] if isinstance(vector, int) else vector.tolist()
 
 
 def _text(raw: bytes | None) -> str:

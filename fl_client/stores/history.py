@@ -21,16 +21,21 @@ URI = "internal:/opstats"
 @attrs.frozen
 class HistoryStore(ExampleIteratorFactory):
     read: Callable[[], History]
-    task: str
+    labels: RunLabels
+    """The run's own. One that belongs to a population sees only that population's history."""
 
     def can_handle(self, selector: ExampleSelector) -> bool:
         return selector.collection_uri == URI
 
     def create_iterator(self, selector: ExampleSelector) -> Iterable[bytes]:
         criteria, history = _criteria(selector), self.read()
-        runs = [run for run in reversed(history.runs) if run.events]
+        runs = [
+            run
+            for run in reversed(history.runs)
+            if run.events and self.labels.population in ("", run.labels.population)
+        ]
         if criteria.only_last_contribution:
-            runs = [run for run in runs if run.labels.task == self.task and run.contributed_at is not None][:1]
+            runs = [run for run in runs if run.labels.task == self.labels.task and run.contributed_at is not None][:1]
         else:
             start, end = _period(criteria)
             runs = [run for run in runs if start <= _milliseconds(run.events[-1].time) <= end]

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import sysconfig
 
+import numpy as np
 import pytest
 
 from tests.support.cli import finish, python
@@ -26,7 +27,10 @@ def test_the_kernels_under_address_sanitizer(tmp_path):
     library = tmp_path / "_machine.so"
     flags = "-shared -fPIC -O1 -fwrapv -pthread -Wall -Werror -fsanitize=address,undefined -fno-sanitize-recover=all"
     sources = sorted((ROOT / "fl_client/runtime/native/c").glob("*.c"))
-    subprocess.run(["gcc", *flags.split(), "-I", sysconfig.get_path("include"), *sources, "-o", library], check=True)
+    subprocess.run(
+        ["gcc", *flags.split(), "-I", np.get_include(), "-I", sysconfig.get_path("include"), *sources, "-o", library],
+        check=True,
+    )
     preloaded = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
     environment = {**os.environ, "LD_PRELOAD": preloaded, "ASAN_OPTIONS": "detect_leaks=0", "PYTHONMALLOC": "malloc"}
     run = subprocess.run(

@@ -36,6 +36,13 @@ def test_a_plan_sees_the_earlier_runs_newest_first(tmp_path, engine):
     assert started - 1 < update["earliest_trustworthy_time"][0] / 1000 < time.time()
 
 
+def test_a_population_sees_only_its_own_runs(tmp_path):
+    for name in ("ours", "theirs"):
+        run_plan(summing(), examples=[], state_dir=tmp_path, labels=RunLabels(population=name, task=name))
+    result = run_plan(reading_history(), state_dir=tmp_path, labels=RunLabels(population="ours"))
+    assert succeeded(result).update["task_name"].tolist() == [b"ours"]
+
+
 def test_without_a_history_there_is_one_blank_example():
     assert succeeded(run_plan(reading_history())).update["task_name"].tolist() == [b""]
 
@@ -52,7 +59,9 @@ def sessions(type_name="fcp.client.opstats.OpStatsSelectionCriteria", **criteria
 
     history = History([run(1, "a", 38), run(2, "a", 38), run(3, "a", 38, 41), run(4, "b", 38), run(5, "a", 10)], 0)
     packed = {"type_url": f"type.googleapis.com/{type_name}", "value": OpStatsCriteria(**criteria).SerializeToString()}
-    examples = HistoryStore(lambda: history, "a").create_iterator(ExampleSelector(collection_uri=URI, criteria=packed))
+    examples = HistoryStore(lambda: history, RunLabels(task="a")).create_iterator(
+        ExampleSelector(collection_uri=URI, criteria=packed)
+    )
     return b"".join(values_of(tf.train.Example.FromString(x).features.feature["session_name"])[0] for x in examples)
 
 

@@ -1,16 +1,18 @@
-"""Rewrites FCP's custom ops into calls back into Python, so that stock TensorFlow can run a plan.
+"""Rewrites FCP's custom ops, and every op that takes a path, into calls back into Python.
 
-The callbacks are the lite engine's kernels, and reach the same registry and workspace.
+The callbacks are the lite engine's kernels, so they reach the same registry and keep to the same workspace.
 """
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from fl_client import limits
 from fl_client.datasets.iterator import DatasetIterator
+from fl_client.engines.tensorflow.graph_editing import node_lists, rename_references
 from fl_client.errors import FlClientError
 from fl_client.proto.graph_pb2 import NodeDef
 from fl_client.runtime import failures
@@ -21,7 +23,7 @@ from fl_client.runtime.kernels import KERNELS
 from fl_client.runtime.kernels.datasets import external_dataset
 from fl_client.tensors import STRING, string_scalar
 
-# Each op's inputs, then its output if it has one: a dtype, or the attribute that holds the dtypes.
+# Each op's inputs, then its outputs: a dtype, or the attribute that holds the dtypes.
 _SIGNATURES: dict[str, tuple[str, str]] = {
     "AppendSlices": ("string string string T", ""),
     "CRC32": ("T", "uint32"),
@@ -34,24 +36,17 @@ _SIGNATURES: dict[str, tuple[str, str]] = {
     "ExampleSelectorFuser": ("string string string", "string"),
     "MakeSlicesSelectorExampleSelector": ("string int32", "string"),
     "MergeAppendedSlices": ("string", ""),
+    "ReadFile": ("string", "string"),
+    "Restore": ("string string", "dt"),
+    "RestoreSlice": ("string string string", "dt"),
+    "RestoreV2": ("string string string", "dtypes"),
+    "Save": ("string string T", ""),
+    "SaveSlices": ("string string string T", ""),
+    "WriteFile": ("string string", ""),
     "TensorName": ("InputType", "string"),
 }
 CUSTOM_OPS = frozenset({*_SIGNATURES, "ExternalDataset"})
 _FUNCTION_PREFIX = "fl_client_external_dataset_"
-
-
-def node_lists(graph_def: Any) -> Iterator[tuple[Any, Any]]:
-    """The nodes of the main graph, with None, and then those of each function, with the function."""
-    yield graph_def.node, None
-    for function in graph_def.library.function:
-        yield function.node_def, function
-
-
-def rename_references(nodes: Any, function: Any, rename: Callable[[str], str]) -> None:
-    for node in nodes:
-        node.input[:] = map(rename, list(node.input))
-    for name, reference in list(function.ret.items()) if function else ():
-        function.ret[name] = rename(reference)
 
 
 class CustomOps:
@@ -60,6 +55,7 @@ class CustomOps:
     def __init__(self, tf: Any, context: RunContext) -> None:
         self._tf = tf
         self._context = context
+        self._limits = limits.current()
         self._callback_holder = tf.Graph()
         self._iterators: dict[int, DatasetIterator] = {}
         self._iterator_ids = itertools.count()
@@ -67,7 +63,7 @@ class CustomOps:
         """Why a callback failed. TensorFlow would keep only the text of the exception."""
 
     def replace_in(self, graph_def: Any) -> None:
-        for nodes, function in list(node_lists(graph_def)):
+        for nodes, function in node_lists(graph_def):
             called_back = {node.name for node in nodes if node.op in _SIGNATURES}
             for node in nodes:
                 if node.op == "ExternalDataset":
@@ -143,7 +139,7 @@ class CustomOps:
     def _enums(self, names: Sequence[str], node: Any = None) -> list[int]:
         enums: list[int] = []
         for name in names:
-            if name.islower():
+            if node is None or name not in node.attr:
                 enums.append(self._tf.as_dtype(name).as_datatype_enum)
             else:
                 enums += node.attr[name].list.type or filter(None, [node.attr[name].type])
@@ -153,13 +149,16 @@ class CustomOps:
         def callback(*values: Any) -> Any:
             arguments = [np.asarray(value, STRING if isinstance(value, bytes) else None) for value in values]
             try:
-                result = function(*arguments)
+                with limits.applied(self._limits):  # on a thread of TensorFlow's
+                    result = function(*arguments)
             except StopIteration:
                 raise
             except Exception as error:
                 self.failure = self.failure or failures.explain(error, Node(origin.op, (), (), {}, origin), arguments)
                 raise RuntimeError(f"{origin.op} failed") from None
-            return None if isinstance(result, tuple) else result
+            if isinstance(result, list):
+                return [tensor.copy() for tensor in result]  # TensorFlow may write to what it is given
+            return None if isinstance(result, tuple) else result.copy()
 
         return callback
 
@@ -167,4 +166,4 @@ class CustomOps:
 def _callback_output(called_back: set[str], reference: str) -> str:
     """Inside a function, a reference spells out the name of the op's output, and PyFunc's is `output`."""
     name, *rest = reference.split(":")
-    return f"{name}:output:0" if rest and name in called_back else reference
+    return f"{name}:output:{rest[-1]}" if rest and name in called_back else reference

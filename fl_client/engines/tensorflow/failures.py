@@ -3,9 +3,12 @@
 import re
 from typing import Any
 
+from fl_client import limits
 from fl_client.engines.job import Job
+from fl_client.engines.tensorflow import size_guards
 from fl_client.engines.tensorflow.numerics import MARK
 from fl_client.errors import ComputationError
+from fl_client.runtime.failures import OUT_OF_MEMORY
 from fl_client.tensors import describe, dtype_from_number
 
 _NODE = re.compile(r"\[\[\{\{node ([^}]+)\}\}\]\]")
@@ -51,7 +54,9 @@ def is_end_of_data(error: Any) -> bool:
 
 def explain(error: Exception, graph: Any, job: Job) -> ComputationError:
     message = _message(error)
-    if not_finite := _NOT_FINITE.match(first_line(error)):
+    if f"{size_guards.TELLTALE_INDEX} is not in [0, 1)" in message:
+        name, reason = "", f"a tensor {limits.exceeded('tensor_bytes')}"
+    elif not_finite := _NOT_FINITE.match(first_line(error)):
         name, reason = not_finite[1], "it is the first op to produce NaN or infinity"
     else:
         name = named[1] if (named := _NODE.search(message)) else ""
@@ -73,6 +78,8 @@ def _message(error: Exception) -> str:
 
 def _safe_reason(error: Exception) -> str:
     line = first_line(error)
+    if type(error).__name__ == "ResourceExhaustedError":
+        return OUT_OF_MEMORY
     if safe := _SAFE.match(line):
         return safe[0]
     if out_of_range := _OUT_OF_RANGE.match(line):

@@ -5,7 +5,7 @@ By default it prefetches and runs maps in parallel, and so reads examples that t
 
 from typing import Any
 
-from fl_client.engines.tensorflow.custom_ops import node_lists
+from fl_client.engines.tensorflow.graph_editing import node_lists, reference_to
 
 _CONSUMERS = ("ReduceDataset", "MakeIterator", "DatasetToSingleElement")
 
@@ -22,4 +22,4 @@ def forbid_reading_ahead(tf: Any, graph_def: Any) -> None:
             # Required, but the kernel takes the real ones from its input.
             lazy.attr["output_types"].list.type.append(tf.string.as_datatype_enum)
             lazy.attr["output_shapes"].list.shape.add(unknown_rank=True)
-            consumer.input[0] = lazy.name if function is None else f"{lazy.name}:handle:0"
+            consumer.input[0] = reference_to(lazy, function, "handle")

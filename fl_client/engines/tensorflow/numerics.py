@@ -4,8 +4,7 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from fl_client import extras
-from fl_client.engines.tensorflow.custom_ops import node_lists, rename_references
+from fl_client.engines.tensorflow.graph_editing import node_lists, rename_references, typed_arguments
 
 MARK = "fl-client checks "
 _FLOAT_ENUMS = (1, 2, 19)
@@ -38,20 +37,6 @@ def _renamed(new_names: dict[str, str], reference: str) -> str:
 
 def _outputs(node: Any, *, in_function: bool) -> Iterator[tuple[str, int]]:
     """How each output is referred to, and its dtype."""
-    definition = extras.tensorflow_op_definition(node.op)
-    if definition is None:
-        return
-    attributes = {attribute.name: attribute.default_value for attribute in definition.attr} | dict(node.attr)
-    position = 0
-    for output in definition.output_arg:
-        if output.type_list_attr:
-            dtypes = list(attributes[output.type_list_attr].list.type)
-        else:
-            dtype = attributes[output.type_attr].type if output.type_attr else output.type
-            dtypes = [dtype] * (attributes[output.number_attr].i if output.number_attr else 1)
-        for index, dtype in enumerate(dtypes):
-            yield (
-                f"{node.name}:{output.name}:{index}" if in_function else f"{node.name}:{position}",
-                dtype * (not output.is_ref),
-            )
-            position += 1
+    for position, (output, index, dtype) in enumerate(typed_arguments(node, "output")):
+        reference = f"{node.name}:{output.name}:{index}" if in_function else f"{node.name}:{position}"
+        yield reference, dtype * (not output.is_ref)

@@ -8,12 +8,15 @@ from google.protobuf.message import DecodeError
 from fl_client import extras
 from fl_client.engines.job import Job
 from fl_client.engines.tensorflow import failures
+from fl_client.engines.tensorflow.confinement import confine, session_settings
 from fl_client.engines.tensorflow.custom_ops import CUSTOM_OPS, CustomOps
 from fl_client.engines.tensorflow.laziness import forbid_reading_ahead
 from fl_client.engines.tensorflow.numerics import add_numerics_checks
+from fl_client.engines.tensorflow.size_guards import add_size_guards, check_inferred_sizes
 from fl_client.engines.tensorflow.statistics import step_statistics
 from fl_client.errors import ComputationError
 from fl_client.profiling import scopes
+from fl_client.runtime.allowed_ops import is_allowed
 from fl_client.runtime.context import RunContext
 from fl_client.runtime.ir import Graph
 from fl_client.runtime.resolver import Support
@@ -28,20 +31,22 @@ def run(job: Job) -> list[Tensor]:
     custom_ops = CustomOps(tf, RunContext(job.workspace, job.interruption.stop))
     try:
         graph_def, config = tf.compat.v1.GraphDef.FromString(job.plan.graph_def), _config(tf, job)
+        confine(graph_def)
+        add_size_guards(tf, graph_def)
         custom_ops.replace_in(graph_def)
         forbid_reading_ahead(tf, graph_def)
         if job.check_numerics:
             add_numerics_checks(graph_def)
         with scopes.phase("load graph"), tf.Graph().as_default() as graph:
             tf.import_graph_def(graph_def, name="")
+        check_inferred_sizes(graph)
         feeds = {_tensor(graph, name): tensor for name, tensor in job.feeds.items()}
         fetches = [_tensor(graph, output.name) for output in spec.output_tensor_specs]
         targets = [graph.get_operation_by_name(name.partition(":")[0]) for name in spec.target_node_names]
         session = tf.compat.v1.Session(graph=graph, config=config)
-    except (DecodeError, ValueError, KeyError, TypeError, tf.errors.OpError) as error:
+    except (DecodeError, ValueError, LookupError, TypeError, tf.errors.OpError) as error:
         raise ComputationError(f"TensorFlow cannot load the plan's graph: {failures.first_line(error)}") from error
 
-    job.workspace.write_input_checkpoint()
     try:
         with job.interruption.cancelling(session.close), step_statistics(tf) as tracing:
             fetched, _ = session.run([fetches, targets], feeds, **tracing)
@@ -62,7 +67,8 @@ def survey(graph: Graph) -> dict[str, Support]:
     if not extras.is_installed("tensorflow"):
         return dict.fromkeys(ops, Support.NEEDS_EXTRA)
     known = {op: Support.TENSORFLOW for op in ops if extras.tensorflow_op_definition(op)}
-    return {op: Support.NATIVE if op in CUSTOM_OPS else known.get(op, Support.MISSING) for op in ops}
+    known |= dict.fromkeys(CUSTOM_OPS, Support.NATIVE)
+    return {op: known.get(op, Support.MISSING) if is_allowed(op) else Support.FORBIDDEN for op in ops}
 
 
 def _tensor(graph: Any, name: str) -> Any:
@@ -70,11 +76,7 @@ def _tensor(graph: Any, name: str) -> Any:
 
 
 def _config(tf: Any, job: Job) -> Any:
-    config = tf.compat.v1.ConfigProto.FromString(job.plan.session_config)
-    if not job.plan.session_config:  # FCP's defaults
-        config.graph_options.place_pruned_graph = True
-        config.experimental.optimize_for_static_graph = True
-        config.experimental.disable_output_partition_graphs = True
+    config = session_settings(tf, job.plan.session_config)
     if job.threads is not None:
         config.intra_op_parallelism_threads = config.inter_op_parallelism_threads = job.threads
         config.use_per_session_threads = True

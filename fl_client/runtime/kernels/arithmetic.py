@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,13 @@ from fl_client.runtime.kernels.registry import computes, elementwise, views
 from fl_client.tensors import STRING, DType, Tensor
 
 
-@computes("_Concatenate", "Add", "AddV2", when=lambda attributes: attributes.get("T") == STRING)
-def concatenate_strings(x: Tensor, y: Tensor) -> Tensor:
-    return np.asarray(np.add(x, y), STRING)
+def _fails_on_other_shapes(attributes: Mapping[str, Any]) -> bool:
+    """With this attribute off, shapes that do not broadcast compare as unequal instead."""
+    return attributes.get("incompatible_shape_error", True)
+
+
+def _is_add(attributes: Mapping[str, Any]) -> bool:
+    return attributes.get("T") != STRING  # `text` has that one
 
 
 _UFUNCS: dict[str, np.ufunc] = {
@@ -69,8 +74,7 @@ _UFUNCS: dict[str, np.ufunc] = {
     "_FloatDiv": np.divide,
 }
 for _names, _ufunc in _UFUNCS.items():
-    # With this attribute off, shapes that do not broadcast compare as unequal instead of failing.
-    elementwise(*_names.split(), when=lambda attributes: attributes.get("incompatible_shape_error", True))(_ufunc)
+    elementwise(*_names.split(), when=_is_add if _ufunc is np.add else _fails_on_other_shapes)(_ufunc)
 
 
 def _check_divisor(y: Tensor) -> None:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fl_client.errors import KernelError
+from fl_client.runtime.context import RunContext
 from fl_client.runtime.kernels.datasets import Dataset, Elements, dataset_op, map_, positive, rows_of
 from fl_client.runtime.kernels.registry import Function, acts
 from fl_client.runtime.kernels.slicing import Index
@@ -75,7 +76,7 @@ def padded_batch(source: Dataset, size: Tensor, *inputs: Tensor) -> Elements:
 
 
 @dataset_op("UnbatchDataset")
-def unbatch(source: Dataset) -> Elements:
+def unbatch(source: Dataset, *, run: RunContext) -> Elements:
     with source.open() as elements:
         for element in elements:
-            yield from rows_of(element)
+            yield from rows_of(element, run)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from fl_client import limits
 from fl_client.checkpoints import appended, tf_v1
 from fl_client.checkpoints.slices import Region, SavedSlice
 from fl_client.errors import KernelError
@@ -52,6 +53,8 @@ def restore_whole(path: Tensor, name: Tensor, *, dt: DType, run: RunContext) -> 
 def _encode(names: Tensor, specs: Tensor, tensors: Sequence[Tensor]) -> bytes:
     if not names.size == specs.size == len(tensors):
         raise KernelError("it needs one name and one slice for each tensor")
+    sizes = (sum(map(len, x.flat)) if x.dtype.hasobject else x.nbytes for x in tensors)
+    limits.check("output_bytes", sum(sizes), "what the plan saves", KernelError)
     named = zip((name.decode() for name in names.ravel().tolist()), specs.ravel().tolist(), tensors, strict=True)
     slices = [
         SavedSlice(name, _region(name, spec), x) if spec else SavedSlice.whole(name, x) for name, spec, x in named

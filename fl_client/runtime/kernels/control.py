@@ -71,6 +71,11 @@ def do_nothing(*_: Any) -> tuple[()]:
     return ()
 
 
+@views("Print")
+def print_nothing(value: Any, *_: Any) -> Any:
+    return value
+
+
 @acts("Assert")
 def assert_(condition: Tensor, *_: Tensor, constant_text: str) -> tuple[()]:
     if not is_true(condition):

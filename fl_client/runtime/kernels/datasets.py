@@ -10,6 +10,7 @@ from typing import Any, ParamSpec, TypeAlias
 import attrs
 import numpy as np
 
+from fl_client import limits
 from fl_client.datasets import registry as providers
 from fl_client.datasets.iterator import DatasetIterator
 from fl_client.datasets.provider import parse_selector
@@ -19,6 +20,7 @@ from fl_client.runtime.kernels.control import is_true
 from fl_client.runtime.kernels.handle import Handle
 from fl_client.runtime.kernels.philox import Philox
 from fl_client.runtime.kernels.registry import Function, acts, views
+from fl_client.runtime.sizes import POINTER_BYTES
 from fl_client.tensors import DType, Tensor, string_scalar
 
 Element: TypeAlias = tuple[Any, ...]
@@ -64,10 +66,11 @@ def _of_elements(elements: Iterable[Element]) -> Dataset:
     return Dataset(lambda: (element for element in elements))
 
 
-def rows_of(element: Element) -> Elements:
+def rows_of(element: Element, run: RunContext) -> Elements:
     if any(part.ndim == 0 or len(part) != len(element[0]) for part in element):
         raise KernelError("the parts of an element must agree in their first dimension")
     for row in range(len(element[0])):
+        run.check_stop()
         yield tuple(part[row, ...] for part in element)
 
 
@@ -89,8 +92,8 @@ def from_tensors(*element: Any) -> Elements:
 
 
 @dataset_op("TensorSliceDataset")
-def from_slices(*element: Tensor) -> Elements:
-    yield from rows_of(element)
+def from_slices(*element: Tensor, run: RunContext) -> Elements:
+    yield from rows_of(element, run)
 
 
 @dataset_op("RangeDataset")
@@ -149,6 +152,7 @@ def flat_map(source: Dataset, *captured: Any, f: Function) -> Elements:
 def interleave(source: Dataset, *inputs: Any, f: Function) -> Elements:
     *captured, cycle_length, block_length = inputs
     block = positive(block_length, "block length")
+    limits.check_tensor(cycle_length.item() * POINTER_BYTES)
     slots: list[Elements | None] = [None] * max(cycle_length.item(), 1)
     with source.open() as elements:
         try:

@@ -6,9 +6,11 @@ from typing import Any
 import attrs
 import numpy as np
 
+from fl_client import limits
 from fl_client.errors import KernelError
 from fl_client.runtime.kernels.handle import Handle
 from fl_client.runtime.kernels.registry import DATA, views
+from fl_client.runtime.sizes import POINTER_BYTES
 from fl_client.tensors import HANDLE, INT32, DType, Shape, Tensor, zeros
 
 
@@ -83,7 +85,7 @@ def empty_list(element_shape: Tensor, _capacity: Tensor, *, element_dtype: DType
 
 @views("TensorListReserve")
 def reserve(element_shape: Tensor, length: Tensor, *, element_dtype: DType) -> TensorList:
-    return TensorList((None,) * length.item(), _partial_shape(element_shape), element_dtype)
+    return resize(TensorList((), _partial_shape(element_shape), element_dtype), length)
 
 
 @views("TensorListFromTensor")
@@ -126,6 +128,7 @@ def set_item(
 
 @views("TensorListResize")
 def resize(source: TensorList, length: Tensor) -> TensorList:
+    limits.check_tensor(length.item() * POINTER_BYTES)
     return source.with_items(source.items[: length.item()] + (None,) * (length.item() - len(source.items)))
 
 

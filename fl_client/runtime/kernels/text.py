@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from fl_client import limits
 from fl_client.errors import KernelError
 from fl_client.runtime.attributes import text_bytes
 from fl_client.runtime.kernels import features
 from fl_client.runtime.kernels.reductions import axis_tuple
 from fl_client.runtime.kernels.registry import DATA, computes
+from fl_client.runtime.sizes import POINTER_BYTES
 from fl_client.tensors import FLOAT32, INT32, INT64, STRING, DType, Tensor, string_scalar, strings
 
 _INTEGER = re.compile(rb"\s*-?\d+\s*")
@@ -26,6 +28,14 @@ def each(function: Callable[..., Any], *tensors: Tensor, dtype: DType = STRING) 
     aligned = np.broadcast_arrays(*tensors) if len(tensors) > 1 else tensors
     results = map(function, *(tensor.ravel().tolist() for tensor in aligned))
     return np.fromiter(results, dtype, aligned[0].size).reshape(aligned[0].shape)
+
+
+def check_text_size(*parts: Tensor, extra_each: int = 0) -> None:
+    """Strings are no arrays, so their allocator knows no limit. The parts broadcast together."""
+    count = math.prod(np.broadcast_shapes(*(part.shape for part in parts)))
+    limits.check_tensor(
+        count * extra_each + sum(count // part.size * sum(map(len, part.flat)) for part in parts if count)
+    )
 
 
 def _characters(text: bytes) -> str:
@@ -66,11 +76,18 @@ def substring(x: Tensor, positions: Tensor, lengths: Tensor, *, unit: str = "BYT
 
 @computes("StringJoin")
 def join(*parts: Tensor, separator: str = "") -> Tensor:
+    check_text_size(*parts, extra_each=len(separator) * len(parts))
     return each(lambda *texts: text_bytes(separator).join(texts), *parts)
+
+
+@computes("_Concatenate", "Add", "AddV2", when=lambda attributes: attributes.get("T") == STRING)
+def concatenate(x: Tensor, y: Tensor) -> Tensor:
+    return join(x, y)
 
 
 @computes("ReduceJoin", shaped_by=["axes"])
 def reduce_join(x: Tensor, axes: Tensor, *, keep_dims: bool = False, separator: str = "") -> Tensor:
+    check_text_size(x, extra_each=len(separator))
     reduced = axis_tuple(axes, x.ndim)
     kept = [axis for axis in range(x.ndim) if axis not in reduced]
     # The first axis listed is joined first, so it varies fastest.
@@ -113,6 +130,10 @@ def n_grams(
     pad_width: int,
     preserve_short_sequences: bool,
 ) -> tuple[Tensor, Tensor]:
+    longest = max(map(len, (*tokens.flat, left_pad, right_pad))) + len(separator) + POINTER_BYTES
+    widths = [*ngram_widths, 2 * pad_width * preserve_short_sequences]
+    limits.check_tensor(sum((tokens.size + len(splits) * width) * width * longest for width in widths))
+
     def padded(row: list[bytes], count: int) -> list[bytes]:
         return [text_bytes(left_pad)] * count + row + [text_bytes(right_pad)] * count
 
@@ -146,7 +167,10 @@ def _replace(x: Tensor, pattern: bytes, rewrite: bytes, replace_global: bool) ->
     regex = _regex(pattern)
     pieces = re.split(rb"\\([0-9\\])", rewrite)  # text and escapes in turn
 
+    total = 0
+
     def replaced(text: bytes) -> bytes:
+        nonlocal total
         parts, done, previous_end = [], 0, -1
         for match in itertools.islice(regex.finditer(text), None if replace_global else 1):
             start, end = match.span()
@@ -157,6 +181,7 @@ def _replace(x: Tensor, pattern: bytes, rewrite: bytes, replace_global: bool) ->
             for position, piece in enumerate(pieces):
                 parts.append((match.group(int(piece)) or b"") if position % 2 and piece != b"\\" else piece)
             done = previous_end = end
+        limits.check_tensor(total := total + sum(map(len, parts)))
         return b"".join([*parts, text[done:]])
 
     return each(replaced, x)
@@ -209,6 +234,7 @@ def to_number(x: Tensor, *, out_type: DType = FLOAT32) -> Tensor:
 def as_string(
     x: Tensor, *, precision: int = -1, scientific: bool = False, shortest: bool = False, width: int = -1, fill: str = ""
 ) -> Tensor:
+    limits.check_tensor(x.size * max(width, precision))
     if x.dtype.kind == "b":
         return each(lambda flag: b"true" if flag else b"false", x)
     if x.dtype == STRING:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,10 +10,12 @@ import attrs
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from fl_client import limits
 from fl_client.errors import KernelError
 from fl_client.tensors import DType, Shape, Tensor
 
 WINDOW_ATTRIBUTES = ("strides", "padding", "dilations", "explicit_paddings")
+_BYTES_PER_TAP = 256
 
 
 def channels_last(attributes: Mapping[str, Any]) -> bool:
@@ -87,6 +90,7 @@ def place_windows(
     output = tuple((extent - span + step) // step for extent, span, step in zip(padded, spans, steps, strict=True))
     if min(output) < 0:
         raise KernelError("the window is larger than the input")
+    limits.check_tensor(math.prod(size) * _BYTES_PER_TAP)
     per_axis = [
         [slice(tap * gap, tap * gap + count * step, step) for tap in range(extent)]
         for extent, gap, count, step in zip(size, gaps, output, steps, strict=True)

@@ -36,3 +36,5 @@ def parse_examples(
     """Each feature is a key, a dtype's kind, a count and a default. False leaves the examples to the Python parser."""
 
 def fill_random_words(words: Any, key: int, counter_low: int, counter_high: int, /) -> None: ...
+def limit_arrays(most_bytes: int, /) -> object:
+    """Makes NumPy refuse larger arrays, for as long as the current `contextvars` context lasts."""

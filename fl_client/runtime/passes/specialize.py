@@ -21,7 +21,7 @@ Apply: TypeAlias = Callable[[Node, Sequence[Any]], Sequence[Any]]
 
 _MAX_FOLDED_SIZE = 1 << 16
 _UNROLL_BUDGET = 40_000
-"""Nodes to visit before loops stop being unrolled, which bounds the time to compile."""
+"""Nodes to visit before loops and branches stop being inlined, which bounds the time to compile."""
 
 
 def trace(graph: Graph, arguments: Sequence[Any], apply: Apply, disabled: frozenset[str]) -> tuple[Graph, list[Any]]:
@@ -59,7 +59,7 @@ class _Tracer:
         return list(map(lookup, graph.outputs))
 
     def _visit(self, node: Node, inputs: list[Traced]) -> Sequence[Traced]:
-        if self._inlines:
+        if self._inlines and self._budget > 0:
             if node.op == "If" and inputs[0].is_constant:
                 branch = node.attributes["then_branch" if is_true(inputs[0].actual) else "else_branch"]
                 if _fits(branch, len(inputs) - 1, len(node.outputs)):

@@ -7,13 +7,15 @@ import importlib.util
 import io
 import itertools
 import re
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import attrs
 
+from fl_client import limits
 from fl_client.errors import ExampleIteratorError
+from fl_client.stores.formats.failures import check_size
 from fl_client.stores.formats.text import encoding_of, open_text
 from fl_client.stores.options import Options
 from fl_client.stores.tables.columns import Wanted
@@ -25,7 +27,6 @@ _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"
 _SAMPLE_ROWS = 40
 _SAMPLE_CHARACTERS = 1 << 20
-_MAX_CELL_CHARACTERS = 1 << 26
 _TOTAL = re.compile(r"\s*(grand )?(totals?|sum|summe|gesamt):?\s*", re.IGNORECASE)
 _NUMERIC = re.compile(r"\s*[\[+-]*[\d.,]*\d[\d.,eE+\s\]-]*")
 
@@ -38,7 +39,7 @@ def _csv() -> Any:
     assert spec.loader is not None
     module: Any = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    module.field_size_limit(_MAX_CELL_CHARACTERS)
+    module.field_size_limit(2**31 - 1)
     return module
 
 
@@ -89,7 +90,7 @@ def read(path: Path, options: Options, wanted: Wanted) -> Rows:
 def _body(path: Path, encoding: str, layout: _Layout) -> Generator[tuple[int, list[str]], None, None]:
     number, width = layout.row, len(layout.names)
     with open_text(path, encoding) as file:
-        lines = itertools.islice(file, layout.line_count, None)
+        lines = itertools.islice(_lines(file, path, lambda: number), layout.line_count, None)
         reader = _csv().reader(lines, delimiter=layout.delimiter, skipinitialspace=layout.is_spaced, strict=True)
         try:
             for number, row in enumerate(reader, layout.row + 1):
@@ -108,6 +109,17 @@ def _body(path: Path, encoding: str, layout: _Layout) -> Generator[tuple[int, li
             ) from None
 
 
+def _lines(file: IO[str], path: Path, rows_done: Callable[[], int]) -> Iterator[str]:
+    """Holds each row to the limit, however many lines it has."""
+    most, row, size = limits.current().example_bytes, -1, 0
+    while line := file.readline(most + 1):
+        previous, row = row, rows_done()
+        size = len(line) + size * (row == previous)
+        if size > most:
+            check_size(size, f"Row {row + 1} of {path}")
+        yield line
+
+
 def _is_filled(cells: Sequence[str]) -> bool:
     return any(map(str.strip, cells))
 
@@ -115,7 +127,7 @@ def _is_filled(cells: Sequence[str]) -> bool:
 def _find_layout(path: Path, encoding: str, options: Options, wanted: Wanted) -> _Layout:
     """The header is the row that names the most features. Where none does, the table's shape decides."""
     with open_text(path, encoding) as file:
-        sample = _sample(file)
+        sample = _sample(_lines(file, path, itertools.count().__next__))
     delimiters = options.delimiter or _NO_DELIMITER + _DELIMITERS
     tables = [_candidates(sample, delimiter) for delimiter in delimiters]
     layouts = [layout for table in tables for layout in table]
@@ -136,10 +148,10 @@ def _find_layout(path: Path, encoding: str, options: Options, wanted: Wanted) ->
     return layout
 
 
-def _sample(file: Any) -> str:
+def _sample(source: Iterator[str]) -> str:
     lines: list[str] = []
     filled = size = 0
-    while filled < _SAMPLE_ROWS and size < _SAMPLE_CHARACTERS and (line := file.readline(_MAX_CELL_CHARACTERS)):
+    while filled < _SAMPLE_ROWS and size < _SAMPLE_CHARACTERS and (line := next(source, "")):
         lines.append(line)
         filled, size = filled + bool(line.strip(_DELIMITERS + " \n")), size + len(line)
     return "".join(lines)

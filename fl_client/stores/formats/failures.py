@@ -6,12 +6,17 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from fl_client import limits
 from fl_client.errors import ExampleIteratorError
 from fl_client.files import reason
 
 
 def damaged(path: object, problem: str) -> ExampleIteratorError:
     return ExampleIteratorError(f"{path} is truncated or corrupt: {problem}. Export it again.")
+
+
+def check_size(size: int, subject: str) -> None:
+    limits.check("example_bytes", size, subject, ExampleIteratorError)
 
 
 @contextlib.contextmanager

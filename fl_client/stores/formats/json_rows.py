@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from fl_client.errors import ExampleIteratorError
 from fl_client.stores.formats import memory
-from fl_client.stores.formats.failures import damaged
+from fl_client.stores.formats.failures import check_size, damaged
 from fl_client.stores.formats.text import encoding_of, open_text
 from fl_client.stores.options import Options
 from fl_client.stores.tables.columns import Wanted
@@ -66,6 +66,7 @@ class _Stream:
         self._at = to
 
     def _read_more(self) -> bool:
+        check_size(len(self._text) - self._at, f"The JSON value at line {self.line} of {self._path}")
         more = self._file.read(max(_CHUNK, len(self._text) - self._at))
         if more:
             self._text, self._at = self._text[self._at :] + more, 0

@@ -13,7 +13,7 @@ import numpy as np
 
 from fl_client.errors import ExampleIteratorError
 from fl_client.stores.formats import memory
-from fl_client.stores.formats.failures import damaged, reading
+from fl_client.stores.formats.failures import check_size, damaged, reading
 from fl_client.stores.options import Options
 from fl_client.stores.tables.columns import Wanted
 from fl_client.stores.tables.rows import Header, Rows
@@ -60,6 +60,7 @@ class _Array:
                 f"{entry.filename.removesuffix('.npy')!r} in {path} is a pickle, and loading one can run code. "
                 "Save it as numbers, or as text with astype(str)."
             )
+        check_size(math.prod(array.shape[1:]) * array.dtype.itemsize, f"A row of {path}")
         # The checksum is verified only when a member is read to its very end.
         if file.tell() + math.prod(array.shape) * array.dtype.itemsize != entry.file_size:
             raise zipfile.BadZipFile

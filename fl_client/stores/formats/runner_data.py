@@ -10,7 +10,7 @@ from typing import IO
 
 from fl_client.checkpoints.encoding import Cursor
 from fl_client.errors import ExampleIteratorError
-from fl_client.stores.formats.failures import damaged, reading
+from fl_client.stores.formats.failures import check_size, damaged, reading
 
 _ENTRY = _KEY = _EXAMPLE = 0x0A
 _VALUE = 0x12
@@ -28,6 +28,7 @@ def read(path: Path, uri: str) -> Generator[bytes, None, None]:
                 wanted = f"no collection {uri!r}" if uri else "several collections, and none was named"
                 raise ExampleIteratorError(f"{path} has {wanted}. It has {sorted(spans)}.")
             for _, start, end in _fields(file, *spans[uri], _EXAMPLE):
+                check_size(end - start, f"An example of {path}")
                 yield file.read(end - start)
     except ValueError:
         raise damaged(path, "it is no sound ClientRunnerExampleData") from None

@@ -3,11 +3,13 @@
 import contextlib
 import marshal
 import sqlite3
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from fl_client import limits
 from fl_client.errors import ExampleIteratorError
 from fl_client.stores.formats.failures import damaged
 from fl_client.stores.options import Options
@@ -57,10 +59,16 @@ def connected(uri: str, path: Path) -> Iterator[sqlite3.Connection]:
         database = sqlite3.connect(uri, uri=True, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         with contextlib.closing(database):
             database.text_factory = _text
+            if sys.version_info >= (3, 11):
+                database.setlimit(
+                    sqlite3.SQLITE_LIMIT_LENGTH, min(max(limits.current().example_bytes, 1 << 20), 2**31 - 1)
+                )
             yield database
     except sqlite3.Error as error:
         if str(error) in ("database disk image is malformed", "file is not a database"):
             raise damaged(path, "it is no sound SQLite database") from None
+        if str(error) == "string or blob too big":
+            raise ExampleIteratorError(f"A row of {path} {limits.exceeded('example_bytes')}.") from None
         is_safe = str(error).startswith(
             ("database ", "unable to open", "attempt to write", "disk I/O", "integer overflow")
         )

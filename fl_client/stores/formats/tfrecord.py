@@ -13,12 +13,11 @@ from typing import IO, Any
 from fl_client.checkpoints.encoding import masked_crc32c
 from fl_client.errors import ExampleIteratorError
 from fl_client.files import PathLike, atomic_writer
-from fl_client.stores.formats.failures import reading
+from fl_client.stores.formats.failures import check_size, reading
 
 _HEADER = struct.Struct("<QI")
 _CHECKSUM = struct.Struct("<I")
 _BUFFER_SIZE = 1 << 16
-_MAX_RECORD_BYTES = 2**31 - 1  # protobuf's own limit
 
 
 def read_records(path: Path) -> Generator[bytes, None, None]:
@@ -61,9 +60,10 @@ def _records(stream: IO[bytes], path: Path) -> Iterator[bytes]:
         if header != checked:  # records often share one length
             if number == 1 and not is_header(header):
                 raise ExampleIteratorError(f"{path} is not a TFRecord file, or its first record is corrupt.")
-            if not is_header(header) or (size := _HEADER.unpack(header)[0]) > _MAX_RECORD_BYTES:
+            if not is_header(header):
                 raise _damaged(path, number, truncated=len(header) < _HEADER.size)
-            checked = header
+            checked, size = header, _HEADER.unpack(header)[0]
+            check_size(size, f"Record {number} of {path}")
         record, checksum = stream.read(size), stream.read(_CHECKSUM.size)
         if checksum != _CHECKSUM.pack(masked_crc32c(record)):
             raise _damaged(path, number, truncated=len(checksum) < _CHECKSUM.size)

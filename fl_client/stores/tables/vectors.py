@@ -3,7 +3,9 @@
 import contextlib
 from collections.abc import Sequence
 
+from fl_client import limits
 from fl_client.datasets.features import VECTOR_TYPES, FeatureSpec
+from fl_client.errors import ExampleIteratorError
 from fl_client.proto.plan_pb2 import ExampleQueryResult, ExampleQuerySpec
 from fl_client.stores.tables.typed_rows import Table, typed_rows
 
@@ -12,7 +14,7 @@ def add_vectors(
     result: ExampleQueryResult, table: Table, vectors: Sequence[ExampleQuerySpec.Vector], prefix: str = ""
 ) -> None:
     """`prefix` is the part of the vectors' names that the columns do not have."""
-    features, targets = [], []
+    features, targets, size = [], [], 0
     for vector in {vector.vector_name: vector for vector in vectors}.values():
         field, dtype = VECTOR_TYPES[vector.data_type]
         name = vector.vector_name.removeprefix(prefix)
@@ -24,3 +26,5 @@ def add_vectors(
             result.stats.output_rows_count += 1
             for target, (_, values) in zip(targets, row, strict=True):
                 target.value.extend(values)
+                size += len(values[0]) + 1 if isinstance(values[0], bytes) else 8
+            limits.check("output_bytes", size, "The query's result", ExampleIteratorError)

@@ -90,6 +90,7 @@ static bool add_tuple(PyObject *module, const char *name, int count, PyObject *(
 
 static PyMethodDef functions[] = {
     {"parse_examples", parse_examples, METH_VARARGS, NULL},
+    {"limit_arrays", limit_arrays, METH_O, NULL},
     {"fill_random_words", fill_random_words, METH_VARARGS, NULL},
     {0},
 };

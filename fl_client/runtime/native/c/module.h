@@ -35,4 +35,5 @@ typedef struct {
 extern PyTypeObject machine_type, program_type;
 
 PyObject *parse_examples(PyObject *module, PyObject *arguments);
+PyObject *limit_arrays(PyObject *module, PyObject *bytes);
 PyObject *fill_random_words(PyObject *module, PyObject *arguments);

@@ -1,0 +1,108 @@
+"""The isolated process."""
+
+import contextlib
+import itertools
+import os
+import pickle
+import resource
+import select
+import socket
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import attrs
+
+from fl_client import errors, extras, limits
+from fl_client.datasets import registry
+from fl_client.datasets.factory import ExampleIteratorFactory
+from fl_client.datasets.provider import DatasetProvider
+from fl_client.engines import lite, tensorflow
+from fl_client.engines.interruption import Interruption
+from fl_client.engines.isolation.channel import OUT_OF_MEMORY_EXIT_CODE, Channel, Kind
+from fl_client.engines.job import Job
+from fl_client.proto.plan_pb2 import ExampleSelector
+from fl_client.tensors import Tensor, string_scalar, tensor_to_proto
+
+_WATCH_SECONDS = 0.02
+
+
+def main() -> None:
+    channel = Channel(socket.socket(fileno=int(sys.argv[2])), sys.maxsize)
+    engine, run_limits, job = pickle.loads(channel.receive()[2])
+    try:
+        with limits.applied(run_limits):
+            if engine == "tensorflow":
+                extras.require_tensorflow("Running a plan's GraphDef")
+            _confine_process(run_limits.memory_bytes)
+            for tensor in _run(job, engine, channel):
+                limits.check("output_bytes", tensor.nbytes, "An output", errors.ComputationError)
+                channel.send(Kind.OUTPUT, content=tensor_to_proto(tensor).SerializeToString())
+        channel.send(Kind.DONE)
+    except errors.FlClientError as error:
+        message = str(error).encode(errors="replace")[: 1 << 15]
+        channel.send(Kind.ERROR, isinstance(error, errors.InvalidArgumentError), message)
+    except MemoryError:
+        os._exit(OUT_OF_MEMORY_EXIT_CODE)
+    os._exit(0)
+
+
+def _run(job: Job, engine: str, channel: Channel) -> list[Tensor]:
+    interruption = Interruption(None, None)
+    provider = DatasetProvider(interruption.stop)
+    provider.serve([_HostsExamples(channel)])
+    with registry.registered(provider) as token, contextlib.closing(provider):
+        token_feed = job.plan.phase.tensorflow_spec.dataset_token_tensor_name
+        feeds = {**job.feeds, **({token_feed: string_scalar(token)} if token_feed else {})}
+        job = attrs.evolve(job, feeds=feeds, provider=provider, interruption=interruption)
+        return (lite.run if engine == "lite" else tensorflow.run)(job)
+
+
+def _confine_process(memory_bytes: int) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold examples
+    threading.Thread(target=_watch, args=[_peak_bytes() + memory_bytes], daemon=True).start()
+    with contextlib.suppress(OSError, ValueError):  # these are Linux's
+        in_use = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_DATA, (in_use + memory_bytes,) * 2)
+        Path("/proc/self/oom_score_adj").write_text("1000")  # if the device runs out, we go before the host
+
+
+def _peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _watch(most_bytes: int) -> None:
+    """Ends the process with its host, or when it has too much memory on a system that did not prevent that."""
+    while not select.select([sys.stdin], [], [], _WATCH_SECONDS)[0] and _peak_bytes() <= most_bytes:
+        pass
+    os._exit(OUT_OF_MEMORY_EXIT_CODE)
+
+
+class _HostsExamples(ExampleIteratorFactory):
+    def __init__(self, channel: Channel) -> None:
+        self._channel, self._numbers = channel, itertools.count()
+        self._lock = threading.RLock()  # TensorFlow reads from several threads
+
+    def can_handle(self, selector: ExampleSelector) -> bool:
+        return True
+
+    def create_iterator(self, selector: ExampleSelector) -> Iterable[bytes]:
+        with self._lock:
+            self._channel.send(Kind.OPEN, number := next(self._numbers), selector.SerializeToString())
+        return self._examples(number)
+
+    def _examples(self, number: int) -> Iterator[bytes]:
+        try:
+            while True:
+                with self._lock:
+                    self._channel.send(Kind.NEXT, number)
+                    kind, _, example = self._channel.receive()
+                if kind == Kind.ERROR:
+                    raise errors.ExampleIteratorError("The host's store failed.")
+                if kind == Kind.END:
+                    return
+                yield example
+        finally:
+            with self._lock:
+                self._channel.send(Kind.CLOSE, number)

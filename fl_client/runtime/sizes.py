@@ -1,0 +1,63 @@
+"""Foresees the size of a result that an op makes from numbers, so that it is refused before it is allocated.
+
+The formulas use only operators, so they work on TensorFlow's tensors too. With the C module, NumPy's
+allocator then holds every other array to the limit as well.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+import numpy as np
+
+from fl_client import limits
+
+
+@attrs.frozen(eq=False)
+class Formula:
+    count: Callable[..., Any]
+    """Of the result's items. It gets a product function, then the shapes and the values as float64."""
+    values: tuple[int, ...]
+    shapes: tuple[int, ...] = ()
+
+
+def _shape_at(position: int) -> Formula:
+    return Formula(lambda product, shape: product(shape), (position,))
+
+
+_STATELESS = ("RandomUniform", "RandomNormal", "TruncatedNormal", "RandomUniformInt", "RandomUniformFullInt")
+_FORMULAS = {
+    "Fill Empty StridedSliceGrad AvgPoolGrad Conv2DBackpropInput": _shape_at(0),
+    "RandomUniform RandomStandardNormal TruncatedNormal RandomUniformInt RandomGamma RandomPoissonV2": _shape_at(0),
+    " ".join(f"Stateless{op} Stateless{op}V2" for op in _STATELESS): _shape_at(0),
+    "BroadcastTo SparseToDense Bincount DenseBincount TensorListReserve TensorListResize": _shape_at(1),
+    "ScatterNd LinSpace": _shape_at(2),
+    "Range": Formula(lambda product, start, limit, step: product(abs((limit - start) / step)), (0, 1, 2)),
+    "Tile OneHot": Formula(lambda product, shape, repeats: product(shape) * product(repeats), (1,), (0,)),
+    "Pad PadV2 MirrorPad": Formula(lambda product, shape, ends: product(shape + ends[:, 0] + ends[:, 1]), (1,), (0,)),
+    "ResizeBilinear ResizeNearestNeighbor ResizeBicubic ResizeArea": Formula(
+        lambda product, shape, size: shape[0] * product(size) * shape[-1], (1,), (0,)
+    ),
+    "UnsortedSegmentSum UnsortedSegmentProd UnsortedSegmentMax UnsortedSegmentMin": Formula(
+        lambda product, rows, ids, count: product(count) * (product(rows) + 1) / (product(ids) + 1), (2,), (0, 1)
+    ),
+}
+FORMULAS = {op: formula for ops, formula in _FORMULAS.items() for op in ops.split()}
+POINTER_BYTES = 8
+"""What a string or a list's item counts for."""
+
+
+def guarded(function: Callable[..., Any], op: str, dtype: Any) -> Callable[..., Any]:
+    if op not in FORMULAS:
+        return function
+    return functools.partial(_call_if_small, function, FORMULAS[op], getattr(dtype, "itemsize", 0) or POINTER_BYTES)
+
+
+def _call_if_small(
+    function: Callable[..., Any], formula: Formula, item_bytes: int, *inputs: Any, **keywords: Any
+) -> Any:
+    operands = [*(inputs[at].shape for at in formula.shapes), *(inputs[at] for at in formula.values)]
+    count = formula.count(np.prod, *(np.asarray(operand, np.float64) for operand in operands))
+    limits.check_tensor(count * item_bytes if np.isfinite(count) else 0)  # such as a step of zero, for the op to refuse
+    return function(*inputs, **keywords)
