@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 import attrs
+import numpy as np
 import numpy.typing as npt
 
 from fl_client import checkpoints, errors
@@ -249,7 +250,8 @@ def _load_checkpoint(checkpoint: Checkpoint) -> dict[str, Tensor] | None:
     if checkpoint is None:
         return None
     if isinstance(checkpoint, Mapping):
-        return checkpoints.as_tensors(checkpoint)
+        # As read-only views, since they are the host's arrays.
+        return {name: np.broadcast_to(x, x.shape) for name, x in checkpoints.as_tensors(checkpoint).items()}
     if not isinstance(checkpoint, bytes | str | os.PathLike):
         raise errors.InvalidArgumentError(
             f"checkpoint must be a path, bytes or a dict, not {type(checkpoint).__name__}."

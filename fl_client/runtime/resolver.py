@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import attrs
+import numpy as np
 
 from fl_client import extras
 from fl_client.errors import ComputationError
@@ -91,6 +92,11 @@ class _Resolver:
             return attrs.evolve(node, op="_TensorFlow", attributes={"op": _tensorflow_op(node)})
         kernel = find_kernel(node.op, node.attributes)
         assert kernel is not None
+        # A ufunc would take one input too many as the place for its result.
+        if isinstance(kernel.function, np.ufunc) and len(node.inputs) != kernel.function.nin:
+            raise ComputationError(
+                f"Node {node.origin.name!r} ({node.origin.op}) must have {kernel.function.nin} inputs."
+            )
         offered = {**node.attributes, **_facts_about(node, kernel)}
         attributes = {name: self._attribute(offered[name]) for name in kernel.attribute_names if name in offered}
         return _donate_loop_state(attrs.evolve(node, op=kernel.name, attributes=attributes))

@@ -4,9 +4,11 @@ import contextlib
 import functools
 import gzip
 import io
+import os
 import random
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import attrs
 import flatbuffers
@@ -123,7 +125,14 @@ def graph_structure(data):
             content[kind // 4 % len(content)] = value
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    run(attrs.evolve(original, tflite_graph=bytes(builder.Output())), **arguments)
+    edited = attrs.evolve(original, tflite_graph=bytes(builder.Output()))
+    with mock.patch.dict(os.environ, FL_CLIENT_DISABLE="all"):
+        plain = run(edited, **arguments)
+    fast = run(edited, **arguments)
+    if plain.outcome is fl_client.Outcome.SUCCESS and fast.outcome is not fl_client.Outcome.INTERRUPTED:
+        assert {name: x.shape for name, x in fast.update.items()} == {
+            name: x.shape for name, x in plain.update.items()
+        }, fast.message
 
 
 @target(lambda: [sample("digits")[0].graph_def])

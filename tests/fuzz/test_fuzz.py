@@ -1,7 +1,5 @@
 """A short, seeded run of each fuzz target, and the inputs that once found a fault."""
 
-import gzip
-
 import pytest
 
 from tests.fuzz.targets import TARGETS, mutations
@@ -19,8 +17,6 @@ def test_random_damage_raises_only_our_own_errors(name):
         target(data)
 
 
-@pytest.mark.parametrize(
-    "path", sorted(TESTDATA.glob("fuzz/*/*.gz")), ids=lambda path: f"{path.parent.name}/{path.stem}"
-)
+@pytest.mark.parametrize("path", sorted(TESTDATA.glob("fuzz/*/*")), ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_what_the_fuzzer_found(path):
-    TARGETS[path.parent.name](gzip.decompress(path.read_bytes()))
+    TARGETS[path.parent.name](path.read_bytes())

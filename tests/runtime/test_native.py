@@ -21,7 +21,7 @@ from fl_client.runtime.native.parsing import parse_in_c
 from fl_client.runtime.passes.specialize import trace
 from fl_client.stores.tables.examples import example
 from fl_client.tensors import strings
-from tests.support.runtime import INSTRUCTION_SETS, assert_same, call_repeatedly
+from tests.support.runtime import INSTRUCTION_SETS, assert_same, call_repeatedly, through_views
 
 SIZES = [1, 2, 3, 5, 8, 15, 16, 17, 33, 64, 70, 130, 300]
 
@@ -51,7 +51,8 @@ def compare(disabled, op, *inputs, outputs=1, tolerance=3e-5, **attributes):
     """Inputs that are a Value are constants."""
     graph, arguments = graph_of(op, inputs, attributes, outputs)
     assert [node.op for node in compile_graph(traced(graph, arguments), disabled).kernels.values()] == ["_Segment"]
-    wanted, got = call_repeatedly(graph, [arguments] * 2, disabled)
+    kind, calls = sum(each.size for each in arguments) % 4, [arguments] * 2
+    wanted, got = call_repeatedly(*((graph, calls) if kind == 3 else through_views(graph, calls, kind)), disabled)
     for one, other in zip(got, wanted, strict=True):
         scale = max(np.abs(other[np.isfinite(other)]).max(initial=1), 1) if other.dtype.kind == "f" else 1
         assert_same(*((each / scale if scale != 1 else each) for each in (one, other)), tolerance)

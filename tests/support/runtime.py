@@ -38,6 +38,23 @@ def call_repeatedly(graph, calls, disabled=frozenset()):
     return [[next(flat) for _ in graph.outputs] for _ in calls]
 
 
+def through_views(graph, calls, kind):
+    """The same computation, but each input reaches it as a reversed, a transposed or a strided view."""
+    store, index = [
+        (np.flip, lambda x: (*[slice(None, None, -1)] * x.ndim, ...)),
+        (np.transpose, None),
+        (lambda x: np.stack([x, x], -1), lambda x: (..., 1)),
+    ][kind]
+    sources, nodes = tuple(Value() for _ in graph.inputs), []
+    for source, value, x in zip(sources, graph.inputs, map(np.asarray, calls[0]), strict=True):
+        op, attributes = (
+            ("_Index", {"index": index(x)}) if index else ("_Permute", {"axes": tuple(range(x.ndim))[::-1]})
+        )
+        nodes.append(Node(op, (source,), (value,), attributes, Origin("view", op)))
+    stored = [[np.array(store(np.asarray(x)), np.asarray(x).dtype, order="C") for x in call] for call in calls]
+    return Graph(graph.name, sources, (*nodes, *graph.nodes), graph.outputs), stored
+
+
 def frozen(value):
     """A kernel that writes to its input then fails."""
     array = np.array(value)

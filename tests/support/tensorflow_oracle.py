@@ -12,7 +12,7 @@ from fl_client.runtime.ir import Graph, Node, Origin, Value, constant
 from fl_client.runtime.resolver import Support, survey
 from fl_client.tensors import dtype_from_number
 from tests.support.draw import Draw
-from tests.support.runtime import BACK_ENDS, assert_same, call_repeatedly
+from tests.support.runtime import BACK_ENDS, assert_same, call_repeatedly, through_views
 
 CALLS = 4
 
@@ -68,6 +68,8 @@ def check_against_tensorflow(build, seed, *, tolerance=2e-5, support=Support.NAT
     supports = survey(ir)
     foreign = {op: kind for op, kind in supports.items() if kind is not Support.NATIVE}
     assert set(foreign.values()) == {support} - {Support.NATIVE}, foreign
+    if seed >= len(BACK_ENDS):
+        ir, calls = through_views(ir, calls, seed % 3)
     for results, wanted in zip(call_repeatedly(ir, calls, BACK_ENDS[seed % len(BACK_ENDS)]), expected, strict=True):
         for got, want in zip(results, wanted, strict=True):
             assert_same(got, want, tolerance)

@@ -38,7 +38,7 @@ def lower(recorder: Recorder, node: Node, inputs: Sequence[Symbol | None]) -> li
     ]
     try:
         result = function(*arguments, **node.attributes)
-    except (TypeError, ValueError) as error:  # NumPy's own refusals of a symbol
+    except (TypeError, ValueError, LookupError) as error:  # NumPy refuses a symbol, or the inputs are an odd case
         raise UnsupportedError from error
     results = [some.like(each) for each in (result if kernel.returns_many else [result])]
     if [(each.dtype, each.shape) for each in results] != [(value.dtype, value.shape) for value in node.outputs]:
