@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+import numpy as np
 from google.protobuf.message import DecodeError
 
 from fl_client.errors import ComputationError
@@ -17,7 +18,7 @@ def read_graph_def(content: bytes, feeds: Sequence[str], wanted: Sequence[str]) 
     """The nodes that `wanted`, tensor or node names, depend on."""
     try:
         return _Reader(GraphDef.FromString(content)).main(feeds, wanted)
-    except (ValueError, LookupError, DecodeError) as error:
+    except (ValueError, LookupError, TypeError, OverflowError, DecodeError) as error:
         detail = error if type(error) is ValueError else "it is damaged"
         raise ComputationError(f"The plan's GraphDef cannot be read: {detail}. Rebuild the plan.") from error
 
@@ -83,6 +84,8 @@ class _Reader:
         for node in _dependencies_first({node.name: node for node in node_defs if node.name not in fed}, wanted):
             attributes = decode_attributes(node, self._function)
             if node.op == "Const":
+                if not isinstance(attributes.get("value"), np.ndarray):
+                    raise ValueError(f"constant {node.name!r} has no tensor")
                 values[node.name, 0] = constant(attributes["value"])
                 continue
             op = node.op

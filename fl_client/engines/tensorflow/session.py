@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from fl_client import extras
 from fl_client.engines.job import Job
@@ -14,7 +13,7 @@ from fl_client.engines.tensorflow.laziness import forbid_reading_ahead
 from fl_client.engines.tensorflow.numerics import add_numerics_checks
 from fl_client.engines.tensorflow.size_guards import add_size_guards, check_inferred_sizes
 from fl_client.engines.tensorflow.statistics import step_statistics
-from fl_client.errors import ComputationError
+from fl_client.errors import ComputationError, FlClientError
 from fl_client.profiling import scopes
 from fl_client.runtime.allowed_ops import is_allowed
 from fl_client.runtime.context import RunContext
@@ -44,7 +43,9 @@ def run(job: Job) -> list[Tensor]:
         fetches = [_tensor(graph, output.name) for output in spec.output_tensor_specs]
         targets = [graph.get_operation_by_name(name.partition(":")[0]) for name in spec.target_node_names]
         session = tf.compat.v1.Session(graph=graph, config=config)
-    except (DecodeError, ValueError, LookupError, TypeError, tf.errors.OpError) as error:
+    except FlClientError:
+        raise
+    except Exception as error:  # a malformed graph makes TensorFlow, and our rewrites, raise all sorts
         raise ComputationError(f"TensorFlow cannot load the plan's graph: {failures.first_line(error)}") from error
 
     try:
