@@ -43,6 +43,7 @@ benchmark: $(BASE)/.ready $(DEV)/.ready $(REFERENCE)/.ready
 	$(BASE)/bin/python -m benchmarks.against_reference --kit=$(KIT) --cases=build/cases \
 		--reference-python=$(REFERENCE)/bin/python
 	$(BASE)/bin/python -m benchmarks.matrix_peak build/cases/cnn-batch-32 $(KIT)/cases/android-cnn-train
+	$(DEV)/bin/python -m benchmarks.abort_latency
 	$(DEV)/bin/python -m benchmarks.stores
 
 clean:

@@ -74,7 +74,7 @@ def run_plan(
         output: Where to write the update, atomically and only on success. For a local-compute
             plan, a directory.
         engine: `auto` prefers the TFLite graph, which needs no TensorFlow.
-        threads: The most threads to compute on. By default the libraries decide.
+        threads: The most threads to compute on. By default, one for each core.
         check_numerics: Fail at the first op that produces NaN or infinity. Much slower.
         isolate: Compute in a child process under a memory cap, so that a crash becomes an outcome.
         limits: How large the plan and what it makes may be.
