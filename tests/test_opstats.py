@@ -8,7 +8,7 @@ import pytest
 
 from fl_client import RunLabels, run_plan
 from fl_client.opstats.logger import OpStatsLogger
-from fl_client.opstats.records import CollectionStats, Event, EventKind, NetworkStats, RunRecord
+from fl_client.opstats.records import CollectionStats, Event, EventKind, RunRecord, Transfer
 from fl_client.opstats.store import OpStatsError, OpStatsStore
 from tests.support.cli import finish, python
 from tests.support.paths import PLANS, TESTDATA, files_of
@@ -72,9 +72,9 @@ def test_a_run_is_visible_while_it_goes(tmp_path):
 def test_network_use_adds_up(tmp_path):
     logger = OpStatsLogger(tmp_path, LABELS)
     for _ in range(2):
-        logger.add_traffic(NetworkStats(bytes_downloaded=10, bytes_uploaded=3, seconds=0.25))
+        logger.add_transfer(Transfer("a", bytes_downloaded=10, bytes_uploaded=3, seconds=0.25))
     logger.add_event(EventKind.COMPUTATION_STARTED)
-    assert OpStatsStore(tmp_path).read().runs[0].network == NetworkStats(20, 6, 0.5)
+    assert OpStatsStore(tmp_path).read().runs[0].network == Transfer("", 20, 6, 0.5)
 
 
 def test_the_library_writes_nothing_unasked(tmp_path, monkeypatch):
@@ -144,11 +144,11 @@ def test_a_version_1_store_opens_whole(tmp_path):
         database.executescript((TESTDATA / "opstats-v1.sql").read_text())
     assert OpStatsStore(tmp_path).read().runs == [
         RunRecord(
-            labels=RunLabels(population="keyboards", session="s-1", task="next-word"),
+            labels=RunLabels(population="keyboards", session="s-1", task="next-word", round="7"),
             events=(Event(EventKind.COMPUTATION_STARTED, 1000.0), Event(EventKind.COMPUTATION_INTERRUPTED, 1002.5)),
             outcome="INTERRUPTED",
             error="The run was aborted on request.",
             collections={"app:/train": CollectionStats(12, 3400, 1000.5)},
-            network=NetworkStats(900, 70, 0.25),
+            transfers=(Transfer("https://example.org", 900, 70, 0.25),),
         )
     ]

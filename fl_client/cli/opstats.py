@@ -38,7 +38,8 @@ def run(arguments: argparse.Namespace) -> int:
 def _as_json(record: RunRecord) -> dict[str, Any]:
     fields = attrs.asdict(record)
     events = [{"kind": event.kind.name, "time": event.time} for event in record.events]
-    return {**fields.pop("labels"), **fields, "events": events}
+    network = attrs.asdict(record.network, filter=attrs.filters.exclude("endpoint"))
+    return {**fields.pop("labels"), **fields, "events": events, "network": network}
 
 
 def _as_row(record: RunRecord) -> tuple[object, ...]:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import attrs
 
 from fl_client.files import PathLike
-from fl_client.opstats.records import CollectionStats, Event, EventKind, History, NetworkStats, RunLabels, RunRecord
+from fl_client.opstats.records import CollectionStats, Event, EventKind, History, RunLabels, RunRecord, Transfer
 from fl_client.opstats.store import OpStatsError, OpStatsStore
 
 _log = logging.getLogger(__name__)
@@ -45,10 +45,9 @@ class OpStatsLogger:
         history = self._store.read(without=self._run_id) if self._store else History([], None)
         return attrs.evolve(history, complete_since=history.complete_since or time.time())
 
-    def add_traffic(self, traffic: NetworkStats) -> None:
-        """Adds to the run's network totals, which are saved with the next event."""
-        totals = zip(attrs.astuple(self._record.network), attrs.astuple(traffic), strict=True)
-        self._record = attrs.evolve(self._record, network=NetworkStats(*(old + new for old, new in totals)))
+    def add_transfer(self, transfer: Transfer) -> None:
+        """It is saved with the next event."""
+        self._record = attrs.evolve(self._record, transfers=(*self._record.transfers, transfer))
 
     def finish(self, kind: EventKind, *, outcome: str, error: str, collections: Mapping[str, CollectionStats]) -> None:
         self._record = attrs.evolve(self._record, outcome=outcome, error=error, collections=dict(collections))

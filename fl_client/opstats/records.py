@@ -8,12 +8,29 @@ import attrs
 class EventKind(enum.Enum):
     """A step of a phase. The values are FCP's numbers for the same events, and are stored."""
 
+    ELIGIBILITY_CHECKIN_STARTED = 1
+    ELIGIBILITY_CHECKIN_REJECTED = 2
+    ELIGIBILITY_CHECKIN_DISABLED = 3
+    ELIGIBILITY_CHECKIN_FINISHED = 4
+    ELIGIBILITY_CHECKIN_ERROR_IO = 20
+    ELIGIBILITY_CHECKIN_ERROR_INVALID_PAYLOAD = 21
+    ELIGIBILITY_CHECKIN_INTERRUPTED = 22
+    ELIGIBILITY_CHECKIN_SERVER_ABORTED = 23
+
     ELIGIBILITY_COMPUTATION_STARTED = 5
     ELIGIBILITY_COMPUTATION_FINISHED = 6
     ELIGIBILITY_COMPUTATION_ERROR_TENSORFLOW = 28
     ELIGIBILITY_COMPUTATION_ERROR_INVALID_ARGUMENT = 30
     ELIGIBILITY_COMPUTATION_ERROR_EXAMPLE_ITERATOR = 31
     ELIGIBILITY_COMPUTATION_INTERRUPTED = 32
+
+    CHECKIN_STARTED = 7
+    CHECKIN_REJECTED = 8
+    CHECKIN_FINISHED = 9
+    CHECKIN_ERROR_IO = 24
+    CHECKIN_ERROR_INVALID_PAYLOAD = 25
+    CHECKIN_INTERRUPTED = 26
+    CHECKIN_SERVER_ABORTED = 27
 
     COMPUTATION_STARTED = 10
     COMPUTATION_FINISHED = 11
@@ -24,7 +41,16 @@ class EventKind(enum.Enum):
     COMPUTATION_INSUFFICIENT_DATA = 63
 
     RESULT_UPLOAD_STARTED = 38
+    RESULT_UPLOAD_ERROR_IO = 39
+    RESULT_UPLOAD_INTERRUPTED = 40
     RESULT_UPLOAD_SERVER_ABORTED = 41
+    RESULT_UPLOAD_FINISHED = 42
+
+    FAILURE_UPLOAD_STARTED = 43
+    FAILURE_UPLOAD_ERROR_IO = 44
+    FAILURE_UPLOAD_INTERRUPTED = 45
+    FAILURE_UPLOAD_SERVER_ABORTED = 46
+    FAILURE_UPLOAD_FINISHED = 47
 
 
 @attrs.frozen
@@ -40,6 +66,8 @@ class RunLabels:
     population: str = ""
     session: str = ""
     task: str = ""
+    round: str = ""
+    """What the runs that contribute to one aggregate have in common."""
 
 
 @attrs.frozen
@@ -52,10 +80,14 @@ class CollectionStats:
 
 
 @attrs.frozen
-class NetworkStats:
+class Transfer:
+    """One phase's traffic with one endpoint."""
+
+    endpoint: str
     bytes_downloaded: int = 0
     bytes_uploaded: int = 0
-    seconds: float = 0.0
+    seconds: float | None = None
+    """None if it was not measured."""
 
 
 @attrs.frozen(kw_only=True)
@@ -66,7 +98,28 @@ class RunRecord:
     """None while the run is going, and for good if its process was killed."""
     error: str = ""
     collections: dict[str, CollectionStats] = attrs.Factory(dict)
-    network: NetworkStats = NetworkStats()
+    transfers: tuple[Transfer, ...] = ()
+    id: int | None = attrs.field(default=None, eq=False)
+    """In the store that it was read from."""
+
+    @property
+    def network(self) -> Transfer:
+        """The totals."""
+        downloaded, uploaded = (
+            sum(getattr(each, f"bytes_{way}loaded") for each in self.transfers) for way in ("down", "up")
+        )
+        times = [each.seconds for each in self.transfers if each.seconds is not None]
+        return Transfer("", downloaded, uploaded, sum(times) if times else None)
+
+    @property
+    def phase_seconds(self) -> list[tuple[str, float | None]]:
+        """None for a phase that never ended."""
+        phases: list[tuple[str, float | None]] = []
+        for position, event in enumerate(self.events):
+            if (prefix := event.kind.name.removesuffix("STARTED")) != event.kind.name:
+                end = next((later for later in self.events[position + 1 :] if later.kind.name.startswith(prefix)), None)
+                phases.append((prefix.replace("_", " ").strip().lower(), end.time - event.time if end else None))
+        return phases
 
     @property
     def contributed_at(self) -> float | None:
@@ -81,3 +134,5 @@ class History:
     """Oldest first."""
     complete_since: float | None
     """No run after this time has been pruned. None if there is no store yet."""
+    device: str = ""
+    """A random id, which tells a copy of the store from another device's."""

@@ -2,8 +2,11 @@
 
 import contextlib
 import logging
+import os
 import re
+import shutil
 import sqlite3
+import tempfile
 import threading
 import time
 from collections import defaultdict
@@ -14,7 +17,7 @@ import attrs
 
 from fl_client.errors import InvalidArgumentError
 from fl_client.files import PathLike, locked, reason
-from fl_client.opstats.records import CollectionStats, Event, EventKind, History, NetworkStats, RunLabels, RunRecord
+from fl_client.opstats.records import CollectionStats, Event, EventKind, History, RunLabels, RunRecord, Transfer
 
 FILE_NAME = "opstats.db"
 SCHEMA_VERSION = 1
@@ -29,10 +32,8 @@ _log = logging.getLogger(__name__)
 _SCHEMA = (
     """CREATE TABLE runs (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
-        population TEXT NOT NULL, session TEXT NOT NULL, task TEXT NOT NULL,
-        outcome TEXT, error TEXT NOT NULL,
-        bytes_downloaded INTEGER NOT NULL, bytes_uploaded INTEGER NOT NULL, network_seconds REAL NOT NULL,
-        last_active REAL NOT NULL)""",
+        population TEXT NOT NULL, session TEXT NOT NULL, task TEXT NOT NULL, round TEXT NOT NULL,
+        outcome TEXT, error TEXT NOT NULL, last_active REAL NOT NULL)""",
     "CREATE INDEX runs_by_age ON runs (last_active)",
     """CREATE TABLE events (
         run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
@@ -42,8 +43,12 @@ _SCHEMA = (
         run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
         uri TEXT NOT NULL, example_count INTEGER NOT NULL, example_bytes INTEGER NOT NULL, first_access REAL NOT NULL,
         PRIMARY KEY (run, uri)) WITHOUT ROWID""",
+    """CREATE TABLE transfers (
+        run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE, position INTEGER NOT NULL,
+        endpoint TEXT NOT NULL, bytes_downloaded INTEGER NOT NULL, bytes_uploaded INTEGER NOT NULL, seconds REAL,
+        PRIMARY KEY (run, position)) WITHOUT ROWID""",
     # Eligibility policies must know from when on no run is missing.
-    "CREATE TABLE history (complete_since REAL NOT NULL)",
+    "CREATE TABLE history (complete_since REAL NOT NULL, device TEXT NOT NULL)",
 )
 
 
@@ -62,6 +67,8 @@ class OpStatsStore:
     state_dir: PathLike
     time_to_live: float = TIME_TO_LIVE_SECONDS
     size_limit: int = SIZE_LIMIT_BYTES
+    is_durable: bool = True
+    """Whether a write waits for the disk, which guards against a power cut as well as a crash."""
 
     @property
     def path(self) -> Path:
@@ -96,7 +103,7 @@ class OpStatsStore:
             if not self._has_schema(database):
                 for statement in _SCHEMA:
                     database.execute(statement)
-                database.execute("INSERT INTO history VALUES (?)", (now,))
+                database.execute("INSERT INTO history VALUES (?, ?)", (now, os.urandom(16).hex()))
                 database.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
             database.execute("DELETE FROM runs WHERE id = ?", (run_id,))
             saved_id = _insert(database, record, run_id, now)
@@ -110,9 +117,7 @@ class OpStatsStore:
         with self._transaction(writing=False) as database:
             if not self._has_schema(database):
                 return History([], None)
-            return History(
-                _select_runs(database, without), database.execute("SELECT complete_since FROM history").fetchone()[0]
-            )
+            return History(_select_runs(database, without), *database.execute("SELECT * FROM history").fetchone())
 
     @contextlib.contextmanager
     def _transaction(self, *, writing: bool) -> Iterator[sqlite3.Connection]:
@@ -124,6 +129,7 @@ class OpStatsStore:
             database = sqlite3.connect(self.path, timeout=_LOCK_TIMEOUT_SECONDS, isolation_level=None)
             with contextlib.closing(database):
                 database.execute("PRAGMA foreign_keys = ON")
+                database.execute(f"PRAGMA synchronous = {'FULL' if self.is_durable else 'OFF'}")
                 database.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
                 yield database
                 database.execute("COMMIT")
@@ -157,6 +163,24 @@ class OpStatsStore:
                 return
 
 
+def read_untouched(path: Path) -> History:
+    """Reads a copy, since even reading a store can change it: SQLite rolls back what a crash left unfinished."""
+    with tempfile.TemporaryDirectory(prefix="fl-client-") as scratch:
+        copy = OpStatsStore(scratch)
+        try:
+            shutil.copyfile(path, copy.path)
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copyfile(f"{path}-journal", f"{copy.path}-journal")
+            history = copy.read()
+        except OSError as error:
+            raise OpStatsError(f"Cannot read {path}: {reason(error)}.") from error
+        except OpStatsError as error:
+            raise OpStatsError(str(error).replace(str(copy.path), str(path)).partition(" Move it")[0]) from error
+    if not history.device:
+        raise OpStatsError(f"{path} is empty, or is no opstats store.")
+    return history
+
+
 def _is_sound(database: sqlite3.Connection) -> bool:
     """Raises for what reading meets, and returns False for what only a check finds."""
     _select_runs(database, None)
@@ -180,8 +204,8 @@ def _insert(database: sqlite3.Connection, record: RunRecord, run_id: int | None,
     last_active = max((event.time for event in record.events), default=now)
     labels = map(_storable, attrs.astuple(record.labels))
     error = _storable(record.error[:_MAX_ERROR_LENGTH])
-    row = (run_id, *labels, record.outcome, error, *attrs.astuple(record.network), last_active)
-    saved_id = database.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
+    row = (run_id, *labels, record.outcome, error, last_active)
+    saved_id = database.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
     assert saved_id is not None
     database.executemany(
         "INSERT INTO events VALUES (?, ?, ?, ?)",
@@ -190,6 +214,10 @@ def _insert(database: sqlite3.Connection, record: RunRecord, run_id: int | None,
     database.executemany(
         "INSERT INTO collections VALUES (?, ?, ?, ?, ?)",
         [(saved_id, uri, *attrs.astuple(stats)) for uri, stats in record.collections.items()],
+    )
+    database.executemany(
+        "INSERT INTO transfers VALUES (?, ?, ?, ?, ?, ?)",
+        [(saved_id, position, *attrs.astuple(transfer)) for position, transfer in enumerate(record.transfers)],
     )
     return saved_id
 
@@ -201,15 +229,19 @@ def _select_runs(database: sqlite3.Connection, without: int | None) -> list[RunR
     collections: dict[int, dict[str, CollectionStats]] = defaultdict(dict)
     for run, uri, *stats in database.execute("SELECT * FROM collections ORDER BY run, uri"):
         collections[run][uri] = CollectionStats(*stats)
+    transfers: dict[int, list[Transfer]] = defaultdict(list)
+    for run, _, *fields in database.execute("SELECT * FROM transfers ORDER BY run, position"):
+        transfers[run].append(Transfer(*fields))
     rows = database.execute("SELECT * FROM runs WHERE id IS NOT ? ORDER BY id", (without,))
     return [
         RunRecord(
-            labels=RunLabels(population=population, session=session, task=task),
+            labels=RunLabels(population=population, session=session, task=task, round=round_),
             events=tuple(events[run]),
             outcome=outcome,
             error=error,
             collections=collections[run],
-            network=NetworkStats(*network),
+            transfers=tuple(transfers[run]),
+            id=run,
         )
-        for run, population, session, task, outcome, error, *network, _ in rows
+        for run, population, session, task, round_, outcome, error, _ in rows
     ]

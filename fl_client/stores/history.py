@@ -87,7 +87,7 @@ def _example(run: RunRecord, history: History) -> bytes:
         "retry_window-delay_max": 0,
         "chunking_layer_bytes_downloaded": run.network.bytes_downloaded,
         "chunking_layer_bytes_uploaded": run.network.bytes_uploaded,
-        "network_duration": _milliseconds(run.network.seconds),
+        "network_duration": _milliseconds(run.network.seconds or 0),
         "earliest_trustworthy_time": _milliseconds(history.complete_since),
         "supports_neet_context": 1,
     }
