@@ -4,6 +4,7 @@ BASE := .venv
 DEV := .venv-dev
 TOOLS := .venv-tools
 REFERENCE := .venv-reference
+FLOWER := .venv-flower
 C_SOURCES := setup.py $(wildcard fl_client/runtime/native/c/*)
 INSTALL = -m pip install --quiet --disable-pip-version-check
 
@@ -38,16 +39,17 @@ constraints: $(TOOLS)/.ready
 		--no-emit-package=backports-strenum --output-file=constraints.txt pyproject.toml requirements-dev.txt
 
 # KIT is a folder with reference/reference.py and cases/; see docs/performance.md.
-benchmark: $(BASE)/.ready $(DEV)/.ready $(REFERENCE)/.ready
+benchmark: $(BASE)/.ready $(DEV)/.ready $(REFERENCE)/.ready $(FLOWER)/.ready
 	$(DEV)/bin/python -m benchmarks.make_cases build/cases
 	$(BASE)/bin/python -m benchmarks.against_reference --kit=$(KIT) --cases=build/cases \
 		--reference-python=$(REFERENCE)/bin/python
 	$(BASE)/bin/python -m benchmarks.matrix_peak build/cases/cnn-batch-32 $(KIT)/cases/android-cnn-train
 	$(DEV)/bin/python -m benchmarks.abort_latency
 	$(DEV)/bin/python -m benchmarks.stores
+	$(DEV)/bin/python -m benchmarks.simulation --kit=$(KIT) --flower-python=$(FLOWER)/bin/python
 
 clean:
-	rm -rf $(BASE) $(DEV) $(TOOLS) $(REFERENCE) build dist *.egg-info update.ckp fl_client/runtime/native/*.so
+	rm -rf $(BASE) $(DEV) $(TOOLS) $(REFERENCE) $(FLOWER) build dist *.egg-info update.ckp fl_client/runtime/native/*.so
 
 $(BASE)/.ready: pyproject.toml constraints.txt $(C_SOURCES)
 	$(PYTHON) -m venv $(BASE)
@@ -68,4 +70,9 @@ $(TOOLS)/.ready:
 $(REFERENCE)/.ready:
 	$(PYTHON) -m venv $(REFERENCE)
 	$(REFERENCE)/bin/python $(INSTALL) tensorflow-cpu==2.18.1
+	@touch $@
+
+$(FLOWER)/.ready:
+	$(PYTHON) -m venv $(FLOWER)
+	$(FLOWER)/bin/python $(INSTALL) 'flwr[simulation]' tensorflow-cpu
 	@touch $@

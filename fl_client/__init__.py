@@ -1,7 +1,9 @@
 """Runs federated-learning plans on the device, without TensorFlow."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from fl_client import profiling
-from fl_client.authoring import build_plan, export_model
 from fl_client.checkpoints import read_checkpoint, write_checkpoint
 from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.errors import CancelledError, CheckpointError, FlClientError, InvalidArgumentError
@@ -12,6 +14,23 @@ from fl_client.proto.plan_pb2 import ExampleSelector
 from fl_client.result import Outcome, RunResult
 from fl_client.runner import run_plan
 from fl_client.stores.file_store import FileStore
+
+if TYPE_CHECKING:
+    from fl_client.authoring import build_plan, export_model
+    from fl_client.simulation import RoundResult, SimulationResult, simulate
+
+# A device needs none of these, so it does not wait for their import.
+_ON_DEMAND = {
+    **dict.fromkeys(["build_plan", "export_model"], "authoring"),
+    **dict.fromkeys(["RoundResult", "SimulationResult", "simulate"], "simulation"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_DEMAND:
+        raise AttributeError(f"module 'fl_client' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"fl_client.{_ON_DEMAND[name]}"), name)
+
 
 __version__ = "0.1.0"
 
@@ -26,13 +45,16 @@ __all__ = [
     "Limits",
     "Outcome",
     "Plan",
+    "RoundResult",
     "RunLabels",
     "RunResult",
+    "SimulationResult",
     "build_plan",
     "export_model",
     "load_plan",
     "profiling",
     "read_checkpoint",
     "run_plan",
+    "simulate",
     "write_checkpoint",
 ]

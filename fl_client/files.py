@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import fcntl
 import os
-import secrets
 import shutil
 import sys
 import tempfile
@@ -28,7 +27,7 @@ def atomic_writer(path: PathLike) -> Iterator[BinaryIO]:
         with target.open("wb") as device:
             yield device
         return
-    temporary = target.with_name(f".fl-client-{secrets.token_hex(8)}.partial")
+    temporary = target.with_name(f".fl-client-{os.urandom(8).hex()}.partial")
     nameless = _open_nameless(target.parent)
     descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600) if nameless is None else nameless
     try:

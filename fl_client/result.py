@@ -26,6 +26,15 @@ class Outcome(enum.Enum):
     INTERRUPTED = "INTERRUPTED"
 
 
+FINAL_EVENTS = {
+    Outcome.SUCCESS: "COMPUTATION_FINISHED",
+    Outcome.INVALID_ARGUMENT: "COMPUTATION_ERROR_INVALID_ARGUMENT",
+    Outcome.EXAMPLE_ITERATOR_ERROR: "COMPUTATION_ERROR_EXAMPLE_ITERATOR",
+    Outcome.TENSORFLOW_ERROR: "COMPUTATION_ERROR_TENSORFLOW",
+    Outcome.INSUFFICIENT_DATA: "COMPUTATION_INSUFFICIENT_DATA",
+    Outcome.INTERRUPTED: "COMPUTATION_INTERRUPTED",
+}
+"""The names of the opstats events that end a computation."""
 _OUTCOMES: dict[type[errors.FlClientError], Outcome] = {
     errors.InvalidArgumentError: Outcome.INVALID_ARGUMENT,
     errors.ExampleIteratorError: Outcome.EXAMPLE_ITERATOR_ERROR,

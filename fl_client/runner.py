@@ -16,7 +16,7 @@ from fl_client import checkpoints, errors
 from fl_client.datasets import registry
 from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.datasets.provider import DatasetProvider
-from fl_client.engines import example_query, graphs, isolation, lite, tensorflow
+from fl_client.engines import example_query, graphs, lite, tensorflow
 from fl_client.engines.interruption import Interruption
 from fl_client.engines.job import EngineChoice, Job, choose_engine
 from fl_client.files import PathLike, reason
@@ -27,21 +27,12 @@ from fl_client.plan import outputs, routers
 from fl_client.plan.loading import Plan, load_plan
 from fl_client.plan.workspace import Workspace
 from fl_client.profiling import scopes
-from fl_client.result import Outcome, RunResult, outcome_of
+from fl_client.result import FINAL_EVENTS, Outcome, RunResult, outcome_of
 from fl_client.stores import history
 from fl_client.stores.sources import Examples, ForCollection, as_factories
 from fl_client.tensors import Tensor
 
 Checkpoint: TypeAlias = PathLike | bytes | Mapping[str, npt.ArrayLike] | None
-
-_FINAL_EVENTS = {
-    Outcome.SUCCESS: "COMPUTATION_FINISHED",
-    Outcome.INVALID_ARGUMENT: "COMPUTATION_ERROR_INVALID_ARGUMENT",
-    Outcome.EXAMPLE_ITERATOR_ERROR: "COMPUTATION_ERROR_EXAMPLE_ITERATOR",
-    Outcome.TENSORFLOW_ERROR: "COMPUTATION_ERROR_TENSORFLOW",
-    Outcome.INSUFFICIENT_DATA: "COMPUTATION_INSUFFICIENT_DATA",
-    Outcome.INTERRUPTED: "COMPUTATION_INTERRUPTED",
-}
 
 
 def run_plan(
@@ -201,6 +192,8 @@ class _Run:
             check_numerics=request.check_numerics,
         )
         if request.isolate:
+            from fl_client.engines import isolation  # most runs need no subprocess or socket module
+
             with scopes.phase("compute in isolation"):
                 fetched = isolation.run(job, self._engine)
         else:
@@ -220,7 +213,7 @@ class _Run:
 
     def finish(self, result: RunResult) -> RunResult:
         collections = self._provider.collections()
-        event = EventKind[self._event_prefix + _FINAL_EVENTS[result.outcome]]
+        event = EventKind[self._event_prefix + FINAL_EVENTS[result.outcome]]
         error = "" if result.outcome is Outcome.SUCCESS else result.message
         self._opstats.finish(event, outcome=result.outcome.name, error=error, collections=collections)
         answered_rows = self._engine == "example_query" and result.outcome is Outcome.SUCCESS

@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 
+import keras
 import pytest
 
 from tests.support.cli import in_process
@@ -29,6 +30,9 @@ def commands(block):
 def clone(tmp_path, monkeypatch):
     (tmp_path / "plans").symlink_to(PLANS)
     monkeypatch.chdir(tmp_path)
+    # What the README takes its reader to have.
+    keras.Sequential([keras.Input([2]), keras.layers.Dense(2)]).save("model.keras")
+    (tmp_path / "data.csv").write_text("x_0,x_1,y\n" + "1,0,0\n0,1,1\n" * 20)
 
 
 @pytest.mark.usefixtures("clone")

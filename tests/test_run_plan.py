@@ -352,6 +352,6 @@ def test_the_public_names():
     assert set(fl_client.__all__) == {
         *("run_plan", "load_plan", "read_checkpoint", "write_checkpoint", "build_plan", "export_model"),
         *("Plan", "Outcome", "RunResult", "RunLabels", "ExampleIteratorFactory", "ExampleSelector"),
-        *("FileStore", "Limits", "profiling"),
+        *("FileStore", "Limits", "profiling", "simulate", "RoundResult", "SimulationResult"),
         *("FlClientError", "InvalidArgumentError", "CheckpointError", "CancelledError"),
     }

@@ -1,6 +1,7 @@
 """The `fl-client` command. Each subcommand is a module with `add_arguments` and `run`."""
 
 import argparse
+import importlib
 import os
 import sys
 import threading
@@ -12,32 +13,25 @@ from absl.flags import argparse_flags
 
 import fl_client
 from fl_client import limits
-from fl_client.cli import build_plan, convert, export_model, inspect, opstats, profile, run_plan
 from fl_client.cli.console import EXIT_CODES, print_json, printable
 from fl_client.engines.interruption import WORKER_NAME
 from fl_client.errors import FlClientError
 from fl_client.result import Outcome, outcome_of
 from fl_client.runtime import native
 
-_COMMANDS = {
-    "run-plan": run_plan,
-    "inspect": inspect,
-    "convert": convert,
-    "opstats": opstats,
-    "profile": profile,
-    "build-plan": build_plan,
-    "export-model": export_model,
-}
+_COMMANDS = ("run-plan", "inspect", "convert", "opstats", "profile", "build-plan", "export-model", "simulate", "fleet")
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(argv: Sequence[str]) -> argparse.ArgumentParser:
+    """If `argv` names a command, the others are not even imported."""
     parser = argparse_flags.ArgumentParser(prog="fl-client", description=fl_client.__doc__, allow_abbrev=False)
     kernels = f"C kernels: {native.instruction_set()}" if native.IS_BUILT else "no C module: the slower NumPy path"
     parser.add_argument("--version", action="version", version=f"fl-client {fl_client.__version__} ({kernels})")
     commands = parser.add_subparsers(
         title="commands", metavar="COMMAND", required=True, parser_class=argparse.ArgumentParser
     )
-    for name, module in _COMMANDS.items():
+    for name in [name for name in argv[:1] if name in _COMMANDS] or _COMMANDS:
+        module = importlib.import_module(f"fl_client.cli.{name.replace('-', '_')}")
         description = module.__doc__ or ""
         command = commands.add_parser(
             name,
@@ -54,7 +48,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 def run(argv: Sequence[str]) -> int:
     """Runs one command, and returns its exit code."""
-    arguments = build_parser().parse_args(list(argv))
+    arguments = build_parser(argv).parse_args(list(argv))
     try:
         with limits.applied(limits.Limits(**dict(getattr(arguments, "limit", [])))):
             return arguments.run(arguments)

@@ -93,7 +93,7 @@ def run(arguments: argparse.Namespace) -> int:
                 should_abort=is_stopped,
                 on_progress=on_progress,
                 state_dir=arguments.state_dir,
-                labels=RunLabels(population=arguments.population, session=arguments.session, task=arguments.task),
+                labels=RunLabels(**{name: getattr(arguments, name) for name in attrs.fields_dict(RunLabels)}),
             )
     report = _report(result, arguments.output)
     if arguments.json:

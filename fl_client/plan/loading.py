@@ -46,27 +46,30 @@ def load_plan(source: PathLike | bytes | Plan, *, limits: Limits | None = None) 
     Raises `InvalidArgumentError` if it is neither, or if its spec contradicts itself.
     """
     with applied(limits):
-        return source if isinstance(source, Plan) else _load(source)
+        return source if isinstance(source, Plan) else parse_plan(*read_plan(source))
 
 
-def _load(source: object) -> Plan:
+def read_plan(source: object) -> tuple[bytes, str]:
+    """The plan's bytes, unpacked, and how messages should name it."""
     if isinstance(source, bytes | bytearray | memoryview):
-        return parse_plan(bytes(source), "The data")
+        return _unpacked(bytes(source), "The data"), "The data"
     if not isinstance(source, str | os.PathLike):
         raise InvalidArgumentError(f"A plan must be a path, bytes or a loaded plan, not {type(source).__name__}.")
+    label = str(Path(source))
     try:
-        return parse_plan(
-            read_within(Path(source), "plan_bytes", f"Plan {source}", InvalidArgumentError), str(Path(source))
-        )
+        return _unpacked(read_within(Path(source), "plan_bytes", f"Plan {label}", InvalidArgumentError), label), label
     except OSError as error:
         hint = " Name the plan.pb inside it." if isinstance(error, IsADirectoryError) else ""
-        raise InvalidArgumentError(f"Cannot read plan {os.fspath(source)}: {reason(error)}.{hint}") from error
+        raise InvalidArgumentError(f"Cannot read plan {label}: {reason(error)}.{hint}") from error
+
+
+def _unpacked(content: bytes, label: str) -> bytes:
+    check("plan_bytes", len(content), label, InvalidArgumentError)
+    return _gunzip(content, label) if content.startswith(_GZIP_MAGIC) else content
 
 
 def parse_plan(content: bytes, label: str) -> Plan:
-    check("plan_bytes", len(content), label, InvalidArgumentError)
-    if content.startswith(_GZIP_MAGIC):
-        content = _gunzip(content, label)
+    content = _unpacked(content, label)
     # The full form goes first: its fields can parse as a client-only plan's, but not the reverse.
     for read in (_client_part_of_full_plan, plan_pb2.ClientOnlyPlan.FromString):
         try:
@@ -86,7 +89,10 @@ def parse_plan(content: bytes, label: str) -> Plan:
 
 
 def _client_part_of_full_plan(content: bytes) -> plan_pb2.ClientOnlyPlan:
-    full = plan_pb2.Plan.FromString(content)
+    return client_part(plan_pb2.Plan.FromString(content))
+
+
+def client_part(full: plan_pb2.Plan) -> plan_pb2.ClientOnlyPlan:
     return plan_pb2.ClientOnlyPlan(
         phase=full.phase[0].client_phase if full.phase else None,
         graph=full.client_graph_bytes.value,

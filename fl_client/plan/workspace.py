@@ -16,10 +16,10 @@ from fl_client.errors import CancelledError, CheckpointError, ComputationError, 
 from fl_client.files import reason, scratch_directory, sweep
 from fl_client.tensors import Tensor
 
-_PREFIX = "fl-client-run-"
+SCRATCH_PREFIX = "fl-client-run-"
 _BYTES_PER_ENTRY = 256
 """What a file or folder counts for beside its content, so that their number is bounded too."""
-_sweep_once = functools.cache(functools.partial(sweep, prefix=_PREFIX))
+_sweep_once = functools.cache(functools.partial(sweep, prefix=SCRATCH_PREFIX))
 
 
 class Workspace:
@@ -43,7 +43,7 @@ class Workspace:
         with contextlib.ExitStack() as stack:
             try:
                 _sweep_once(parent := Path(tempfile.gettempdir()))
-                workspace = cls(stack.enter_context(scratch_directory(parent, _PREFIX)))
+                workspace = cls(stack.enter_context(scratch_directory(parent, SCRATCH_PREFIX)))
             except OSError as error:
                 raise ComputationError(
                     f"Cannot make a scratch folder: {reason(error)}. Free up or set TMPDIR."
@@ -60,6 +60,11 @@ class Workspace:
     def set_input_checkpoint(self, tensors: Mapping[str, Tensor]) -> None:
         """It stays in memory unless something needs it as a file."""
         self._checkpoints[bytes(self.input_checkpoint)] = self._unwritten_input = tensors
+
+    def put(self, name: str, content: bytes) -> Path:
+        """A file for the graph to find, or an empty one for it to fill."""
+        self.write(bytes(path := self._scratch / name), content)
+        return path
 
     def _write_input_checkpoint(self) -> None:
         if self._unwritten_input is not None:

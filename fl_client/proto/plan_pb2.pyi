@@ -21,29 +21,35 @@ class ClientOnlyPlan(_message.Message):
     def __init__(self, graph: _Optional[bytes] = ..., phase: _Optional[_Union[ClientPhase, _Mapping]] = ..., tensorflow_config_proto: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., tflite_graph: _Optional[bytes] = ...) -> None: ...
 
 class Plan(_message.Message):
-    __slots__ = ("phase", "client_graph_bytes", "version", "tensorflow_config_proto", "client_tflite_graph_bytes", "server_graph_prepare_bytes", "server_graph_result_bytes")
+    __slots__ = ("server_savepoint", "phase", "server_graph_bytes", "client_graph_bytes", "version", "tensorflow_config_proto", "client_tflite_graph_bytes", "server_graph_prepare_bytes", "server_graph_result_bytes")
     class Phase(_message.Message):
-        __slots__ = ("client_phase", "server_phase_v2")
+        __slots__ = ("client_phase", "server_phase", "server_phase_v2")
         CLIENT_PHASE_FIELD_NUMBER: _ClassVar[int]
+        SERVER_PHASE_FIELD_NUMBER: _ClassVar[int]
         SERVER_PHASE_V2_FIELD_NUMBER: _ClassVar[int]
         client_phase: ClientPhase
+        server_phase: ServerPhase
         server_phase_v2: ServerPhaseV2
-        def __init__(self, client_phase: _Optional[_Union[ClientPhase, _Mapping]] = ..., server_phase_v2: _Optional[_Union[ServerPhaseV2, _Mapping]] = ...) -> None: ...
+        def __init__(self, client_phase: _Optional[_Union[ClientPhase, _Mapping]] = ..., server_phase: _Optional[_Union[ServerPhase, _Mapping]] = ..., server_phase_v2: _Optional[_Union[ServerPhaseV2, _Mapping]] = ...) -> None: ...
+    SERVER_SAVEPOINT_FIELD_NUMBER: _ClassVar[int]
     PHASE_FIELD_NUMBER: _ClassVar[int]
+    SERVER_GRAPH_BYTES_FIELD_NUMBER: _ClassVar[int]
     CLIENT_GRAPH_BYTES_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     TENSORFLOW_CONFIG_PROTO_FIELD_NUMBER: _ClassVar[int]
     CLIENT_TFLITE_GRAPH_BYTES_FIELD_NUMBER: _ClassVar[int]
     SERVER_GRAPH_PREPARE_BYTES_FIELD_NUMBER: _ClassVar[int]
     SERVER_GRAPH_RESULT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    server_savepoint: CheckpointStep
     phase: _containers.RepeatedCompositeFieldContainer[Plan.Phase]
+    server_graph_bytes: _any_pb2.Any
     client_graph_bytes: _any_pb2.Any
     version: int
     tensorflow_config_proto: _any_pb2.Any
     client_tflite_graph_bytes: bytes
     server_graph_prepare_bytes: _any_pb2.Any
     server_graph_result_bytes: _any_pb2.Any
-    def __init__(self, phase: _Optional[_Iterable[_Union[Plan.Phase, _Mapping]]] = ..., client_graph_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., version: _Optional[int] = ..., tensorflow_config_proto: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., client_tflite_graph_bytes: _Optional[bytes] = ..., server_graph_prepare_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., server_graph_result_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ...) -> None: ...
+    def __init__(self, server_savepoint: _Optional[_Union[CheckpointStep, _Mapping]] = ..., phase: _Optional[_Iterable[_Union[Plan.Phase, _Mapping]]] = ..., server_graph_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., client_graph_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., version: _Optional[int] = ..., tensorflow_config_proto: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., client_tflite_graph_bytes: _Optional[bytes] = ..., server_graph_prepare_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., server_graph_result_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ...) -> None: ...
 
 class ClientPhase(_message.Message):
     __slots__ = ("tensorflow_spec", "example_query_spec", "federated_compute", "local_compute", "federated_compute_eligibility", "federated_example_query")
@@ -308,6 +314,60 @@ class TaskEligibilityInfo(_message.Message):
     version: int
     task_weights: _containers.RepeatedCompositeFieldContainer[TaskEligibilityInfo.TaskWeight]
     def __init__(self, version: _Optional[int] = ..., task_weights: _Optional[_Iterable[_Union[TaskEligibilityInfo.TaskWeight, _Mapping]]] = ...) -> None: ...
+
+class CheckpointStep(_message.Message):
+    __slots__ = ("saver", "before_restore_op", "after_restore_op", "before_save_op", "after_save_op")
+    class Saver(_message.Message):
+        __slots__ = ("path_tensor", "save_tensor", "restore_op")
+        PATH_TENSOR_FIELD_NUMBER: _ClassVar[int]
+        SAVE_TENSOR_FIELD_NUMBER: _ClassVar[int]
+        RESTORE_OP_FIELD_NUMBER: _ClassVar[int]
+        path_tensor: str
+        save_tensor: str
+        restore_op: str
+        def __init__(self, path_tensor: _Optional[str] = ..., save_tensor: _Optional[str] = ..., restore_op: _Optional[str] = ...) -> None: ...
+    SAVER_FIELD_NUMBER: _ClassVar[int]
+    BEFORE_RESTORE_OP_FIELD_NUMBER: _ClassVar[int]
+    AFTER_RESTORE_OP_FIELD_NUMBER: _ClassVar[int]
+    BEFORE_SAVE_OP_FIELD_NUMBER: _ClassVar[int]
+    AFTER_SAVE_OP_FIELD_NUMBER: _ClassVar[int]
+    saver: CheckpointStep.Saver
+    before_restore_op: str
+    after_restore_op: str
+    before_save_op: str
+    after_save_op: str
+    def __init__(self, saver: _Optional[_Union[CheckpointStep.Saver, _Mapping]] = ..., before_restore_op: _Optional[str] = ..., after_restore_op: _Optional[str] = ..., before_save_op: _Optional[str] = ..., after_save_op: _Optional[str] = ...) -> None: ...
+
+class ServerPhase(_message.Message):
+    __slots__ = ("init_op", "write_client_init", "read_update", "aggregate_op", "apply_op", "metrics", "write_intermediate_update", "name", "read_intermediate_update", "intermediate_aggregate_op")
+    class Metric(_message.Message):
+        __slots__ = ("tensor", "name")
+        TENSOR_FIELD_NUMBER: _ClassVar[int]
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        tensor: str
+        name: str
+        def __init__(self, tensor: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
+    INIT_OP_FIELD_NUMBER: _ClassVar[int]
+    WRITE_CLIENT_INIT_FIELD_NUMBER: _ClassVar[int]
+    READ_UPDATE_FIELD_NUMBER: _ClassVar[int]
+    AGGREGATE_OP_FIELD_NUMBER: _ClassVar[int]
+    APPLY_OP_FIELD_NUMBER: _ClassVar[int]
+    METRICS_FIELD_NUMBER: _ClassVar[int]
+    WRITE_INTERMEDIATE_UPDATE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    READ_INTERMEDIATE_UPDATE_FIELD_NUMBER: _ClassVar[int]
+    INTERMEDIATE_AGGREGATE_OP_FIELD_NUMBER: _ClassVar[int]
+    init_op: str
+    write_client_init: CheckpointStep
+    read_update: CheckpointStep
+    aggregate_op: str
+    apply_op: str
+    metrics: _containers.RepeatedCompositeFieldContainer[ServerPhase.Metric]
+    write_intermediate_update: CheckpointStep
+    name: str
+    read_intermediate_update: CheckpointStep
+    intermediate_aggregate_op: str
+    def __init__(self, init_op: _Optional[str] = ..., write_client_init: _Optional[_Union[CheckpointStep, _Mapping]] = ..., read_update: _Optional[_Union[CheckpointStep, _Mapping]] = ..., aggregate_op: _Optional[str] = ..., apply_op: _Optional[str] = ..., metrics: _Optional[_Iterable[_Union[ServerPhase.Metric, _Mapping]]] = ..., write_intermediate_update: _Optional[_Union[CheckpointStep, _Mapping]] = ..., name: _Optional[str] = ..., read_intermediate_update: _Optional[_Union[CheckpointStep, _Mapping]] = ..., intermediate_aggregate_op: _Optional[str] = ...) -> None: ...
 
 class ServerPhaseV2(_message.Message):
     __slots__ = ("name", "aggregations", "tensorflow_spec_prepare", "prepare_router", "tensorflow_spec_result", "result_router")

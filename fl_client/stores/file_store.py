@@ -1,6 +1,5 @@
 """The factory for examples that are kept in files."""
 
-import copy
 import functools
 import os
 from collections.abc import Generator, Iterable, Sequence
@@ -15,14 +14,14 @@ from fl_client.proto.plan_pb2 import ExampleSelector
 from fl_client.stores.answers import answer
 from fl_client.stores.formats import SQLITE, Format, plan_sql
 from fl_client.stores.locations import files_at
-from fl_client.stores.needs import Needs
+from fl_client.stores.needs import NeedsThePlan
 from fl_client.stores.options import Options, split_options
 from fl_client.stores.tables.columns import Wanted
 from fl_client.stores.tables.rows import Rows
 from fl_client.stores.tables.typed_rows import Table
 
 
-class FileStore(ExampleIteratorFactory):
+class FileStore(NeedsThePlan, ExampleIteratorFactory):
     """Examples in a file, a folder or a glob, in any format that fl-client reads. It serves every selector.
 
     A plain path does the same; this class is for giving options. Each can also follow the path, as
@@ -55,7 +54,6 @@ class FileStore(ExampleIteratorFactory):
             Options(table=table, query=query, expose=expose, delimiter=delimiter, decimal=decimal, encoding=encoding)
         )
         self._options = Options(**in_path | {name: value for name, value in given.items() if value})
-        self._needs = Needs()
 
     def can_handle(self, selector: ExampleSelector) -> bool:
         return True
@@ -79,13 +77,6 @@ class FileStore(ExampleIteratorFactory):
         for name, value in attrs.asdict(self._options).items():
             if value and name not in kind.options:
                 raise ExampleIteratorError(f"{self._location} is {kind.name}, which has no option {name!r}. Remove it.")
-
-
-def for_plan(store: FileStore, needs: Needs) -> FileStore:
-    """A copy that types its examples for one run. The host's own store stays free for other runs."""
-    bound = copy.copy(store)
-    bound._needs = needs
-    return bound
 
 
 def _examples(paths: Sequence[Path], kind: Format, uri: str) -> Generator[bytes, None, None]:

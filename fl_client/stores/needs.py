@@ -1,12 +1,16 @@
 """What a run wants from its stores."""
 
+import copy
 import threading
 from collections.abc import Sequence
+from typing import TypeVar
 
 import attrs
 
 from fl_client.datasets.features import FeatureSpec
 from fl_client.proto.plan_pb2 import ExampleQuerySpec, ExampleSelector
+
+_Store = TypeVar("_Store", bound="NeedsThePlan")
 
 
 @attrs.frozen(kw_only=True)
@@ -33,3 +37,16 @@ class Needs:
         """Empty unless `selector` belongs to a structured example query."""
         queries = (query for query in self.queries if query.example_selector == selector)
         return [vector for query in queries for _, vector in sorted(query.output_vector_specs.items())]
+
+
+class NeedsThePlan:
+    """A factory that types its examples for the plan that reads them."""
+
+    _needs = Needs()
+
+
+def for_plan(store: _Store, needs: Needs) -> _Store:
+    """A copy for one run. The host's own store stays free for others."""
+    bound = copy.copy(store)
+    bound._needs = needs
+    return bound

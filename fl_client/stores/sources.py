@@ -11,9 +11,9 @@ from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.errors import ExampleIteratorError, InvalidArgumentError
 from fl_client.files import PathLike
 from fl_client.proto.plan_pb2 import ExampleSelector
-from fl_client.stores.file_store import FileStore, for_plan
+from fl_client.stores.file_store import FileStore
 from fl_client.stores.formats import memory
-from fl_client.stores.needs import Needs
+from fl_client.stores.needs import Needs, NeedsThePlan, for_plan
 from fl_client.stores.object_store import ObjectStore
 
 Examples: TypeAlias = PathLike | Iterable[Any] | Callable[[], Iterable[Any]] | ExampleIteratorFactory | None
@@ -24,7 +24,7 @@ def as_factories(examples: Any, needs: Needs) -> list[ExampleIteratorFactory]:
         return []
     if isinstance(examples, str | os.PathLike):
         examples = FileStore(examples)
-    if isinstance(examples, FileStore):
+    if isinstance(examples, NeedsThePlan) and isinstance(examples, ExampleIteratorFactory):
         return [for_plan(examples, needs)]
     if isinstance(examples, Mapping) and _maps_uris(examples, needs):
         # The key None, which serves every other collection, goes last.

@@ -32,6 +32,9 @@ def instruction_set(disabled: frozenset[str] = frozenset()) -> str:
     return next(name for name in reversed(module.INSTRUCTION_SETS) if name not in disabled)
 
 
+def processor_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def create_machine(threads: int | None, disabled: frozenset[str]) -> "module.Machine":
-    processors = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return module.Machine(min(threads or _MAX_DEFAULT_THREADS, processors), instruction_set(disabled))
+    return module.Machine(min(threads or _MAX_DEFAULT_THREADS, processor_count()), instruction_set(disabled))

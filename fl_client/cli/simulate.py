@@ -1,0 +1,122 @@
+"""Simulate a population with a plan's own server phase and client graph (tensorflow extra).
+
+Run it again with the same --output to resume it, or to add rounds. With --json it prints a line for each round.
+
+example:
+  fl-client simulate plans/digits/server_plan.pb --state plans/digits/server_state.ckp \\
+      --examples plans/digits/examples.tfrecord --clients 20 --clients-per-round 5 --rounds 10 --output simulation
+"""
+
+import argparse
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from fl_client.cli import console, options
+from fl_client.simulation import RoundResult, simulate
+
+_DEFAULTS = {
+    name: value for name, value in (simulate.__kwdefaults__ or {}).items() if name not in ("limits", "on_round")
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add, count, chance = parser.add_argument, options.number(int, at_least=1), options.number(float, at_least=0)
+    add("server_plan", type=Path, metavar="SERVER_PLAN", help="a full Plan, such as build-plan's server_plan.pb")
+    add(
+        "--state", type=Path, metavar="FILE", help="the state to start from (default: server_state.ckp beside the plan)"
+    )
+    add(
+        "--examples",
+        type=options.named_source,
+        action="append",
+        required=True,
+        metavar="SOURCE",
+        help="all clients' examples",
+    )
+    add("--clients", type=count, metavar="N", help="the population's size; the splits column and files need none")
+    add("--clients-per-round", type=count, required=True, metavar="K", help="how many are drawn for each round")
+    add("--rounds", type=count, required=True, metavar="R", help="how many rounds there are to be in all")
+    add("--output", type=Path, required=True, metavar="DIR", help="for the state, the opstats and report.html")
+    add("--seed", type=options.number(int, at_least=0), metavar="S", help="default: %(default)s")
+    add("--split", metavar="HOW", help="even, dirichlet:ALPHA, column:NAME or files (default: %(default)s)")
+    add("--label", metavar="NAME", help="the feature that a Dirichlet split skews (default: %(default)s)")
+    add("--eval-plan", type=Path, metavar="PLAN", help="a server or client plan to score the state with")
+    add("--eval-examples", metavar="SOURCE", help="held-out examples for it")
+    add("--eval-every", type=count, metavar="R", help="rounds between evaluations (default: %(default)s)")
+    add("--dropout", type=chance, metavar="P", help="the chance that a client's result never arrives")
+    add("--store-failure", type=chance, metavar="P", help="the chance that a client's store fails")
+    add("--interruption", type=chance, metavar="P", help="the chance that a client is interrupted")
+    add("--min-results", type=count, metavar="M", help="with fewer, a round changes nothing (default: %(default)s)")
+    add("--backend", choices=["local", "ray"], help="default: %(default)s")
+    add("--workers", type=count, metavar="N", help="clients to run at once (default: one for each core)")
+    add("--ray-address", metavar="ADDRESS", help="an existing Ray cluster (default: start a local one)")
+    add("--history", type=Path, metavar="FILE.bp", help="record each round as a step of an ADIOS2 file")
+    add("--history-weights", action="store_true", help="record the state there too")
+    add(
+        "--history-parameter",
+        dest="history_parameters",
+        type=_setting,
+        action="append",
+        metavar="NAME=VALUE",
+        help="for ADIOS2's BP5 engine; repeatable",
+    )
+    options.add_limits(parser)
+    parser.set_defaults(**_DEFAULTS)
+
+
+def _setting(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"needs NAME=VALUE, not {text!r}")
+    return name, value
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from tqdm import tqdm
+
+    def show(result: RoundResult) -> None:
+        bar.update(result.round - bar.n)
+        bar.set_postfix_str(console.printable(_brief(result)))
+        if arguments.json:
+            console.print_json(attrs.asdict(result))
+        elif bar.disable:
+            print(console.printable(f"round {result.round}: {_brief(result)}"))
+        if result.message:
+            bar.write(console.printable(f"Round {result.round}: {result.message}"), sys.stderr)
+        sys.stdout.flush()
+
+    if arguments.state is None and (beside := arguments.server_plan.with_name("server_state.ckp")).exists():
+        console.note(f"Using {beside} from beside the plan.")
+        arguments.state = beside
+    chosen: dict[str, Any] = {
+        name: getattr(arguments, name) for name in (*_DEFAULTS, "state", "clients_per_round", "rounds")
+    }
+    chosen["history_parameters"] = dict(arguments.history_parameters or [])
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with tqdm(total=arguments.rounds, unit="round", disable=None) as bar:
+            simulate(
+                arguments.server_plan, examples=[source for _, source in arguments.examples], on_round=show, **chosen
+            )
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    if not arguments.json:
+        console.print_table(
+            [("state", arguments.output / "server_state.ckp"), ("report", arguments.output / "report.html")]
+        )
+    return 0
+
+
+def _brief(result: RoundResult) -> str:
+    groups = (("", result.metrics), ("eval ", result.evaluation))
+    numbers = [
+        f"{prefix}{name.rpartition('/')[2]} {x:.4g}"
+        for prefix, group in groups
+        for name, x in group.items()
+        if isinstance(x, float)
+    ]
+    return ", ".join([*numbers, f"{result.outcomes['SUCCESS']} of {sum(result.outcomes.values())} clients"])

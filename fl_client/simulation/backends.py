@@ -1,0 +1,122 @@
+"""Where the clients run: in this process, in one process for each core, or on Ray."""
+
+import collections
+import contextlib
+import functools
+import os
+import signal
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeAlias
+from unittest import mock
+
+from fl_client import extras
+from fl_client.errors import ComputationError, InvalidArgumentError
+from fl_client.files import scratch_directory
+from fl_client.plan.workspace import SCRATCH_PREFIX
+from fl_client.runtime.native import processor_count
+from fl_client.simulation.client import Report, Turn, take_turn
+
+Backend: TypeAlias = Callable[[bytes, bytes, Iterable[Turn]], Iterator[Report]]
+"""From a plan, a checkpoint and turns to their reports, in the same order, so that sums round alike everywhere."""
+
+_RESUME = "Run the simulation again to resume it."
+
+
+def open_backend(
+    name: str, *, workers: int | None, busiest: int, ray_address: str | None
+) -> contextlib.AbstractContextManager[Backend]:
+    """`busiest` is the most turns that a round has."""
+    if name not in ("local", "ray") or (ray_address and name != "ray"):
+        raise InvalidArgumentError(f"The back end must be 'local' or, as a Ray address needs, 'ray'; not {name!r}.")
+    if name == "ray":
+        return _ray(ray_address, workers)
+    count = min(workers or processor_count(), busiest)
+    threads = max(processor_count() // count, 1)
+    if count > 1:
+        return _processes(count, threads)
+    return contextlib.nullcontext(
+        lambda plan, checkpoint, turns: (take_turn(plan, checkpoint, turn, threads) for turn in turns)
+    )
+
+
+def _in_order(pending: Iterable[Any], wait: Callable[[Any], Report], workers: int) -> Iterator[Report]:
+    """Keeps only a few turns under way, so that memory does not grow with the round."""
+    under_way: collections.deque[Any] = collections.deque()
+    for future in pending:
+        under_way.append(future)
+        if len(under_way) > 2 * workers:
+            yield wait(under_way.popleft())
+    while under_way:
+        yield wait(under_way.popleft())
+
+
+@contextlib.contextmanager
+def _processes(count: int, threads: int) -> Iterator[Backend]:
+    """loky, unlike multiprocessing, does not import the user's script again in each worker."""
+    loky = extras.require("loky", extra="tensorflow", purpose="A simulation")
+    pool = loky.ProcessPoolExecutor(
+        count, initializer=_start_worker, initargs=[os.getpid()], env={"OPENBLAS_NUM_THREADS": str(threads)}
+    )
+
+    def run(plan: bytes, checkpoint: bytes, turns: Iterable[Turn]) -> Iterator[Report]:
+        (folder / "plan").write_bytes(plan)
+        (folder / "checkpoint").write_bytes(checkpoint)
+        pending = (pool.submit(take_turn, folder / "plan", folder / "checkpoint", turn, threads) for turn in turns)
+        try:
+            yield from _in_order(pending, lambda future: future.result(), count)
+        except loky.BrokenProcessPool:
+            raise ComputationError(f"A worker process died, perhaps for want of memory. {_RESUME}") from None
+
+    with scratch_directory(Path(tempfile.gettempdir()), SCRATCH_PREFIX) as folder:
+        try:
+            yield run
+        finally:
+            pool.shutdown(kill_workers=True)
+
+
+def _start_worker(parent: int) -> None:
+    """A Ctrl-C is the parent's to handle, and a worker must not outlive a parent that was killed."""
+
+    def end_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=end_with_parent, daemon=True).start()
+
+
+@contextlib.contextmanager
+def _ray(address: str | None, workers: int | None) -> Iterator[Backend]:
+    """Joins the cluster that this process is in, or the one at `address`, or else starts one on loopback."""
+    ray = extras.require("ray", extra="ray", purpose="The Ray back end")
+    address = address or os.environ.get("RAY_ADDRESS")
+    with contextlib.ExitStack() as stack:
+        if not ray.is_initialized():
+            local = {"num_cpus": workers or processor_count(), "include_dashboard": False}
+            stack.enter_context(mock.patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"))
+            if not address:
+                # Ray's one switch for staying on loopback, whatever the system. It reads it when it is imported.
+                stack.enter_context(mock.patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"))
+                stack.enter_context(mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
+            try:
+                ray.init(address or "local", log_to_driver=False, logging_level="error", **({} if address else local))
+            except (ConnectionError, ValueError) as error:
+                raise InvalidArgumentError(f"Cannot use Ray at {address or 'this machine'}: {error}") from error
+            stack.callback(ray.shutdown)
+        remote = ray.remote(num_cpus=1)(take_turn)
+
+        def run(plan: bytes, checkpoint: bytes, turns: Iterable[Turn]) -> Iterator[Report]:
+            submit = functools.partial(remote.remote, ray.put(plan), ray.put(checkpoint), threads=1)
+            try:
+                yield from _in_order(map(submit, turns), ray.get, workers or int(ray.cluster_resources().get("CPU", 1)))
+            except ray.exceptions.RayError as error:
+                raise ComputationError(
+                    f"Ray could not run a client ({type(error).__name__}). Each node needs fl-client. {_RESUME}"
+                ) from error
+
+        yield run

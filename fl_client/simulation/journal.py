@@ -1,0 +1,84 @@
+"""A simulation's folder, from which it can resume.
+
+A round is committed by `simulation.json`, which names its state by a hash. The state is written under
+another name before that and renamed after, so one of the two files always matches.
+"""
+
+import contextlib
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from fl_client import files
+from fl_client.errors import InvalidArgumentError
+from fl_client.plan.outputs import writing
+from fl_client.simulation.results import RoundResult
+
+FORMAT_VERSION = 1
+STATE_FILE = "server_state.ckp"
+_NEXT_STATE_FILE = "server_state.next.ckp"
+_MANIFEST = "simulation.json"
+_START_AFRESH = "Choose another --output to start afresh."
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+@attrs.define
+class Journal:
+    folder: Path | None
+    settings: Mapping[str, Any]
+    """All that decides the results."""
+    state: bytes
+    rounds: list[RoundResult] = attrs.Factory(list)
+
+    def commit(self, result: RoundResult | None, state: bytes) -> None:
+        self.state, self.rounds = state, [*self.rounds, *filter(None, [result])]
+        if self.folder is None:
+            return
+        rounds = list(map(attrs.asdict, self.rounds))
+        manifest = {"version": FORMAT_VERSION, "settings": self.settings, "state": digest(state), "rounds": rounds}
+        with writing(self.folder):
+            files.write_atomically(self.folder / _NEXT_STATE_FILE, state)
+            files.write_atomically(self.folder / _MANIFEST, json.dumps(manifest).encode())
+            (self.folder / _NEXT_STATE_FILE).replace(self.folder / STATE_FILE)
+
+
+@contextlib.contextmanager
+def open_journal(folder: Path | None, settings: Mapping[str, Any], state: bytes) -> Iterator[Journal]:
+    journal = Journal(folder, settings, state)
+    with contextlib.ExitStack() as stack:
+        if folder is not None:
+            with writing(folder):
+                folder.mkdir(parents=True, exist_ok=True)
+                try:
+                    stack.enter_context(files.locked(folder, wait=False))
+                except BlockingIOError:
+                    raise InvalidArgumentError(f"Another simulation is running in {folder}. {_START_AFRESH}") from None
+                if (folder / _MANIFEST).exists():
+                    _resume(journal, folder)
+                elif (folder / STATE_FILE).exists():
+                    raise InvalidArgumentError(f"{folder} has a {STATE_FILE} that would be lost. {_START_AFRESH}")
+        yield journal
+
+
+def _resume(journal: Journal, folder: Path) -> None:
+    try:
+        manifest = json.loads((folder / _MANIFEST).read_bytes())
+        if manifest["version"] > FORMAT_VERSION:
+            raise InvalidArgumentError(f"The simulation in {folder} is from a newer fl-client. Upgrade to resume it.")
+        if changed := [name for name, value in journal.settings.items() if manifest["settings"][name] != value]:
+            raise InvalidArgumentError(
+                f"{folder} holds a simulation that differs in: {', '.join(changed)}. {_START_AFRESH}"
+            )
+        journal.rounds = [RoundResult(**fields) for fields in manifest["rounds"]]
+        paths = (folder / name for name in (STATE_FILE, _NEXT_STATE_FILE))
+        (path, *_) = (path for path in paths if path.exists() and digest(path.read_bytes()) == manifest["state"])
+    except (ValueError, LookupError, TypeError):
+        raise InvalidArgumentError(f"{_MANIFEST} or {STATE_FILE} in {folder} is damaged. {_START_AFRESH}") from None
+    journal.state = path.replace(folder / STATE_FILE).read_bytes()
