@@ -1,6 +1,7 @@
 """How soon `run_plan` returns after an abort, on plans that would never end. Needs the tensorflow extra."""
 
 import functools
+import gc
 import threading
 import time
 from collections.abc import Callable
@@ -66,6 +67,7 @@ def endless_plan(name: str) -> bytes:
 
 
 def latency(plan: bytes, delay: float) -> float:
+    gc.freeze()  # a device has no TensorFlow, whose objects make each full collection take 250 ms
     due = time.perf_counter() + delay
     result = fl_client.run_plan(plan, examples=[b"example"], should_abort=lambda: time.perf_counter() >= due)
     late = time.perf_counter() - due

@@ -14,7 +14,7 @@ WORKER_NAME = "fl-client-run"
 _POLL_SECONDS = 0.01
 _GRACE_SECONDS = 1.0
 """For a store to come back from a read, and for TensorFlow to cancel."""
-_COMPUTATION_GRACE_SECONDS = 0.1
+_COMPUTATION_GRACE_SECONDS = 0.05
 """One large NumPy op cannot be stopped. It is left to end by itself."""
 _Result = TypeVar("_Result")
 

@@ -1,6 +1,7 @@
 """What kernels with side effects can reach during one run."""
 
 import threading
+import time
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
@@ -10,20 +11,27 @@ from fl_client.errors import CancelledError
 from fl_client.plan.workspace import Workspace
 
 _Resource = TypeVar("_Resource")
+_SECONDS_BETWEEN_PAUSES = 0.02
 
 
-@attrs.frozen
+@attrs.define(eq=False)
 class RunContext:
     workspace: Workspace
     stop: threading.Event
     machine: Any = None
     """The C module's, if it is built."""
     is_profiled: bool = False
+    _next_pause: float = attrs.field(default=0.0, init=False)
     _resources: dict[Hashable, Any] = attrs.field(factory=dict, init=False)
 
     def check_stop(self) -> None:
         if self.stop.is_set():
             raise CancelledError("The run was stopped.")
+        # A thread that drops the GIL for microseconds at a time always wins it back, and would starve the
+        # host's threads, the one that watches for an abort among them. A real sleep hands it over.
+        if time.monotonic() > self._next_pause:
+            time.sleep(1e-6)
+            self._next_pause = time.monotonic() + _SECONDS_BETWEEN_PAUSES
 
     def resource(self, key: Hashable, create: Callable[[], _Resource]) -> _Resource:
         """State that lasts for the run: a variable, a table, a random stream."""
