@@ -27,6 +27,8 @@ def require(module: str, *, extra: str, purpose: str) -> Any:
 def require_tensorflow(purpose: str) -> Any:
     # TensorFlow's native log quotes the values that an op rejects, and those come from examples.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Otherwise the first session's number of threads would hold for the whole process, the host's sessions too.
+    os.environ.setdefault("TF_OVERRIDE_GLOBAL_THREADPOOL", "1")
     # oneDNN's kernels break ties differently from those of Google's client.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     return require("tensorflow", extra="tensorflow", purpose=purpose)

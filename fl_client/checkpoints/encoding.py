@@ -15,8 +15,8 @@ def encode_varint(number: int) -> bytes:
 class Cursor:
     """Reads a buffer from front to back. Raises ValueError instead of reading past the end."""
 
-    def __init__(self, buffer: bytes, position: int = 0) -> None:
-        self._buffer = buffer
+    def __init__(self, buffer: bytes | memoryview, position: int = 0) -> None:
+        self._buffer = memoryview(buffer)
         self.position = position
 
     @property
@@ -24,6 +24,10 @@ class Cursor:
         return len(self._buffer) - self.position
 
     def take(self, count: int) -> bytes:
+        return bytes(self.view(count))
+
+    def view(self, count: int) -> memoryview:
+        """Like `take`, without the copy."""
         if count > self.remaining:
             raise ValueError("a record runs past the end of the data")
         self.position += count
@@ -32,7 +36,7 @@ class Cursor:
     def varint(self) -> int:
         number = 0
         for shift in range(0, 70, 7):
-            (byte,) = self.take(1)
+            (byte,) = self.view(1)
             number |= (byte & 0x7F) << shift
             if byte < 0x80:
                 return number

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from fl_client.checkpoints.encoding import Cursor, encode_varint, masked_crc32c
 
@@ -12,8 +13,8 @@ _UNCOMPRESSED = b"\0"
 _UINT32 = struct.Struct("<I")
 
 
-def read_table(content: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Yields the entries in key order. Raises ValueError on any damage."""
+def read_table(content: bytes) -> Iterator[tuple[bytes, Any]]:
+    """Yields the entries in key order, each value as a memoryview. Raises ValueError on any damage."""
     if len(content) < _FOOTER_SIZE or not content.endswith(MAGIC):
         raise ValueError("its footer is missing")
     footer = Cursor(content[-_FOOTER_SIZE:])
@@ -38,7 +39,7 @@ def _read_block(content: bytes, offset: int, size: int) -> bytes:
     return block
 
 
-def _entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:
+def _entries(block: bytes) -> Iterator[tuple[bytes, Any]]:
     """`block` ends in its restart offsets, their count and the compression byte."""
     if len(block) < 5:
         raise ValueError("a block is too short")
@@ -49,7 +50,7 @@ def _entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:
         if shared + fresh > _MAX_KEY_SIZE:
             raise ValueError("a key is too long")
         key = key[:shared] + cursor.take(fresh)
-        yield key, cursor.take(value_size)
+        yield key, cursor.view(value_size)
 
 
 def write_table(entries: Mapping[bytes, bytes]) -> bytes:

@@ -16,7 +16,7 @@ h2 { border-bottom: 1px solid #ddd; margin-top: 1.6em }
 figure { display: inline-block; vertical-align: top; margin: 0 1.5em 1em 0; width: 460px; max-width: 100% }
 figcaption { font-weight: 600; overflow-wrap: anywhere } svg text { font-size: 12px; fill: #444 }
 table { border-collapse: collapse; margin: 0.8em 0; font-size: 14px } caption { caption-side: bottom; text-align: left }
-th, td { border-bottom: 1px solid #eee; padding: 3px 14px 3px 0; text-align: left; overflow-wrap: anywhere }
+th, td { border-bottom: 1px solid #eee; padding: 3px 14px 3px 0; text-align: left; overflow-wrap: break-word }
 .number { text-align: right; white-space: nowrap } .key { margin-right: 1em; font-size: 13px; white-space: nowrap }
 """
 

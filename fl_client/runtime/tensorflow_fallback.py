@@ -57,7 +57,7 @@ class TensorFlowOp:
         self._graph_def = graph_def
         with tf.Graph().as_default() as graph:
             tf.import_graph_def(graph_def, name="")
-        config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=-1)  # on the calling thread
+        config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=-1, intra_op_parallelism_threads=1)  # no pools
         self._session = tf.compat.v1.Session(graph=graph, config=config)
         self._feeds = [f"{name}:0" for name in node.input]
         self._fetches = [f"op:{index}" for index in range(output_count)]

@@ -13,9 +13,11 @@ from pathlib import Path
 from typing import Any, TypeAlias
 from unittest import mock
 
+import attrs
+
 from fl_client import extras
 from fl_client.errors import ComputationError, InvalidArgumentError
-from fl_client.files import scratch_directory
+from fl_client.files import reason, scratch_directory
 from fl_client.plan.workspace import SCRATCH_PREFIX
 from fl_client.runtime.native import processor_count
 from fl_client.simulation.client import Report, Turn, take_turn
@@ -58,16 +60,19 @@ def _in_order(pending: Iterable[Any], wait: Callable[[Any], Report], workers: in
 def _processes(count: int, threads: int) -> Iterator[Backend]:
     """loky, unlike multiprocessing, does not import the user's script again in each worker."""
     loky = extras.require("loky", extra="tensorflow", purpose="A simulation")
-    pool = loky.ProcessPoolExecutor(
-        count, initializer=_start_worker, initargs=[os.getpid()], env={"OPENBLAS_NUM_THREADS": str(threads)}
-    )
+    # Each turn frees and allocates the same large blocks. These keep glibc from returning them in between.
+    environment = dict.fromkeys(["MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"], str(1 << 28))
+    environment["OPENBLAS_NUM_THREADS"] = str(threads)
+    pool = loky.ProcessPoolExecutor(count, initializer=_start_worker, initargs=[os.getpid()], env=environment)
 
     def run(plan: bytes, checkpoint: bytes, turns: Iterable[Turn]) -> Iterator[Report]:
-        (folder / "plan").write_bytes(plan)
-        (folder / "checkpoint").write_bytes(checkpoint)
-        pending = (pool.submit(take_turn, folder / "plan", folder / "checkpoint", turn, threads) for turn in turns)
+        pending = (pool.submit(_take_turn_in, folder, number, turn, threads) for number, turn in enumerate(turns))
         try:
-            yield from _in_order(pending, lambda future: future.result(), count)
+            (folder / "plan").write_bytes(plan)
+            (folder / "checkpoint").write_bytes(checkpoint)
+            yield from _in_order(pending, lambda future: _with_update(*future.result()), count)
+        except OSError as error:
+            raise ComputationError(f"Cannot use the simulation's scratch files: {reason(error)}. {_RESUME}") from error
         except loky.BrokenProcessPool:
             raise ComputationError(f"A worker process died, perhaps for want of memory. {_RESUME}") from None
 
@@ -76,6 +81,19 @@ def _processes(count: int, threads: int) -> Iterator[Backend]:
             yield run
         finally:
             pool.shutdown(kill_workers=True)
+
+
+def _take_turn_in(folder: Path, number: int, turn: Turn, threads: int) -> tuple[Report, Path]:
+    """A large update goes through a file much faster than through a pipe."""
+    report, path = take_turn(folder / "plan", folder / "checkpoint", turn, threads), folder / f"update-{number}"
+    path.write_bytes(report.update or b"")
+    return attrs.evolve(report, update=None), path
+
+
+def _with_update(report: Report, path: Path) -> Report:
+    update = path.read_bytes()
+    path.unlink()
+    return attrs.evolve(report, update=update or None)
 
 
 def _start_worker(parent: int) -> None:
