@@ -1,6 +1,7 @@
 """The `fl-client` command. Each subcommand is a module with `add_arguments` and `run`."""
 
 import argparse
+import gc
 import importlib
 import os
 import sys
@@ -19,6 +20,7 @@ from fl_client.errors import FlClientError
 from fl_client.result import Outcome, outcome_of
 from fl_client.runtime import native
 
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 _COMMANDS = ("run-plan", "inspect", "convert", "opstats", "profile", "build-plan", "export-model", "simulate", "fleet")
 
 
@@ -63,6 +65,9 @@ def run(argv: Sequence[str]) -> int:
 
 def main() -> NoReturn:
     logging.use_absl_handler()
+    # Modules and compiled plans last as long as the process. Searching them for garbage took a fifth of a short run.
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     try:
         code = run(sys.argv[1:])
         sys.stdout.flush()
@@ -73,4 +78,5 @@ def main() -> NoReturn:
         # An abandoned computation would crash the interpreter's shutdown, and with it the exit code.
         sys.stderr.flush()
         os._exit(code)
+    gc.freeze()
     sys.exit(code)
