@@ -35,7 +35,7 @@ protos: $(TOOLS)/.ready
 
 # The newest backports.strenum refuses Python 3.11 and later. pip heeds that and uv does not, so it goes unpinned.
 constraints: $(TOOLS)/.ready
-	$(TOOLS)/bin/uv pip compile --quiet --universal --python-version=3.10 --all-extras --no-header --no-annotate \
+	$(TOOLS)/bin/uv pip compile --quiet --universal --python-version=3.11 --all-extras --no-header --no-annotate \
 		--no-emit-package=backports-strenum --output-file=constraints.txt pyproject.toml requirements-dev.txt
 
 # KIT is a folder with reference/reference.py and cases/; see docs/performance.md.

@@ -14,14 +14,17 @@ from fl_client.proto.plan_pb2 import ExampleSelector
 from fl_client.result import Outcome, RunResult
 from fl_client.runner import run_plan
 from fl_client.stores.file_store import FileStore
+from fl_client.version import VERSION
 
 if TYPE_CHECKING:
     from fl_client.authoring import build_plan, export_model
+    from fl_client.checkin import CallStats, CheckInClient, CheckInResult, PendingCheckIn, TaskResult
     from fl_client.simulation import RoundResult, SimulationResult, simulate
 
-# A device needs none of these, so it does not wait for their import.
+# Running a plan needs none of these, so it does not wait for their import.
 _ON_DEMAND = {
     **dict.fromkeys(["build_plan", "export_model"], "authoring"),
+    **dict.fromkeys(["CallStats", "CheckInClient", "CheckInResult", "PendingCheckIn", "TaskResult"], "checkin"),
     **dict.fromkeys(["RoundResult", "SimulationResult", "simulate"], "simulation"),
 }
 
@@ -32,10 +35,13 @@ def __getattr__(name: str) -> Any:
     return getattr(importlib.import_module(f"fl_client.{_ON_DEMAND[name]}"), name)
 
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 __all__ = [
+    "CallStats",
     "CancelledError",
+    "CheckInClient",
+    "CheckInResult",
     "CheckpointError",
     "ExampleIteratorFactory",
     "ExampleSelector",
@@ -44,11 +50,13 @@ __all__ = [
     "InvalidArgumentError",
     "Limits",
     "Outcome",
+    "PendingCheckIn",
     "Plan",
     "RoundResult",
     "RunLabels",
     "RunResult",
     "SimulationResult",
+    "TaskResult",
     "build_plan",
     "export_model",
     "load_plan",

@@ -42,3 +42,32 @@ class KernelError(FlClientError):
 
 class EndOfDataError(KernelError):
     """A graph read past the end of an iterator."""
+
+
+class RejectedError(FlClientError):
+    """The server has no task for this device now."""
+
+
+class DeclinedError(FlClientError):
+    """The device will not do the task that it was given."""
+
+
+class CallError(FlClientError):
+    """A call to a server failed."""
+
+    def __init__(self, message: str, code: int = 3) -> None:
+        super().__init__(message)
+        self.code = code
+        """As gRPC numbers them. By default, INVALID_ARGUMENT."""
+
+
+class NetworkError(CallError):
+    """No whole reply came."""
+
+
+class ServerAbortedError(CallError):
+    """The server called the round off."""
+
+
+class InvalidReplyError(CallError):
+    """The server's reply does not follow the protocol."""

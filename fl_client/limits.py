@@ -2,8 +2,11 @@
 
 import contextlib
 import contextvars
+import gzip
+import io
 import numbers
 import os
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -48,11 +51,15 @@ _current = contextvars.ContextVar("limits", default=Limits())  # noqa: B039 - it
 current = _current.get
 
 
+def check_limits(limits: object) -> None:
+    if not isinstance(limits, Limits | None):
+        raise InvalidArgumentError(f"limits must be an fl_client.Limits, not {type(limits).__name__}.")
+
+
 @contextlib.contextmanager
 def applied(limits: Limits | None) -> Iterator[None]:
     """Readers and kernels lie too deep to be handed the limits, so they ask for the current ones."""
-    if not isinstance(limits, Limits | None):
-        raise InvalidArgumentError(f"limits must be an fl_client.Limits, not {type(limits).__name__}.")
+    check_limits(limits)
     token = _current.set(limits or current())
     try:
         yield
@@ -86,3 +93,15 @@ def read_within(path: Path, name: str, subject: str, error: type[FlClientError])
             chunks.append(chunk)
             check(name, size := size + len(chunk), subject, error)
     return b"".join(chunks)
+
+
+def gunzip_within(content: bytes, name: str, subject: str, error: type[FlClientError]) -> bytes:
+    """Measures first, so that what unpacks to too much takes no memory."""
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(content)) as file:
+            while file.read(_CHUNK):
+                check(name, file.tell(), f"{subject}, unpacked,", error)
+            file.rewind()
+            return file.read()
+    except (OSError, EOFError, zlib.error) as cause:
+        raise error(f"{subject} is a damaged or truncated gzip file. Get a fresh copy.") from cause

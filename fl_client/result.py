@@ -14,6 +14,8 @@ from fl_client.tensors import Tensor
 
 
 class Outcome(enum.Enum):
+    """How a run or a check-in ended."""
+
     SUCCESS = "SUCCESS"
     INVALID_ARGUMENT = "INVALID_ARGUMENT"
     """The plan, the checkpoint or an argument cannot be used."""
@@ -24,6 +26,19 @@ class Outcome(enum.Enum):
     INSUFFICIENT_DATA = "INSUFFICIENT_DATA"
     """A query gave fewer rows than the plan requires."""
     INTERRUPTED = "INTERRUPTED"
+
+    # Only a check-in ends in these.
+    REJECTED = "REJECTED"
+    """The server has no task for this device now."""
+    TOO_EARLY = "TOO_EARLY"
+    """The retry window has not opened, so the server was not asked."""
+    DECLINED = "DECLINED"
+    """The device will not do the task, such as one that needs secure aggregation."""
+    SERVER_ABORTED = "SERVER_ABORTED"
+    NETWORK_ERROR = "NETWORK_ERROR"
+    """No whole reply came."""
+    SERVER_ERROR = "SERVER_ERROR"
+    """The reply was an error, or made no sense."""
 
 
 FINAL_EVENTS = {
@@ -40,6 +55,11 @@ _OUTCOMES: dict[type[errors.FlClientError], Outcome] = {
     errors.ExampleIteratorError: Outcome.EXAMPLE_ITERATOR_ERROR,
     errors.InsufficientDataError: Outcome.INSUFFICIENT_DATA,
     errors.CancelledError: Outcome.INTERRUPTED,
+    errors.RejectedError: Outcome.REJECTED,
+    errors.DeclinedError: Outcome.DECLINED,
+    errors.ServerAbortedError: Outcome.SERVER_ABORTED,
+    errors.NetworkError: Outcome.NETWORK_ERROR,
+    errors.CallError: Outcome.SERVER_ERROR,
     errors.FlClientError: Outcome.TENSORFLOW_ERROR,
 }
 

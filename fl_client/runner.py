@@ -1,8 +1,6 @@
 """`run_plan`: from a plan, examples and a checkpoint to exactly one outcome."""
 
 import contextlib
-import math
-import numbers
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -13,6 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from fl_client import checkpoints, errors
+from fl_client.arguments import check_counts, check_seconds
 from fl_client.datasets import registry
 from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.datasets.provider import DatasetProvider
@@ -20,7 +19,7 @@ from fl_client.engines import example_query, graphs, lite, tensorflow
 from fl_client.engines.interruption import Interruption
 from fl_client.engines.job import EngineChoice, Job, choose_engine
 from fl_client.files import PathLike, reason
-from fl_client.limits import Limits, applied
+from fl_client.limits import Limits, applied, check_limits
 from fl_client.opstats.logger import OpStatsLogger
 from fl_client.opstats.records import EventKind, RunLabels
 from fl_client.plan import outputs, routers
@@ -28,8 +27,8 @@ from fl_client.plan.loading import Plan, load_plan
 from fl_client.plan.workspace import Workspace
 from fl_client.profiling import scopes
 from fl_client.result import FINAL_EVENTS, Outcome, RunResult, outcome_of
-from fl_client.stores import history
-from fl_client.stores.sources import Examples, ForCollection, as_factories
+from fl_client.stores import history, slices
+from fl_client.stores.sources import Examples, as_factories, named
 from fl_client.tensors import Tensor
 
 Checkpoint: TypeAlias = PathLike | bytes | Mapping[str, npt.ArrayLike] | None
@@ -75,15 +74,51 @@ def run_plan(
         state_dir: Where to keep opstats. Without it, none are written.
         labels: The population, session and task to record in opstats.
     """
-    with scopes.phase("run_plan"), applied(limits if isinstance(limits, Limits) else None):
-        run = _Run(Interruption(should_abort, timeout), OpStatsLogger(state_dir, labels or RunLabels()))
+    request = Request(
+        plan=plan,
+        examples=examples,
+        checkpoint=checkpoint,
+        inputs=inputs,
+        output=output,
+        engine=engine,
+        threads=threads,
+        check_numerics=check_numerics,
+        isolate=isolate,
+        limits=limits,
+        timeout=timeout,
+        should_abort=should_abort,
+        on_progress=on_progress,
+    )
+    return run_request(request, OpStatsLogger(state_dir, labels or RunLabels()))
+
+
+@attrs.frozen(kw_only=True)
+class Request:
+    """The arguments of `run_plan`, for callers whose record in opstats covers more than the computation."""
+
+    plan: PathLike | bytes | Plan
+    examples: Examples = None
+    checkpoint: Checkpoint = None
+    inputs: routers.LocalInputs = None
+    output: PathLike | None = None
+    engine: EngineChoice = "auto"
+    threads: int | None = None
+    check_numerics: bool = False
+    isolate: bool = False
+    limits: Limits | None = None
+    timeout: float | None = None
+    should_abort: Callable[[], bool] | None = None
+    on_progress: Callable[[int], None] | None = None
+    slices: ExampleIteratorFactory | None = None
+
+
+def run_request(request: Request, opstats: OpStatsLogger) -> RunResult:
+    with scopes.phase("run_plan"), applied(request.limits if isinstance(request.limits, Limits) else None):
+        run = _Run(request, opstats)
         try:
-            loaded = run.start(plan, engine)
-            _check_arguments(threads, timeout, limits)
-            request = _Request(
-                loaded, examples, checkpoint, inputs, output, threads, check_numerics, isolate, on_progress
-            )
-            return run.finish(run.execute(request))
+            plan = run.start()
+            check_settings(request)
+            return run.finish(run.execute(plan))
         except errors.FlClientError as error:
             return run.finish(run.failure(error))
         except KeyboardInterrupt:
@@ -91,50 +126,38 @@ def run_plan(
             raise
 
 
-@attrs.frozen
-class _Request:
-    plan: Plan
-    examples: Examples
-    checkpoint: Checkpoint
-    inputs: routers.LocalInputs
-    output: PathLike | None
-    threads: int | None
-    check_numerics: bool
-    isolate: bool
-    on_progress: Callable[[int], None] | None
-
-
 class _Run:
     """What a run knows so far, so that it can report however it ends."""
 
-    def __init__(self, interruption: Interruption, opstats: OpStatsLogger) -> None:
-        self._interruption = interruption
+    def __init__(self, request: Request, opstats: OpStatsLogger) -> None:
+        self._request = request
+        self._interruption = Interruption(request.should_abort, request.timeout)
         self._opstats = opstats
         self._started = time.perf_counter()
-        self._provider = DatasetProvider(interruption.stop)
+        self._provider = DatasetProvider(self._interruption.stop)
         self._engine: str | None = None
         self._event_prefix = ""
 
-    def start(self, source: PathLike | bytes | Plan, engine: EngineChoice) -> Plan:
+    def start(self) -> Plan:
         began = time.time()
         try:
             with scopes.phase("load plan"):
-                plan = load_plan(source)
+                plan = load_plan(self._request.plan)
             self._event_prefix = "ELIGIBILITY_" if plan.kind == "eligibility" else ""
         finally:
             self._opstats.add_event(EventKind[f"{self._event_prefix}COMPUTATION_STARTED"], began)
-        self._engine = choose_engine(plan, engine)
+        self._engine = choose_engine(plan, self._request.engine)
         return plan
 
-    def execute(self, request: _Request) -> RunResult:
-        plan, on_progress = request.plan, request.on_progress
+    def execute(self, plan: Plan) -> RunResult:
+        request, on_progress = self._request, self._request.on_progress
         outputs.check_destination(request.output, is_directory=plan.kind == "local")
         if request.inputs and plan.kind != "local":
             raise errors.InvalidArgumentError("Only a local-compute plan takes input files. Leave them out.")
         with Workspace.create() as workspace, registry.registered(self._provider) as token:
             try:
                 result, content = self._interruption.run(
-                    lambda: self._compute(request, workspace, token),
+                    lambda: self._compute(plan, workspace, token),
                     on_progress and (lambda: on_progress(self._example_count())),
                     is_worth_waiting=lambda: self._engine != "lite" or self._provider.is_in_a_store(),
                 )
@@ -149,36 +172,40 @@ class _Run:
                         outputs.publish_file(request.output, content)
         return result
 
-    def _compute(self, request: _Request, workspace: Workspace, token: bytes) -> tuple[RunResult, bytes]:
+    def _compute(self, plan: Plan, workspace: Workspace, token: bytes) -> tuple[RunResult, bytes]:
         """The result, and what belongs in the output file."""
         with scopes.phase("read graph"):
-            self._provider.serve(self._factories(request))
+            self._provider.serve(self._factories(plan, workspace))
         with contextlib.closing(self._provider):
             if self._engine == "example_query":
-                answer = example_query.run(request.plan, self._provider)
+                answer = example_query.run(plan, self._provider)
                 result = RunResult(
                     outcome=Outcome.SUCCESS, update_bytes=answer.checkpoint, example_count=answer.row_count
                 )
                 return result, answer.checkpoint
             try:
-                fetched = self._run_graph(request, workspace, token)
-                return _graph_result(request.plan, workspace, fetched)
+                fetched = self._run_graph(plan, workspace, token)
+                return _graph_result(plan, workspace, fetched)
             except OSError as error:
                 raise errors.ComputationError(f"Cannot use the run's scratch files: {reason(error)}.") from error
             except MemoryError:
                 raise errors.ComputationError("There is not enough memory for this plan.") from None
 
-    def _factories(self, request: _Request) -> list[ExampleIteratorFactory]:
-        """A source for every selector must not answer for the device's history; one that names its URI may."""
+    def _factories(self, plan: Plan, workspace: Workspace) -> list[ExampleIteratorFactory]:
         assert self._engine is not None
-        given = as_factories(request.examples, graphs.needs_of(request.plan, self._engine, self._interruption.stop))
-        stand_ins = [each for each in given if isinstance(each, ForCollection) and each.uri == history.URI]
-        return [*stand_ins, history.HistoryStore(self._opstats.earlier_runs, self._opstats.labels), *given]
+        given = as_factories(self._request.examples, graphs.needs_of(plan, self._engine, self._interruption.stop))
+        slice_source = self._request.slices or named(given, slices.URI)
+        return [
+            slices.SliceStore(slice_source, workspace.put_slice),
+            named(given, history.URI) or history.HistoryStore(self._opstats.earlier_runs, self._opstats.labels),
+            *given,
+        ]
 
-    def _run_graph(self, request: _Request, workspace: Workspace, token: bytes) -> list[Tensor]:
+    def _run_graph(self, plan: Plan, workspace: Workspace, token: bytes) -> list[Tensor]:
         assert self._engine is not None
+        request = self._request
         with scopes.phase("read checkpoint") as metrics:
-            plan, checkpoint = request.plan, _load_checkpoint(request.checkpoint)
+            checkpoint = _load_checkpoint(request.checkpoint)
             metrics["bytes"] = sum(tensor.nbytes for tensor in (checkpoint or {}).values())
         graphs.check_input_checkpoint(plan, graphs.analysis_of(plan, self._engine), checkpoint)
         workspace.set_input_checkpoint(checkpoint or {})
@@ -230,13 +257,10 @@ class _Run:
         return sum(stats.example_count for stats in self._provider.collections().values())
 
 
-def _check_arguments(threads: object, timeout: object, limits: object) -> None:
-    if not isinstance(limits, Limits | None):
-        raise errors.InvalidArgumentError(f"limits must be an fl_client.Limits, not {type(limits).__name__}.")
-    if threads is not None and not (isinstance(threads, numbers.Integral) and int(threads) >= 1):
-        raise errors.InvalidArgumentError(f"threads must be a whole number from 1 up, not {threads!r}.")
-    if timeout is not None and not (isinstance(timeout, numbers.Real) and 0 <= float(timeout) <= math.inf):
-        raise errors.InvalidArgumentError(f"timeout must be a number of seconds, not {timeout!r}.")
+def check_settings(request: Request) -> None:
+    check_limits(request.limits)
+    check_counts(threads=request.threads)
+    check_seconds(timeout=request.timeout)
 
 
 def _load_checkpoint(checkpoint: Checkpoint) -> dict[str, Tensor] | None:

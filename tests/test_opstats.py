@@ -7,8 +7,7 @@ import time
 import pytest
 
 from fl_client import RunLabels, run_plan
-from fl_client.opstats.logger import OpStatsLogger
-from fl_client.opstats.records import CollectionStats, Event, EventKind, RunRecord, Transfer
+from fl_client.opstats.records import CollectionStats, Contribution, Event, EventKind, RunRecord, Transfer
 from fl_client.opstats.store import OpStatsError, OpStatsStore
 from tests.support.cli import finish, python
 from tests.support.paths import PLANS, TESTDATA, files_of
@@ -70,10 +69,8 @@ def test_a_run_is_visible_while_it_goes(tmp_path):
 
 
 def test_network_use_adds_up(tmp_path):
-    logger = OpStatsLogger(tmp_path, LABELS)
-    for _ in range(2):
-        logger.add_transfer(Transfer("a", bytes_downloaded=10, bytes_uploaded=3, seconds=0.25))
-    logger.add_event(EventKind.COMPUTATION_STARTED)
+    transfer = Transfer("a", bytes_downloaded=10, bytes_uploaded=3, seconds=0.25)
+    OpStatsStore(tmp_path).save(RunRecord(labels=LABELS, transfers=(transfer, transfer)))
     assert OpStatsStore(tmp_path).read().runs[0].network == Transfer("", 20, 6, 0.5)
 
 
@@ -149,6 +146,10 @@ def test_a_version_1_store_opens_whole(tmp_path):
             outcome="INTERRUPTED",
             error="The run was aborted on request.",
             collections={"app:/train": CollectionStats(12, 3400, 1000.5)},
-            transfers=(Transfer("https://example.org", 900, 70, 0.25),),
+            transfers=(Transfer("https://example.org", 900, 70, 0.25, "checkin"),),
+            separation_index=4,
         )
     ]
+    history = OpStatsStore(tmp_path).read()
+    assert (history.complete_since, history.contributions_since) == (1000, 900)
+    assert history.last_contributions("keyboards") == {"emoji": Contribution("keyboards", "emoji", 950, 3)}

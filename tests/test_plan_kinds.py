@@ -225,7 +225,7 @@ def computed_selector(feeds):
 
 def test_computed_selectors_keep_their_nul_bytes(engine):
     store = Store([b"slice"], uri="internal:/federated_select")
-    assert succeeded(run_plan(computed_selector(), examples=store, engine=engine)).update == {"count": 1}
+    assert succeeded(run_plan(computed_selector(), examples={store.uri: store}, engine=engine)).update == {"count": 1}
     (selector,) = store.selectors
     assert plan_pb2.SlicesSelector.FromString(selector.criteria.value) == plan_pb2.SlicesSelector(
         served_at_id="served", keys=[0, 3]

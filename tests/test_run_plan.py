@@ -350,6 +350,7 @@ def test_check_numerics_names_the_first_op(engine):
 def test_the_public_names():
     assert fl_client.__all__ == sorted(fl_client.__all__)
     assert set(fl_client.__all__) == {
+        *("CallStats", "CheckInClient", "CheckInResult", "PendingCheckIn", "TaskResult"),
         *("run_plan", "load_plan", "read_checkpoint", "write_checkpoint", "build_plan", "export_model"),
         *("Plan", "Outcome", "RunResult", "RunLabels", "ExampleIteratorFactory", "ExampleSelector"),
         *("FileStore", "Limits", "profiling", "simulate", "RoundResult", "SimulationResult"),

@@ -21,7 +21,18 @@ from fl_client.result import Outcome, outcome_of
 from fl_client.runtime import native
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
-_COMMANDS = ("run-plan", "inspect", "convert", "opstats", "profile", "build-plan", "export-model", "simulate", "fleet")
+_COMMANDS = (
+    "run-plan",
+    "check-in",
+    "inspect",
+    "convert",
+    "opstats",
+    "profile",
+    "build-plan",
+    "export-model",
+    "simulate",
+    "fleet",
+)
 
 
 def build_parser(argv: Sequence[str]) -> argparse.ArgumentParser:

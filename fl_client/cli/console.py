@@ -17,6 +17,13 @@ EXIT_CODES = {
     Outcome.TENSORFLOW_ERROR: 5,
     Outcome.INSUFFICIENT_DATA: 6,
     Outcome.INTERRUPTED: 7,
+    Outcome.DECLINED: 8,
+    Outcome.SERVER_ABORTED: 9,
+    Outcome.NETWORK_ERROR: 10,
+    Outcome.SERVER_ERROR: 11,
+    # Most check-ins end so, and nothing is wrong.
+    Outcome.REJECTED: 0,
+    Outcome.TOO_EARLY: 0,
 }
 
 

@@ -13,7 +13,8 @@ import attrs
 
 from fl_client.cli import console, options
 from fl_client.opstats.records import RunRecord
-from fl_client.opstats.store import SCHEMA_VERSION, OpStatsStore
+from fl_client.opstats.store import OpStatsStore
+from fl_client.opstats.tables import SCHEMA_VERSION
 
 _HEADINGS = ("started", "population", "task", "outcome", "examples", "seconds", "error")
 
@@ -38,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _as_json(record: RunRecord) -> dict[str, Any]:
     fields = attrs.asdict(record)
     events = [{"kind": event.kind.name, "time": event.time} for event in record.events]
-    network = attrs.asdict(record.network, filter=attrs.filters.exclude("endpoint"))
+    network = attrs.asdict(record.network, filter=attrs.filters.exclude("endpoint", "phase"))
     return {**fields.pop("labels"), **fields, "events": events, "network": network}
 
 

@@ -36,8 +36,28 @@ def add_state_dir(parser: argparse.ArgumentParser) -> None:
         type=Path,
         default=platformdirs.user_state_path("fl-client", appauthor=False),
         metavar="DIR",
-        help="where opstats are kept (default: %(default)s)",
+        help="where the device keeps opstats, retry windows and its cache (default: %(default)s)",
     )
+
+
+def add_examples(parser: argparse.ArgumentParser, *, required: bool, default: str = "") -> None:
+    parser.add_argument(
+        "--examples",
+        type=named_source,
+        action="append",
+        required=required,
+        metavar="[URI=]SOURCE",
+        help="a file, folder or glob of examples, for one collection or, without a URI, for all others; repeatable"
+        + (default and f" (default: {default})"),
+    )
+
+
+def add_computation(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--threads", type=number(int, at_least=1), metavar="N", help="compute on at most this many threads")
+    add("--timeout", type=number(float, at_least=0), metavar="SECONDS", help="stop a computation after this long")
+    add("--isolate", action="store_true", help="compute in a child process, under the limit memory_bytes")
+    add_limits(parser)
 
 
 def add_limits(parser: argparse.ArgumentParser) -> None:

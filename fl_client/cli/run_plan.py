@@ -39,14 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("plan", type=Path, metavar="PLAN", help="a ClientOnlyPlan or a full Plan, gzipped or not")
     add("--checkpoint", type=Path, metavar="FILE", help="the plan's input (default: checkpoint.ckp beside the plan)")
-    add(
-        "--examples",
-        type=options.named_source,
-        action="append",
-        metavar="[URI=]SOURCE",
-        help="a file, folder or glob of examples, for one collection or, without a URI, for all others; repeatable "
-        "(default: examples.tfrecord beside the plan)",
-    )
+    options.add_examples(parser, required=False, default="examples.tfrecord beside the plan")
     add(
         "--input",
         type=options.named_path,
@@ -58,11 +51,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output", type=Path, metavar="FILE", help="default: update.ckp, or the folder output for a local-compute plan"
     )
     add("--engine", choices=["auto", "lite", "tensorflow"], default="auto", help="auto prefers the TFLite graph")
-    add("--threads", type=options.number(int, at_least=1), metavar="N", help="compute on at most this many threads")
-    add("--timeout", type=options.number(float, at_least=0), metavar="SECONDS", help="stop the run after this long")
     add("--check-numerics", action="store_true", help="fail at the first op that produces NaN or infinity")
-    add("--isolate", action="store_true", help="compute in a child process, under the limit memory_bytes")
-    options.add_limits(parser)
+    options.add_computation(parser)
     add("--profile", type=Path, metavar="FILE", help="write a profile, for `fl-client profile` to print")
     add("--profile-format", choices=["hatchet", "chrome"], help="a call tree, the default, or a Chrome trace")
     options.add_state_dir(parser)

@@ -54,7 +54,7 @@ class Interruption:
             return work()
         future: futures.Future[_Result] = futures.Future()
         # Not an executor: the interpreter joins those at exit, and a store may block for ever.
-        arguments = (_fulfil, future, work)
+        arguments = (fulfil, future, work)
         worker = threading.Thread(target=contextvars.copy_context().run, args=arguments, name=WORKER_NAME, daemon=True)
         worker.start()
         try:
@@ -86,7 +86,7 @@ class Interruption:
         return True
 
 
-def _fulfil(future: futures.Future[_Result], work: Callable[[], _Result]) -> None:
+def fulfil(future: futures.Future[_Result], work: Callable[[], _Result]) -> None:
     try:
         future.set_result(work())
     except BaseException as error:

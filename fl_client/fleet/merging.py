@@ -32,7 +32,7 @@ _SCHEMA = (
         outcome TEXT, cause TEXT, event_count INTEGER, examples INTEGER, PRIMARY KEY (device, run))""",
     f"CREATE TABLE phases ({_OF_A_RUN}, phase TEXT NOT NULL, seconds REAL, {_BELONGS_TO_A_RUN})",
     f"""CREATE TABLE transfers ({_OF_A_RUN}, endpoint TEXT NOT NULL, bytes_downloaded INTEGER NOT NULL,
-        bytes_uploaded INTEGER NOT NULL, seconds REAL, {_BELONGS_TO_A_RUN})""",
+        bytes_uploaded INTEGER NOT NULL, seconds REAL, phase TEXT NOT NULL, {_BELONGS_TO_A_RUN})""",
     "CREATE INDEX phases_by_run ON phases (device, run)",
     "CREATE INDEX transfers_by_run ON transfers (device, run)",
     f"PRAGMA application_id = {_APPLICATION_ID}",
@@ -131,7 +131,7 @@ def _add(database: sqlite3.Connection, history: History, name: str) -> None:
                 "INSERT INTO phases VALUES (?, ?, ?, ?)", [(*key, *each) for each in run.phase_seconds]
             )
             transfers = [(*key, *attrs.astuple(transfer)) for transfer in run.transfers]
-            database.executemany("INSERT INTO transfers VALUES (?, ?, ?, ?, ?, ?)", transfers)
+            database.executemany("INSERT INTO transfers VALUES (?, ?, ?, ?, ?, ?, ?)", transfers)
 
 
 def _row(run: RunRecord) -> tuple[object, ...]:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import attrs
 
 from fl_client.files import PathLike
-from fl_client.opstats.records import CollectionStats, Event, EventKind, History, RunLabels, RunRecord, Transfer
+from fl_client.opstats.records import CollectionStats, Event, EventKind, History, RunLabels, RunRecord
 from fl_client.opstats.store import OpStatsError, OpStatsStore
 
 _log = logging.getLogger(__name__)
@@ -24,17 +24,21 @@ class OpStatsLogger:
         self._store = None if state_dir is None else OpStatsStore(state_dir)
         self._record = RunRecord(labels=labels)
         self._run_id: int | None = None
+        self.failure: OpStatsError | None = None
 
     def add_event(self, kind: EventKind, when: float | None = None) -> None:
         event = Event(kind, time.time() if when is None else when)
         self._record = attrs.evolve(self._record, events=(*self._record.events, event))
+        self._save()
+
+    def _save(self) -> None:
         if self._store is None:
             return
         try:
             self._run_id = self._store.save(self._record, self._run_id)
         except OpStatsError as error:
             _log.warning("%s This run goes unrecorded.", error)
-            self._store = None
+            self._store, self.failure = None, error
 
     @property
     def labels(self) -> RunLabels:
@@ -44,10 +48,6 @@ class OpStatsLogger:
         """Without a store, nothing is known of the time before now."""
         history = self._store.read(without=self._run_id) if self._store else History([], None)
         return attrs.evolve(history, complete_since=history.complete_since or time.time())
-
-    def add_transfer(self, transfer: Transfer) -> None:
-        """It is saved with the next event."""
-        self._record = attrs.evolve(self._record, transfers=(*self._record.transfers, transfer))
 
     def finish(self, kind: EventKind, *, outcome: str, error: str, collections: Mapping[str, CollectionStats]) -> None:
         self._record = attrs.evolve(self._record, outcome=outcome, error=error, collections=dict(collections))

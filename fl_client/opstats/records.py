@@ -24,6 +24,14 @@ class EventKind(enum.Enum):
     ELIGIBILITY_COMPUTATION_ERROR_EXAMPLE_ITERATOR = 31
     ELIGIBILITY_COMPUTATION_INTERRUPTED = 32
 
+    MULTIPLE_ASSIGNMENT_STARTED = 52
+    MULTIPLE_ASSIGNMENT_REJECTED = 58
+    MULTIPLE_ASSIGNMENT_FINISHED = 62
+    MULTIPLE_ASSIGNMENT_ERROR_IO = 53
+    MULTIPLE_ASSIGNMENT_ERROR_INVALID_PAYLOAD = 55
+    MULTIPLE_ASSIGNMENT_INTERRUPTED = 56
+    MULTIPLE_ASSIGNMENT_SERVER_ABORTED = 57
+
     CHECKIN_STARTED = 7
     CHECKIN_REJECTED = 8
     CHECKIN_FINISHED = 9
@@ -51,6 +59,10 @@ class EventKind(enum.Enum):
     FAILURE_UPLOAD_INTERRUPTED = 45
     FAILURE_UPLOAD_SERVER_ABORTED = 46
     FAILURE_UPLOAD_FINISHED = 47
+
+
+def phase_name(event_prefix: str) -> str:
+    return event_prefix.replace("_", " ").strip().lower()
 
 
 @attrs.frozen
@@ -88,6 +100,7 @@ class Transfer:
     bytes_uploaded: int = 0
     seconds: float | None = None
     """None if it was not measured."""
+    phase: str = ""
 
 
 @attrs.frozen(kw_only=True)
@@ -99,6 +112,8 @@ class RunRecord:
     error: str = ""
     collections: dict[str, CollectionStats] = attrs.Factory(dict)
     transfers: tuple[Transfer, ...] = ()
+    separation_index: int | None = None
+    """The plan's, for minimum-separation policies."""
     id: int | None = attrs.field(default=None, eq=False)
     """In the store that it was read from."""
 
@@ -118,7 +133,7 @@ class RunRecord:
         for position, event in enumerate(self.events):
             if (prefix := event.kind.name.removesuffix("STARTED")) != event.kind.name:
                 end = next((later for later in self.events[position + 1 :] if later.kind.name.startswith(prefix)), None)
-                phases.append((prefix.replace("_", " ").strip().lower(), end.time - event.time if end else None))
+                phases.append((phase_name(prefix), end.time - event.time if end else None))
         return phases
 
     @property
@@ -129,6 +144,14 @@ class RunRecord:
 
 
 @attrs.frozen
+class Contribution:
+    population: str
+    task: str
+    time: float
+    separation_index: int | None
+
+
+@attrs.frozen
 class History:
     runs: list[RunRecord]
     """Oldest first."""
@@ -136,3 +159,17 @@ class History:
     """No run after this time has been pruned. None if there is no store yet."""
     device: str = ""
     """A random id, which tells a copy of the store from another device's."""
+    pruned_contributions: tuple[Contribution, ...] = ()
+    """Each task's last one among the runs that had to make room."""
+    contributions_since: float | None = None
+    """From this time on, no task's last contribution has been forgotten."""
+
+    def last_contributions(self, population: str) -> dict[str, Contribution]:
+        """By task."""
+        recent = (
+            Contribution(run.labels.population, run.labels.task, when, run.separation_index)
+            for run in self.runs
+            if (when := run.contributed_at) is not None
+        )
+        every = sorted([*self.pruned_contributions, *recent], key=lambda each: each.time)
+        return {each.task: each for each in every if each.population == population}

@@ -2,14 +2,12 @@
 
 import contextlib
 import logging
-import os
 import re
 import shutil
 import sqlite3
 import tempfile
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,39 +15,17 @@ import attrs
 
 from fl_client.errors import InvalidArgumentError
 from fl_client.files import PathLike, locked, reason
-from fl_client.opstats.records import CollectionStats, Event, EventKind, History, RunLabels, RunRecord, Transfer
+from fl_client.opstats import tables
+from fl_client.opstats.records import History, RunRecord
+from fl_client.opstats.tables import SCHEMA_VERSION
 
 FILE_NAME = "opstats.db"
-SCHEMA_VERSION = 1
 TIME_TO_LIVE_SECONDS = 30 * 24 * 3600
 SIZE_LIMIT_BYTES = 1 << 20
 _LOCK_TIMEOUT_SECONDS = 10
-_MAX_ERROR_LENGTH = 4000
 _DAMAGE = re.compile("no such (table|column)|unsupported file format|decode|is not a valid EventKind|columns but")
 _creation = threading.Lock()
 _log = logging.getLogger(__name__)
-
-_SCHEMA = (
-    """CREATE TABLE runs (
-        id INTEGER PRIMARY KEY AUTOINCREMENT,
-        population TEXT NOT NULL, session TEXT NOT NULL, task TEXT NOT NULL, round TEXT NOT NULL,
-        outcome TEXT, error TEXT NOT NULL, last_active REAL NOT NULL)""",
-    "CREATE INDEX runs_by_age ON runs (last_active)",
-    """CREATE TABLE events (
-        run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
-        position INTEGER NOT NULL, kind INTEGER NOT NULL, time REAL NOT NULL,
-        PRIMARY KEY (run, position)) WITHOUT ROWID""",
-    """CREATE TABLE collections (
-        run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
-        uri TEXT NOT NULL, example_count INTEGER NOT NULL, example_bytes INTEGER NOT NULL, first_access REAL NOT NULL,
-        PRIMARY KEY (run, uri)) WITHOUT ROWID""",
-    """CREATE TABLE transfers (
-        run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE, position INTEGER NOT NULL,
-        endpoint TEXT NOT NULL, bytes_downloaded INTEGER NOT NULL, bytes_uploaded INTEGER NOT NULL, seconds REAL,
-        PRIMARY KEY (run, position)) WITHOUT ROWID""",
-    # Eligibility policies must know from when on no run is missing.
-    "CREATE TABLE history (complete_since REAL NOT NULL, device TEXT NOT NULL)",
-)
 
 
 class OpStatsError(InvalidArgumentError):
@@ -101,13 +77,10 @@ class OpStatsStore:
         now = time.time()
         with self._transaction(writing=True) as database:
             if not self._has_schema(database):
-                for statement in _SCHEMA:
-                    database.execute(statement)
-                database.execute("INSERT INTO history VALUES (?, ?)", (now, os.urandom(16).hex()))
-                database.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
+                tables.create(database, now)
             database.execute("DELETE FROM runs WHERE id = ?", (run_id,))
-            saved_id = _insert(database, record, run_id, now)
-            self._prune(database, now, keep=saved_id)
+            saved_id = tables.insert(database, record, run_id, now)
+            tables.prune(database, expired=now - self.time_to_live, size_limit=self.size_limit, keep=saved_id)
         return saved_id
 
     def read(self, *, without: int | None = None) -> History:
@@ -117,7 +90,7 @@ class OpStatsStore:
         with self._transaction(writing=False) as database:
             if not self._has_schema(database):
                 return History([], None)
-            return History(_select_runs(database, without), *database.execute("SELECT * FROM history").fetchone())
+            return tables.select(database, without)
 
     @contextlib.contextmanager
     def _transaction(self, *, writing: bool) -> Iterator[sqlite3.Connection]:
@@ -149,19 +122,6 @@ class OpStatsStore:
             )
         return bool(version)
 
-    def _prune(self, database: sqlite3.Connection, now: float, keep: int) -> None:
-        def drop_until(cutoff: float) -> bool:
-            dropped = database.execute("DELETE FROM runs WHERE last_active <= ? AND id != ?", (cutoff, keep)).rowcount
-            if dropped:
-                database.execute("UPDATE history SET complete_since = max(complete_since, ?)", (cutoff,))
-            return dropped > 0
-
-        drop_until(now - self.time_to_live)
-        while _used_bytes(database) > self.size_limit:
-            (oldest,) = database.execute("SELECT min(last_active) FROM runs WHERE id != ?", (keep,)).fetchone()
-            if oldest is None or not drop_until(oldest):
-                return
-
 
 def read_untouched(path: Path) -> History:
     """Reads a copy, since even reading a store can change it: SQLite rolls back what a crash left unfinished."""
@@ -183,65 +143,5 @@ def read_untouched(path: Path) -> History:
 
 def _is_sound(database: sqlite3.Connection) -> bool:
     """Raises for what reading meets, and returns False for what only a check finds."""
-    _select_runs(database, None)
-    database.execute("SELECT complete_since FROM history")
+    tables.select(database)
     return database.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",)
-
-
-def _used_bytes(database: sqlite3.Connection) -> int:
-    pages, free, size = (
-        database.execute(f"PRAGMA {name}").fetchone()[0] for name in ("page_count", "freelist_count", "page_size")
-    )
-    return (pages - free) * size
-
-
-def _storable(text: str) -> str:
-    """File names can carry lone surrogates, which SQLite refuses."""
-    return text.encode(errors="backslashreplace").decode()
-
-
-def _insert(database: sqlite3.Connection, record: RunRecord, run_id: int | None, now: float) -> int:
-    last_active = max((event.time for event in record.events), default=now)
-    labels = map(_storable, attrs.astuple(record.labels))
-    error = _storable(record.error[:_MAX_ERROR_LENGTH])
-    row = (run_id, *labels, record.outcome, error, last_active)
-    saved_id = database.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
-    assert saved_id is not None
-    database.executemany(
-        "INSERT INTO events VALUES (?, ?, ?, ?)",
-        [(saved_id, position, event.kind.value, event.time) for position, event in enumerate(record.events)],
-    )
-    database.executemany(
-        "INSERT INTO collections VALUES (?, ?, ?, ?, ?)",
-        [(saved_id, uri, *attrs.astuple(stats)) for uri, stats in record.collections.items()],
-    )
-    database.executemany(
-        "INSERT INTO transfers VALUES (?, ?, ?, ?, ?, ?)",
-        [(saved_id, position, *attrs.astuple(transfer)) for position, transfer in enumerate(record.transfers)],
-    )
-    return saved_id
-
-
-def _select_runs(database: sqlite3.Connection, without: int | None) -> list[RunRecord]:
-    events: dict[int, list[Event]] = defaultdict(list)
-    for run, kind, when in database.execute("SELECT run, kind, time FROM events ORDER BY run, position"):
-        events[run].append(Event(EventKind(kind), when))
-    collections: dict[int, dict[str, CollectionStats]] = defaultdict(dict)
-    for run, uri, *stats in database.execute("SELECT * FROM collections ORDER BY run, uri"):
-        collections[run][uri] = CollectionStats(*stats)
-    transfers: dict[int, list[Transfer]] = defaultdict(list)
-    for run, _, *fields in database.execute("SELECT * FROM transfers ORDER BY run, position"):
-        transfers[run].append(Transfer(*fields))
-    rows = database.execute("SELECT * FROM runs WHERE id IS NOT ? ORDER BY id", (without,))
-    return [
-        RunRecord(
-            labels=RunLabels(population=population, session=session, task=task, round=round_),
-            events=tuple(events[run]),
-            outcome=outcome,
-            error=error,
-            collections=collections[run],
-            transfers=tuple(transfers[run]),
-            id=run,
-        )
-        for run, population, session, task, round_, outcome, error, _ in rows
-    ]

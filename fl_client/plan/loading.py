@@ -1,9 +1,6 @@
 """From a file or bytes to a validated plan."""
 
-import gzip
-import io
 import os
-import zlib
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -13,7 +10,7 @@ from google.protobuf.message import DecodeError
 from fl_client import checkpoints
 from fl_client.errors import InvalidArgumentError
 from fl_client.files import PathLike, reason
-from fl_client.limits import Limits, applied, check, read_within
+from fl_client.limits import Limits, applied, check, gunzip_within, read_within
 from fl_client.plan.validation import validate
 from fl_client.proto import plan_pb2
 
@@ -38,6 +35,8 @@ class Plan:
     graph_def: bytes = attrs.field(repr=False)
     session_config: bytes = attrs.field(repr=False)
     has_server_part: bool
+    separation_index: int | None = None
+    """What a minimum-separation policy will later count from, if the device contributes."""
 
 
 def load_plan(source: PathLike | bytes | Plan, *, limits: Limits | None = None) -> Plan:
@@ -65,7 +64,8 @@ def read_plan(source: object) -> tuple[bytes, str]:
 
 def _unpacked(content: bytes, label: str) -> bytes:
     check("plan_bytes", len(content), label, InvalidArgumentError)
-    return _gunzip(content, label) if content.startswith(_GZIP_MAGIC) else content
+    is_packed = content.startswith(_GZIP_MAGIC)
+    return gunzip_within(content, "plan_bytes", label, InvalidArgumentError) if is_packed else content
 
 
 def parse_plan(content: bytes, label: str) -> Plan:
@@ -77,6 +77,7 @@ def parse_plan(content: bytes, label: str) -> Plan:
         except DecodeError:
             continue
         if proto.phase.WhichOneof("spec") or proto.phase.WhichOneof("router"):
+            remembered = proto.to_remember
             return Plan(
                 kind=_KINDS[validate(proto)],
                 phase=proto.phase,
@@ -84,6 +85,7 @@ def parse_plan(content: bytes, label: str) -> Plan:
                 graph_def=proto.graph,
                 session_config=proto.tensorflow_config_proto.value,
                 has_server_part=read is _client_part_of_full_plan,
+                separation_index=remembered.separation_index if remembered.HasField("separation_index") else None,
             )
     raise InvalidArgumentError(f"{label} is not a plan: {_what_it_is(content)}. Give an FCP plan.pb.")
 
@@ -99,18 +101,6 @@ def client_part(full: plan_pb2.Plan) -> plan_pb2.ClientOnlyPlan:
         tflite_graph=full.client_tflite_graph_bytes,
         tensorflow_config_proto=full.tensorflow_config_proto,
     )
-
-
-def _gunzip(content: bytes, label: str) -> bytes:
-    """Measures first, so that a file that unpacks to too much takes no memory."""
-    try:
-        with gzip.GzipFile(fileobj=io.BytesIO(content)) as file:
-            while file.read(1 << 20):
-                check("plan_bytes", file.tell(), f"{label}, unpacked,", InvalidArgumentError)
-            file.rewind()
-            return file.read()
-    except (OSError, EOFError, zlib.error) as error:
-        raise InvalidArgumentError(f"{label} is a damaged or truncated gzip file. Get a fresh copy.") from error
 
 
 def _what_it_is(content: bytes) -> str:

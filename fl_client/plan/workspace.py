@@ -66,6 +66,12 @@ class Workspace:
         self.write(bytes(path := self._scratch / name), content)
         return path
 
+    def put_slice(self, content: bytes) -> Path:
+        """Each has a name of its own, since a graph may hold several paths at once. It is no output of the plan's."""
+        with self._open(bytes(self._scratch / f"slice-{os.urandom(8).hex()}"), "write") as file:
+            file.write_bytes(content)
+        return file
+
     def _write_input_checkpoint(self) -> None:
         if self._unwritten_input is not None:
             self.input_checkpoint.write_bytes(checkpoints.encode(self._unwritten_input))

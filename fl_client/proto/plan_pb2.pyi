@@ -9,16 +9,23 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ClientOnlyPlan(_message.Message):
-    __slots__ = ("graph", "phase", "tensorflow_config_proto", "tflite_graph")
+    __slots__ = ("graph", "phase", "tensorflow_config_proto", "tflite_graph", "to_remember")
+    class ToRemember(_message.Message):
+        __slots__ = ("separation_index",)
+        SEPARATION_INDEX_FIELD_NUMBER: _ClassVar[int]
+        separation_index: int
+        def __init__(self, separation_index: _Optional[int] = ...) -> None: ...
     GRAPH_FIELD_NUMBER: _ClassVar[int]
     PHASE_FIELD_NUMBER: _ClassVar[int]
     TENSORFLOW_CONFIG_PROTO_FIELD_NUMBER: _ClassVar[int]
     TFLITE_GRAPH_FIELD_NUMBER: _ClassVar[int]
+    TO_REMEMBER_FIELD_NUMBER: _ClassVar[int]
     graph: bytes
     phase: ClientPhase
     tensorflow_config_proto: _any_pb2.Any
     tflite_graph: bytes
-    def __init__(self, graph: _Optional[bytes] = ..., phase: _Optional[_Union[ClientPhase, _Mapping]] = ..., tensorflow_config_proto: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., tflite_graph: _Optional[bytes] = ...) -> None: ...
+    to_remember: ClientOnlyPlan.ToRemember
+    def __init__(self, graph: _Optional[bytes] = ..., phase: _Optional[_Union[ClientPhase, _Mapping]] = ..., tensorflow_config_proto: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., tflite_graph: _Optional[bytes] = ..., to_remember: _Optional[_Union[ClientOnlyPlan.ToRemember, _Mapping]] = ...) -> None: ...
 
 class Plan(_message.Message):
     __slots__ = ("server_savepoint", "phase", "server_graph_bytes", "client_graph_bytes", "version", "tensorflow_config_proto", "client_tflite_graph_bytes", "server_graph_prepare_bytes", "server_graph_result_bytes")

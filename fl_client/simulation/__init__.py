@@ -13,6 +13,7 @@ import attrs
 import numpy as np
 
 from fl_client import checkpoints
+from fl_client.arguments import check_counts
 from fl_client.engines.graphs import needs_of
 from fl_client.engines.job import choose_engine
 from fl_client.errors import InvalidArgumentError
@@ -95,7 +96,7 @@ def simulate(
     Raises:
         FlClientError: The message names the cause and the fix.
     """
-    _check_counts(
+    check_counts(
         rounds=rounds,
         clients_per_round=clients_per_round,
         clients=clients,
@@ -166,12 +167,6 @@ def simulate(
             outputs.publish_file(folder / "checkpoint.ckp", server.start_round(journal.state))
             write_report(folder, task, journal.rounds)
         return SimulationResult(rounds=journal.rounds, state_bytes=journal.state)
-
-
-def _check_counts(**counts: object) -> None:
-    for name, count in counts.items():
-        if count is not None and not (isinstance(count, numbers.Integral) and int(count) >= 1):
-            raise InvalidArgumentError(f"{name} must be a whole number from 1 up, not {count!r}.")
 
 
 def _state_bytes(state: PathLike | bytes | Mapping[str, Any] | None) -> bytes:

@@ -1,6 +1,7 @@
 """Gives a table to a plan in the form that the plan asks for."""
 
 import contextlib
+import itertools
 from collections.abc import Generator, Mapping
 
 from fl_client.errors import ExampleIteratorError
@@ -14,6 +15,10 @@ from fl_client.stores.tables.vectors import add_vectors
 
 def answer(tables: Mapping[str, Table], selector: ExampleSelector, needs: Needs) -> Generator[bytes, None, None]:
     """Only a plan with a set of SQL queries has several tables. It names their vectors `query/column`."""
+    if needs.rows_to_count is not None:
+        count = sum(_count_rows(table, needs.rows_to_count) for table in tables.values())
+        yield ExampleQueryResult(stats={"output_rows_count": min(count, needs.rows_to_count)}).SerializeToString()
+        return
     if vectors := needs.vectors_of(selector):
         result = ExampleQueryResult()
         for name, table in tables.items():
@@ -28,3 +33,8 @@ def answer(tables: Mapping[str, Table], selector: ExampleSelector, needs: Needs)
     features = needs.features_of(selector.collection_uri)
     with contextlib.closing(typed_rows(table, infer_features(table) if features is None else features)) as rows:
         yield from map(serialize, rows)
+
+
+def _count_rows(table: Table, most: int) -> int:
+    with contextlib.closing(typed_rows(table, [])) as rows:
+        return sum(1 for _ in itertools.islice(rows, most))

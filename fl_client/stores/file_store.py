@@ -73,6 +73,10 @@ class FileStore(NeedsThePlan, ExampleIteratorFactory):
         }
         return answer(tables or {"": functools.partial(_rows, paths, kind, self._options)}, selector, self._needs)
 
+    def check(self) -> None:
+        """Raises `FlClientError` if the files are not there, or are of no format that the options suit."""
+        self._check_options(files_at(self._location)[0][1])
+
     def _check_options(self, kind: Format) -> None:
         for name, value in attrs.asdict(self._options).items():
             if value and name not in kind.options:

@@ -19,6 +19,8 @@ class Needs:
     features: Sequence[FeatureSpec] | None = None
     """None if no graph parses the examples. They then hold every column."""
     queries: Sequence[ExampleQuerySpec.Query] = ()
+    rows_to_count: int | None = None
+    """If set, a table answers as to an example query, with only its number of rows, counted up to this."""
     stop: threading.Event = attrs.Factory(threading.Event)
 
     def features_of(self, uri: str) -> list[FeatureSpec] | None:

@@ -30,7 +30,7 @@ def as_factories(examples: Any, needs: Needs) -> list[ExampleIteratorFactory]:
         # The key None, which serves every other collection, goes last.
         by_uri = sorted(examples.items(), key=lambda pair: pair[0] is None)
         found = [(uri, factory) for uri, source in by_uri for factory in as_factories(source, needs)]
-        return [factory if uri is None else ForCollection(uri, factory) for uri, factory in found]
+        return [factory if uri is None else _ForCollection(uri, factory) for uri, factory in found]
     if isinstance(examples, Mapping) or memory.column_names(examples) is not None:
         return [ObjectStore(lambda: examples, needs)]
     if isinstance(examples, ExampleIteratorFactory):
@@ -45,6 +45,11 @@ def as_factories(examples: Any, needs: Needs) -> list[ExampleIteratorFactory]:
         are_paths = len(examples) > 1 and all(isinstance(item, str | os.PathLike) for item in examples)
         return [_OneAfterAnother(factories, needs)] if are_paths else factories
     return [ObjectStore(_opener(examples), needs)]
+
+
+def named(factories: Sequence[ExampleIteratorFactory], uri: str) -> ExampleIteratorFactory | None:
+    """A source for every selector must not answer for an internal collection; one that names its URI may."""
+    return next((each for each in factories if isinstance(each, _ForCollection) and each.uri == uri), None)
 
 
 def _is_path_or_factory(item: Any) -> bool:
@@ -110,7 +115,7 @@ class _OneAfterAnother(ExampleIteratorFactory):
 
 
 @attrs.frozen
-class ForCollection(ExampleIteratorFactory):
+class _ForCollection(ExampleIteratorFactory):
     uri: str
     factory: ExampleIteratorFactory
 

@@ -3,7 +3,6 @@
 import contextlib
 import marshal
 import sqlite3
-import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -59,10 +58,7 @@ def connected(uri: str, path: Path) -> Iterator[sqlite3.Connection]:
         database = sqlite3.connect(uri, uri=True, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         with contextlib.closing(database):
             database.text_factory = _text
-            if sys.version_info >= (3, 11):
-                database.setlimit(
-                    sqlite3.SQLITE_LIMIT_LENGTH, min(max(limits.current().example_bytes, 1 << 20), 2**31 - 1)
-                )
+            database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, min(max(limits.current().example_bytes, 1 << 20), 2**31 - 1))
             yield database
     except sqlite3.Error as error:
         if str(error) in ("database disk image is malformed", "file is not a database"):

@@ -1,0 +1,8 @@
+"""FCP's HTTP protocol: get a task from a server, run it, and send the update back."""
+
+from fl_client.checkin.client import CheckInClient
+from fl_client.checkin.pending import PendingCheckIn
+from fl_client.checkin.results import CheckInResult, TaskResult
+from fl_client.checkin.transport.call_stats import CallStats
+
+__all__ = ["CallStats", "CheckInClient", "CheckInResult", "PendingCheckIn", "TaskResult"]

@@ -1,0 +1,207 @@
+"""A device's connection to one server."""
+
+import contextlib
+import datetime
+import functools
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal, Self, TypeAlias, get_args
+
+import attrs
+
+from fl_client.arguments import check_counts, check_seconds
+from fl_client.checkin.cache import ResourceCache
+from fl_client.checkin.context import RoundContext
+from fl_client.checkin.journal import Journal
+from fl_client.checkin.pending import PendingCheckIn
+from fl_client.checkin.resources import Resources
+from fl_client.checkin.results import CheckInResult
+from fl_client.checkin.round import Round
+from fl_client.checkin.schedule import Schedule
+from fl_client.checkin.transport.addresses import endpoints_for
+from fl_client.checkin.transport.call_stats import CallStats
+from fl_client.checkin.transport.link import Link
+from fl_client.checkin.transport.pool import Pool
+from fl_client.errors import FlClientError, InvalidArgumentError
+from fl_client.files import PathLike
+from fl_client.limits import Limits, applied
+from fl_client.result import Outcome, outcome_of
+from fl_client.runner import Request, check_settings
+from fl_client.stores.sources import Examples
+
+IfEarly: TypeAlias = Literal["wait", "return", "go"]
+_POLL_SECONDS = 0.1
+
+
+class CheckInClient:
+    """Checks in to a server that speaks FCP's HTTP protocol. It needs the checkin extra.
+
+    Any number of threads may share one. Close it, or use it in a `with` block.
+
+    Args:
+        server: A URL, or the URLs of one server's endpoints in order of preference. Each may have
+            tags, as in `https://eu.example.org#region:eu,tier:a`. HTTPS, or HTTP to localhost.
+        state_dir: For opstats, retry windows and cached resources.
+        api_key: Sent with the protocol's calls, and never with a download.
+        tags: Only endpoints that have all of these are used.
+        ca_file: Certificates to trust, beside the usual ones, in PEM format.
+        connections: The most connections to have open at once.
+        slices_per_package: How many slices one connection fetches before it takes the next package.
+        network_timeout: The seconds for which a connection may stall.
+        retry_delay: The seconds by which the waits between retries are scaled.
+        threads, isolate, limits, timeout: For each computation, as in `run_plan`.
+
+    Raises:
+        InvalidArgumentError: The message names the argument and the fix.
+    """
+
+    def __init__(
+        self,
+        server: str | Sequence[str],
+        *,
+        state_dir: PathLike,
+        api_key: str = "",
+        tags: str = "",
+        ca_file: PathLike | None = None,
+        connections: int = 4,
+        slices_per_package: int = 16,
+        network_timeout: float = 60.0,
+        retry_delay: float = 5.0,
+        threads: int | None = None,
+        isolate: bool = False,
+        limits: Limits | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        self._endpoints = endpoints_for(server, tags)
+        self._server = " ".join(sorted(url.rstrip("/") for url in self._endpoints))
+        if not (isinstance(api_key, str) and all("!" <= char <= "~" for char in api_key.strip())):
+            raise InvalidArgumentError(
+                "The API key must be one word of printable ASCII. Give the key and nothing else."
+            )
+        if not state_dir:
+            raise InvalidArgumentError("A device must record what it contributes. Give a state_dir.")
+        self._state_dir, self._api_key, self._slices_per_package = Path(state_dir), api_key.strip(), slices_per_package
+        self._settings = Request(plan=b"", threads=threads, isolate=isolate, limits=limits, timeout=timeout)
+        check_settings(self._settings)
+        check_counts(connections=connections, slices_per_package=slices_per_package)
+        check_seconds(network_timeout=network_timeout, retry_delay=retry_delay)
+        self._pool = Pool(ca_file=ca_file, connections=connections, timeout=network_timeout, retry_delay=retry_delay)
+        self._lock = threading.Lock()
+        self._rounds: list[PendingCheckIn] = []
+        self._is_closed = False
+
+    def check_in(
+        self,
+        population: str,
+        *,
+        examples: Examples = None,
+        if_early: IfEarly = "wait",
+        should_abort: Callable[[], bool] | None = None,
+    ) -> CheckInResult:
+        """Takes part in one round. Whatever the server, the network or the plan does is an outcome, not an exception.
+
+        Args:
+            population: Its name on the server.
+            examples: As `run_plan` takes them.
+            if_early: Before the retry window opens: `wait` for it, `return` `TOO_EARLY`, or `go` regardless.
+            should_abort: Polled on the calling thread. True ends the round as `INTERRUPTED`.
+        """
+        if should_abort is not None and should_abort():
+            return CheckInResult(outcome=Outcome.INTERRUPTED, message="The check-in was not started, on request.")
+        pending = self.start(population, examples=examples, if_early=if_early)
+        try:
+            while not (should_abort is not None and should_abort()):
+                with contextlib.suppress(TimeoutError):
+                    return pending.result(None if should_abort is None else _POLL_SECONDS)
+        finally:
+            pending.cancel()
+            result = pending.result()
+        return result
+
+    def start(self, population: str, *, examples: Examples = None, if_early: IfEarly = "wait") -> PendingCheckIn:
+        """Like `check_in`, but in the background. Rounds of one population take turns."""
+        if not (isinstance(population, str) and population):
+            raise InvalidArgumentError("Give the population's name on the server.")
+        if if_early not in get_args(IfEarly):
+            raise InvalidArgumentError(f"if_early must be one of {', '.join(get_args(IfEarly))}, not {if_early!r}.")
+        with self._lock:
+            if self._is_closed:
+                raise InvalidArgumentError("This CheckInClient is closed. Make a new one.")
+            pending = PendingCheckIn(functools.partial(self._play, population, examples, if_early))
+            self._rounds = [*(each for each in self._rounds if not each.done()), pending]
+        return pending
+
+    def next_check_in(self, population: str) -> float:
+        """When the retry window opens, in seconds since the Unix epoch. A time in the past means now."""
+        return Schedule.of(self._state_dir, self._server, population).next_time()
+
+    def call_stats(self) -> dict[str, CallStats]:
+        """By kind of call, for those that this client has made."""
+        return self._pool.calls.summary()
+
+    def close(self) -> None:
+        """Cancels the rounds that are going, and waits for their end."""
+        with self._lock:
+            if self._is_closed:
+                return
+            self._is_closed = True
+        for pending in self._rounds:
+            pending.cancel()
+        for pending in self._rounds:
+            with contextlib.suppress(Exception):  # it is for whoever collects that round
+                pending.result()
+        self._pool.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _play(self, population: str, examples: Examples, if_early: IfEarly, stop: threading.Event) -> CheckInResult:
+        schedule, result = Schedule.of(self._state_dir, self._server, population), None
+        try:
+            while result is None:
+                if if_early == "wait":
+                    schedule.wait(stop)
+                with schedule.turn(stop), applied(self._settings.limits):
+                    if schedule.next_time() <= time.time() or if_early == "go":
+                        result = self._play_now(population, examples, schedule, stop)
+                    elif if_early == "return":
+                        message = f"The next check-in is not due until {local_time(schedule.next_time())}."
+                        result = CheckInResult(outcome=Outcome.TOO_EARLY, message=message)
+        except FlClientError as error:
+            result = CheckInResult(outcome=outcome_of(error), message=str(error))
+        with contextlib.suppress(FlClientError):
+            result = attrs.evolve(result, next_check_in=schedule.next_time())
+        return result
+
+    def _play_now(
+        self, population: str, examples: Examples, schedule: Schedule, stop: threading.Event
+    ) -> CheckInResult:
+        link, cache = Link(self._pool), ResourceCache(self._state_dir / "cache", self._server)
+        cache.prune()
+        context = RoundContext(
+            population=population,
+            link=link,
+            resources=Resources(link, cache),
+            journal=Journal(self._state_dir, population, link.traffic),
+            schedule=schedule,
+            stop=stop,
+            settings=attrs.evolve(self._settings, examples=examples),
+            slices_per_package=self._slices_per_package,
+        )
+        result = Round(context).play(self._endpoints, self._api_key)
+        if result.endpoint is not None:
+            # The next round starts at the endpoint that answered or, if that then failed, at the one after it.
+            at = self._endpoints.index(result.endpoint) + (
+                result.outcome in (Outcome.NETWORK_ERROR, Outcome.SERVER_ERROR)
+            )
+            self._endpoints = self._endpoints[at:] + self._endpoints[:at]
+        return result
+
+
+def local_time(seconds: float) -> str:
+    return datetime.datetime.fromtimestamp(seconds).isoformat(" ", "seconds")

@@ -1,0 +1,110 @@
+"""A place that speaks the protocol: its URL prefix, and the headers that it wants."""
+
+import asyncio
+import gzip
+import urllib.parse
+from collections.abc import Mapping
+from typing import TypeVar
+
+import attrs
+from google.protobuf.message import DecodeError, Message
+
+from fl_client.checkin.transport.addresses import origin
+from fl_client.checkin.transport.codes import Code, refusal
+from fl_client.checkin.transport.link import Call, Link
+from fl_client.checkin.transport.loop import farewell
+from fl_client.errors import CallError, InvalidReplyError
+from fl_client.proto import checkin_pb2
+
+_POLL_SECONDS, _SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.5, 0.01, 60
+_LONGEST_OPERATION_SECONDS = 3600
+_LONGEST_QUOTE = 300
+_OURS_TO_SET = ("host", "content-length", "content-encoding", "content-type", "transfer-encoding", "x-goog-api-key")
+_Message = TypeVar("_Message", bound=Message)
+
+
+def segment(text: str, *, keep: str = "") -> str:
+    """`text` as part of a URL's path, in which it can only be text."""
+    parts = urllib.parse.quote(text, safe=keep, errors="replace").split("/")
+    return "/".join(part.replace(".", "%2E") if part in (".", "..") else part for part in parts)
+
+
+def parse(kind: type[_Message], content: bytes, subject: str) -> _Message:
+    try:
+        return kind.FromString(content)
+    except DecodeError:
+        raise InvalidReplyError(f"{subject} cannot be parsed. Check that the URL is an FCP server's.") from None
+
+
+@attrs.frozen
+class Service:
+    link: Link
+    prefix: str
+    api_key: str = attrs.field(repr=False)
+    headers: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+
+    def forwarded(self, forwarding: checkin_pb2.Forwarding) -> "Service":
+        """A prefix that is only a path stays on this host."""
+        prefix = forwarding.prefix
+        self.link.check(prefix := origin(self.prefix) + prefix if prefix.startswith("/") else prefix)
+        headers = {name.lower(): value for name, value in forwarding.headers.items()}
+        return attrs.evolve(self, prefix=prefix, headers={n: v for n, v in headers.items() if n not in _OURS_TO_SET})
+
+    async def post(self, kind: str, path: str, message: Message, *, retry: bool = True) -> bytes:
+        body = message.SerializeToString()
+        headers = {"content-encoding": "gzip"} | ({"content-type": "application/x-protobuf"} if body else {})
+        return await self._send(kind, f"{path}?%24alt=proto", headers, gzip.compress(body), retry=retry)
+
+    async def upload(self, name: str, gzipped: bytes) -> None:
+        path = f"/upload/v1/media/{segment(name, keep='/')}?upload_protocol=raw"
+        await self._send("upload", path, {"content-encoding": "gzip"}, gzipped)
+
+    async def operate(self, kind: str, path: str, message: Message, *, reply_name: str, cancellable: bool) -> bytes:
+        """Starts a long-running operation, and returns its reply once it has one."""
+        subject = f"The {kind.replace('_', ' ')} operation"
+        operation = parse(checkin_pb2.Operation, await self.post(kind, path, message), subject)
+        try:
+            async with asyncio.timeout(_LONGEST_OPERATION_SECONDS):
+                while not operation.is_done:
+                    await asyncio.sleep(_polling_interval(operation))
+                    reply = await self._send("poll", f"{_path_of(operation)}?%24alt=proto", {}, None)
+                    operation = parse(checkin_pb2.Operation, reply, subject)
+        except BaseException as error:
+            if cancellable:
+                await farewell(lambda: self._send("cancel", f"{_path_of(operation)}:cancel?%24alt=proto", {}, b""))
+            if isinstance(error, TimeoutError):
+                raise CallError(f"{subject} did not end within an hour.", Code.DEADLINE_EXCEEDED) from None
+            raise
+        if operation.HasField("error"):
+            code, said = operation.error.code, operation.error.message
+            said = said.replace(self.api_key, "[the API key]") if self.api_key else said
+            name = Code(code).name if code in list(Code) else code
+            raise refusal(f"{subject} ended in {name}. The server says: {said[:_LONGEST_QUOTE]!r}", code)
+        if not operation.reply.type_url.endswith(f".{reply_name}"):
+            raise InvalidReplyError(f"{subject} ended without a {reply_name}. Tell the server's operator.")
+        return operation.reply.value
+
+    async def _send(
+        self, kind: str, path: str, headers: Mapping[str, str], body: bytes | None, *, retry: bool = True
+    ) -> bytes:
+        call = Call(
+            kind, self.prefix.rstrip("/") + path, {**self.headers, **headers, "x-goog-api-key": self.api_key}, body
+        )
+        return await (self.link.retrying(lambda: self.link.send(call)) if retry else self.link.send(call))
+
+
+def _path_of(operation: checkin_pb2.Operation) -> str:
+    if not operation.name.startswith("operations/"):
+        raise InvalidReplyError("The server's unfinished operation has no name to ask for it by. Tell its operator.")
+    return f"/v1/{segment(operation.name, keep='/')}"
+
+
+def _polling_interval(operation: checkin_pb2.Operation) -> float:
+    if not operation.progress.type_url.endswith(".StartTaskAssignmentMetadata"):
+        return _POLL_SECONDS
+    try:
+        advice = checkin_pb2.PollingAdvice.FromString(operation.progress.value)
+    except DecodeError:
+        return _POLL_SECONDS
+    advised = advice.interval.ToNanoseconds() / 1e9
+    return min(max(advised, _SHORTEST_POLL_SECONDS), _LONGEST_POLL_SECONDS) if advised > 0 else _POLL_SECONDS

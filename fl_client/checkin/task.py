@@ -1,0 +1,117 @@
+"""One task: get it, download it, run it, and send the update or say that there is none."""
+
+import asyncio
+import contextlib
+import gzip
+from collections.abc import Callable
+
+import attrs
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from fl_client import errors
+from fl_client.checkin.context import RoundContext
+from fl_client.checkin.eligibility import Wishes
+from fl_client.checkin.protocol import Session
+from fl_client.checkin.resources import Work
+from fl_client.checkin.results import TaskResult
+from fl_client.checkin.slices import ServerSlices
+from fl_client.checkin.transport.codes import Code
+from fl_client.proto.checkin_pb2 import Assignment
+from fl_client.result import Outcome, RunResult, outcome_of
+
+_COMPRESSION_LEVEL = 1
+"""Weights hardly shrink, and harder work only costs battery."""
+_REPORTED_CODES = {Outcome.DECLINED: Code.UNIMPLEMENTED, Outcome.INTERRUPTED: Code.CANCELLED}
+"""Every other failure is INTERNAL, since its kind could tell something about the examples."""
+_NEVER_IN_THE_CLEAR = "which fl-client does not implement. Nothing is uploaded. Give this device tasks without it."
+
+
+@attrs.define
+class Task:
+    context: RoundContext
+    session: Session
+    wishes: Wishes
+    assignment: Assignment | None = None
+    run: RunResult | None = None
+
+    def carry_out(self, assign: Callable[[], Assignment]) -> TaskResult:
+        try:
+            assignment, work = self._obtain(assign)
+            self.run = self._compute(assignment, work)
+            outcome, message = self.run.outcome, self.run.message
+            if outcome is Outcome.SUCCESS:
+                self._upload(assignment, self.run)
+            else:
+                self._report_failure(outcome)
+        except errors.FlClientError as error:
+            outcome, message = outcome_of(error), str(error)
+        name = self.assignment.task if self.assignment else ""
+        return TaskResult(name=name, outcome=outcome, message=message, run=self.run)
+
+    def _obtain(self, assign: Callable[[], Assignment]) -> tuple[Assignment, Work]:
+        context = self.context
+        try:
+            with context.journal.phase("CHECKIN"):
+                self.assignment = assignment = assign()
+                context.journal.label(task=assignment.task, round=assignment.aggregation_id)
+                context.schedule.accepted()
+                self._check_assignment(assignment)
+                work = context.wait_for(
+                    context.resources.work(assignment.plan, assignment.checkpoint, "federated", "example_query")
+                )
+                _check_plan(work)
+        except errors.CallError as error:
+            context.schedule.failed(error)
+            raise
+        except errors.RejectedError:
+            context.schedule.rejected()
+            raise
+        except errors.FlClientError as error:
+            self._report_failure(outcome_of(error))
+            raise
+        return assignment, work
+
+    def _check_assignment(self, assignment: Assignment) -> None:
+        kind = assignment.WhichOneof("aggregation")
+        if kind is None and len(UnknownFieldSet(assignment)):  # older servers name none, and newer ones may have more
+            kind = "an unknown kind of"
+        if kind not in (None, "simple"):
+            raise errors.DeclinedError(f"Task {assignment.task!r} asks for {kind} aggregation, {_NEVER_IN_THE_CLEAR}")
+        if self.wishes.rules_out(assignment.task):
+            raise errors.DeclinedError(
+                f"The server assigned {assignment.task!r}, for which the device is not eligible."
+            )
+        self.session.aggregation_of(assignment)  # an address that would be refused is not worth the work
+
+    def _compute(self, assignment: Assignment, work: Work) -> RunResult:
+        context = self.context
+        context.journal.remember(work.plan.separation_index)
+        slices = ServerSlices(context.link, assignment.slices.url_template, context.slices_per_package, context.stop)
+        with contextlib.closing(slices):
+            return context.compute(work, slices)
+
+    def _upload(self, assignment: Assignment, run: RunResult) -> None:
+        context = self.context
+        try:
+            update = context.wait_for(asyncio.to_thread(gzip.compress, run.update_bytes or b"", _COMPRESSION_LEVEL))
+        except errors.CancelledError:
+            self._report_failure(Outcome.INTERRUPTED)
+            raise
+        try:
+            with context.journal.phase("RESULT_UPLOAD", must_be_recorded=True):
+                context.wait_for(self.session.contribute(assignment, update, run.seconds))
+        except errors.CallError as error:
+            context.schedule.failed(error, uploading=True)
+            raise
+
+    def _report_failure(self, outcome: Outcome) -> None:
+        if self.assignment is not None:
+            with contextlib.suppress(errors.FlClientError), self.context.journal.phase("FAILURE_UPLOAD"):
+                code, seconds = _REPORTED_CODES.get(outcome, Code.INTERNAL), self.run.seconds if self.run else 0
+                self.context.say_last(self.session.report(self.assignment, code, seconds))
+
+
+def _check_plan(work: Work) -> None:
+    aggregations = work.plan.phase.federated_compute.aggregations.values()
+    if any(aggregation.HasField("secure_aggregation") for aggregation in aggregations):
+        raise errors.DeclinedError(f"The plan has outputs for secure aggregation, {_NEVER_IN_THE_CLEAR}")

@@ -1,0 +1,48 @@
+"""The protocol's status codes, which are gRPC's."""
+
+import enum
+
+from fl_client.errors import CallError, ServerAbortedError
+
+
+class Code(enum.IntEnum):
+    OK = 0
+    CANCELLED = 1
+    UNKNOWN = 2
+    INVALID_ARGUMENT = 3
+    DEADLINE_EXCEEDED = 4
+    NOT_FOUND = 5
+    PERMISSION_DENIED = 7
+    RESOURCE_EXHAUSTED = 8
+    FAILED_PRECONDITION = 9
+    ABORTED = 10
+    UNIMPLEMENTED = 12
+    INTERNAL = 13
+    UNAVAILABLE = 14
+    UNAUTHENTICATED = 16
+
+
+PERMANENT = (Code.INVALID_ARGUMENT, Code.NOT_FOUND, Code.UNIMPLEMENTED)
+"""At check-in, these will not mend without a change to the device or the server."""
+
+_BY_HTTP_STATUS = {
+    400: Code.INVALID_ARGUMENT,
+    401: Code.UNAUTHENTICATED,
+    403: Code.PERMISSION_DENIED,
+    404: Code.NOT_FOUND,
+    409: Code.ABORTED,
+    429: Code.RESOURCE_EXHAUSTED,
+    499: Code.CANCELLED,
+    501: Code.UNIMPLEMENTED,
+    503: Code.UNAVAILABLE,
+    504: Code.DEADLINE_EXCEEDED,
+}
+_BY_HTTP_CLASS = {4: Code.FAILED_PRECONDITION, 5: Code.INTERNAL}
+
+
+def code_of(http_status: int) -> Code:
+    return _BY_HTTP_STATUS.get(http_status) or _BY_HTTP_CLASS.get(http_status // 100, Code.UNKNOWN)
+
+
+def refusal(message: str, code: int) -> CallError:
+    return (ServerAbortedError if code == Code.ABORTED else CallError)(message, code)

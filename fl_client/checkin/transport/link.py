@@ -1,0 +1,169 @@
+"""One round's use of the pool. Whatever goes wrong on the network leaves here as a `CallError`."""
+
+import asyncio
+import contextlib
+import http
+import random
+import ssl
+import urllib.parse
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, TypeVar
+
+import attrs
+
+from fl_client import limits
+from fl_client.checkin.transport import addresses
+from fl_client.checkin.transport.codes import Code, code_of, refusal
+from fl_client.checkin.transport.pool import Pool
+from fl_client.checkin.transport.traffic import Meter, Traffic
+from fl_client.errors import CallError, InvalidReplyError, NetworkError
+from fl_client.files import reason
+
+if TYPE_CHECKING:
+    import httpx
+
+_RETRIES = 3
+_REDIRECTS = 5
+_CHUNK = 1 << 16
+_KEY_ADVICE = " Check the API key: --api-key-file FILE, or api_key= in Python."
+_ADVICE = {
+    ("eligibility", 401): _KEY_ADVICE,
+    ("eligibility", 403): _KEY_ADVICE,
+    ("eligibility", 404): " Check the population's name and the server's URL.",
+}
+_Result = TypeVar("_Result")
+
+
+@attrs.frozen
+class Call:
+    kind: str
+    url: str = attrs.field(repr=False)
+    headers: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    body: bytes | None = attrs.field(default=None, repr=False)
+    """None for a GET."""
+    limit: str = "checkpoint_bytes"
+    """The one that the reply must stay within."""
+
+    def __str__(self) -> str:
+        return f"The {self.kind.replace('_', ' ')} call to {addresses.origin(self.url)}"
+
+
+@attrs.define
+class Link:
+    pool: Pool
+    traffic: Traffic = attrs.Factory(Traffic)
+    allow_loopback: bool = False
+
+    async def retrying(self, attempt: Callable[[], Awaitable[_Result]]) -> _Result:
+        """Only for a server that is unavailable, and with FCP's waits."""
+        for number in range(1, _RETRIES + 1):
+            try:
+                return await attempt()
+            except CallError as error:
+                if error.code != Code.UNAVAILABLE:
+                    raise
+            await asyncio.sleep(self.pool.retry_delay * (0.4 + random.uniform(0.6, 1) * 1.3**number))
+        return await attempt()
+
+    def check(self, url: str) -> None:
+        if problem := addresses.objection(url, allow_loopback=self.allow_loopback):
+            raise InvalidReplyError(f"The server sent the device to {problem}. Its operator must use HTTPS there.")
+
+    async def send(self, call: Call) -> bytes:
+        """The reply's body, unpacked. A call with headers is never redirected, so those go nowhere else."""
+        with self.pool.calls.timing(call.kind):
+            for _ in range(_REDIRECTS):
+                self.check(call.url)
+                response, body = await self._exchange(call)
+                if call.headers or not response.has_redirect_location:
+                    break
+                with _translated(call):
+                    call = attrs.evolve(call, url=urllib.parse.urljoin(call.url, response.headers["location"]))
+            if not response.is_success:
+                status = response.status_code
+                phrase = f" ({http.HTTPStatus(status).phrase})" if status in list(http.HTTPStatus) else ""
+                raise refusal(
+                    f"{call} got HTTP {status}{phrase}.{_ADVICE.get((call.kind, status), '')}", code_of(status)
+                )
+            for _ in range(_gzip_layers(call, response.headers) if body else 0):
+                body = await unpacked(body, call.limit, f"{call} got a reply that")
+            return body
+
+    async def _exchange(self, call: Call) -> tuple["httpx.Response", bytes]:
+        import httpx
+
+        with self.traffic.metering(addresses.origin(call.url)) as meter, _translated(call):
+            headers = httpx.Headers({**call.headers, "accept-encoding": "gzip"})
+            if call.body is not None:
+                headers["content-length"] = str(len(call.body))
+            request = httpx.Request(
+                "GET" if call.body is None else "POST",
+                call.url,
+                headers=headers,
+                content=None if call.body is None else _metered(call.body, meter),
+                extensions={"timeout": self.pool.timeout.as_dict()},
+            )
+            async with contextlib.aclosing(await self.pool.client.send(request, stream=True)) as response:
+                chunks, size = [], 0
+                async for chunk in response.aiter_raw():
+                    meter.downloaded += len(chunk)
+                    limits.check(call.limit, size := size + len(chunk), f"{call} got a reply that", InvalidReplyError)
+                    chunks.append(chunk)
+            return response, b"".join(chunks)
+
+
+async def unpacked(content: bytes, limit: str, subject: str) -> bytes:
+    return await asyncio.to_thread(limits.gunzip_within, content, limit, subject, InvalidReplyError)
+
+
+async def _metered(body: bytes, meter: Meter) -> AsyncIterator[bytes]:
+    """In pieces, so that the timeout bounds a stall and not a slow link."""
+    for start in range(0, len(body), _CHUNK):
+        yield (chunk := body[start : start + _CHUNK])
+        meter.uploaded += len(chunk)
+
+
+def _gzip_layers(call: Call, headers: Mapping[str, str]) -> int:
+    encoding = headers.get("content-encoding", "").strip().lower()
+    if encoding not in ("", "identity", "gzip"):
+        raise InvalidReplyError(
+            f"{call} got a reply in an encoding that was not asked for. Tell the server's operator."
+        )
+    media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
+    return (encoding == "gzip") + media_type.endswith("+gzip")
+
+
+@contextlib.contextmanager
+def _translated(call: Call) -> Iterator[None]:
+    """httpx's own messages can quote a URL or a header, so they are not passed on."""
+    import httpx
+
+    try:
+        yield
+    except httpx.TimeoutException as error:
+        # A host that cannot be reached in time may be back soon; one that stalls may have acted on the call.
+        code = Code.UNAVAILABLE if isinstance(error, httpx.ConnectTimeout) else Code.DEADLINE_EXCEEDED
+        raise NetworkError(f"{call} timed out. On a slow link, raise --network-timeout.", code) from None
+    except (httpx.InvalidURL, httpx.LocalProtocolError, httpx.UnsupportedProtocol, ValueError):
+        raise InvalidReplyError(f"{call} has a malformed URL or header. Tell the server's operator.") from None
+    except (httpx.TransportError, OSError) as error:
+        raise _network_error(call, error, connecting=isinstance(error, httpx.ConnectError | httpx.ProxyError)) from None
+
+
+def _network_error(call: Call, error: BaseException, *, connecting: bool) -> NetworkError:
+    while cause := error.__cause__ or error.__context__:
+        if isinstance(error, ssl.SSLError):
+            break
+        error = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause
+    if isinstance(error, ssl.SSLCertVerificationError):
+        advice = "If the server has a CA of its own, give that: --ca-file FILE, or ca_file= in Python."
+        return NetworkError(f"{call} met an untrusted certificate: {error.verify_message}. {advice}", Code.UNKNOWN)
+    if not connecting:
+        return NetworkError(f"{call} lost its connection before the whole reply had come.", Code.UNAVAILABLE)
+    if isinstance(error, ConnectionRefusedError):
+        why = "connection refused"
+    elif isinstance(error, ssl.SSLError):
+        why = "the TLS handshake failed"
+    else:
+        why = reason(error) if isinstance(error, OSError) else "no route, or the proxy refused"
+    return NetworkError(f"{call} could not connect: {why}. Check the URL and the network.", Code.UNAVAILABLE)

@@ -1,0 +1,133 @@
+"""Get a task from an FCP server, run it, and send the update back (checkin extra).
+
+The server says when the device may come back. Until then, a plain check-in ends at once as TOO_EARLY, and one with
+--rounds or --forever waits. With --json it prints a line for each round.
+
+examples:
+  fl-client check-in --server https://fl.example.org --population keyboards --examples app.db --api-key-file key.txt
+  fl-client check-in --server https://eu.example.org#region:eu --server https://us.example.org#region:us \\
+      --tags region:eu --population keyboards --examples app:/train=app.db --forever
+
+exit codes:
+  0 success, rejected or too early; 2 to 7 as for run-plan; 8 declined, 9 aborted by the server,
+  10 network error, 11 server error. With --rounds, that of the last round that failed.
+"""
+
+import argparse
+import itertools
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from fl_client import limits
+from fl_client.checkin.client import CheckInClient, IfEarly, local_time
+from fl_client.checkin.results import CheckInResult
+from fl_client.cli import console, options
+from fl_client.errors import InvalidArgumentError
+from fl_client.files import reason
+from fl_client.result import Outcome
+from fl_client.stores.file_store import FileStore
+
+_DEFAULTS = {
+    name: value
+    for name, value in (CheckInClient.__init__.__kwdefaults__ or {}).items()
+    if name not in ("api_key", "limits")
+}
+_LONGEST_KEY_FILE = 1 << 16
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add, count, seconds = parser.add_argument, options.number(int, at_least=1), options.number(float, at_least=0)
+    add("--server", action="append", required=True, metavar="URL[#TAGS]", help="repeat it for further endpoints")
+    add("--population", required=True, metavar="NAME", help="its name on the server")
+    options.add_examples(parser, required=True)
+    options.add_state_dir(parser)
+    add("--api-key-file", type=Path, metavar="FILE", help="a file that holds the server's API key")
+    how_long = parser.add_mutually_exclusive_group()
+    how_long.add_argument("--rounds", type=count, metavar="N", help="check in this often, each time when it is due")
+    how_long.add_argument("--forever", action="store_true", help="go on until SIGINT or SIGTERM")
+    add("--now", action="store_true", help="check in at once, even if that is not due; for trying out a server")
+    add("--tags", metavar="TAGS", help="use only endpoints with all of these, as in region:eu,tier:a")
+    add("--ca-file", type=Path, metavar="FILE", help="certificates to trust beside the usual ones, in PEM format")
+    add("--connections", type=count, metavar="N", help="the most to have open at once (default: %(default)s)")
+    add("--slices-per-package", type=count, metavar="N", help="for federated select (default: %(default)s)")
+    add("--network-timeout", type=seconds, metavar="SECONDS", help="how long a call may stall (default: %(default)g)")
+    add(
+        "--retry-delay", type=seconds, metavar="SECONDS", help="scales the waits between retries (default: %(default)g)"
+    )
+    options.add_computation(parser)
+    parser.set_defaults(**_DEFAULTS)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    client = CheckInClient(
+        arguments.server,
+        state_dir=arguments.state_dir,
+        api_key=_read_key(arguments.api_key_file) if arguments.api_key_file else "",
+        limits=limits.current(),
+        **{name: getattr(arguments, name) for name in _DEFAULTS},
+    )
+    patience: IfEarly = "wait" if arguments.rounds or arguments.forever else "return"
+    code, examples = 0, options.grouped(arguments.examples)
+    with client, console.stop_signals() as is_stopped:
+        if not arguments.forever:  # a service may well start before the app has stored anything
+            for _, source in arguments.examples:
+                FileStore(source).check()
+        for number in itertools.count(1) if arguments.forever else range(1, (arguments.rounds or 1) + 1):
+            if_early = "go" if arguments.now and number == 1 else patience
+            if if_early == "wait" and (due := client.next_check_in(arguments.population)) > time.time() + 1:
+                console.note(f"Waiting until {local_time(due)}, when the next check-in is due.")
+            result = client.check_in(
+                arguments.population, examples=examples, if_early=if_early, should_abort=is_stopped
+            )
+            if arguments.forever and is_stopped() and result.endpoint is None:
+                return 0
+            _show(number, result, client, as_json=arguments.json)
+            code = console.EXIT_CODES[result.outcome] or code
+            if is_stopped():
+                return 0 if arguments.forever else code
+            if result.outcome is Outcome.INVALID_ARGUMENT and result.endpoint is None:
+                break  # the state directory is at fault, so no window could be stored to wait for
+    return code
+
+
+def _read_key(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(_LONGEST_KEY_FILE)
+    except OSError as error:
+        # The name is left out: it may be the key itself, given by mistake.
+        raise InvalidArgumentError(f"Cannot read the API key's file: {reason(error)}. Give its path.") from None
+    if not (key := content.decode(json.detect_encoding(content), errors="replace").strip()):
+        raise InvalidArgumentError(f"{path} is empty. Put the API key in it, or leave --api-key-file out.")
+    return key
+
+
+def _show(number: int, result: CheckInResult, client: CheckInClient, *, as_json: bool) -> None:
+    tasks: list[dict[str, Any]] = [
+        {
+            "name": task.name,
+            "outcome": task.outcome.name,
+            "message": task.message,
+            "example_count": task.run.example_count if task.run else 0,
+            "seconds": task.run.seconds if task.run else 0.0,
+        }
+        for task in result.tasks
+    ]
+    if as_json:
+        calls = {kind: attrs.asdict(stats) for kind, stats in client.call_stats().items()}
+        fields = attrs.asdict(result, recurse=False)
+        console.print_json({"round": number, **fields, "outcome": result.outcome.name, "tasks": tasks, "calls": calls})
+    else:
+        print(f"round {number}: {result.outcome.name}")
+        rows = ((x["name"], x["outcome"], f"{x['example_count']:,} examples", f"{x['seconds']:.2f} s") for x in tasks)
+        console.print_table(rows, indent=2)
+    sys.stdout.flush()
+    if result.message:
+        console.note(
+            result.message + " Wait with --rounds 1, or go with --now." * (result.outcome is Outcome.TOO_EARLY)
+        )

@@ -1,0 +1,39 @@
+"""Federated select: a graph asks for slices of the server's model by key, and gets the path of a file for each."""
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import attrs
+
+from fl_client.datasets.factory import ExampleIteratorFactory
+from fl_client.datasets.iterator import close_source
+from fl_client.errors import ExampleIteratorError
+from fl_client.proto.plan_pb2 import ExampleSelector
+
+URI = "internal:/federated_select"
+
+
+@attrs.frozen
+class SliceStore(ExampleIteratorFactory):
+    source: ExampleIteratorFactory | None
+    """It yields the slices' contents."""
+    put: Callable[[bytes], Path]
+
+    def can_handle(self, selector: ExampleSelector) -> bool:
+        return selector.collection_uri == URI
+
+    def should_collect_stats(self) -> bool:
+        return False
+
+    def create_iterator(self, selector: ExampleSelector) -> Iterator[bytes]:
+        if self.source is None:
+            raise ExampleIteratorError(
+                f"The plan reads slices from a server. Check in to one, or give examples= a factory for {URI!r}."
+            )
+        contents = iter(source := self.source.create_iterator(selector))
+        try:
+            for content in contents:
+                yield os.fsencode(self.put(content))
+        finally:
+            close_source(source, contents)

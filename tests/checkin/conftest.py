@@ -1,0 +1,53 @@
+import contextlib
+
+import pytest
+
+import fl_client
+from fl_client.opstats.store import OpStatsStore
+from tests.support.fcp_server import POPULATION, FcpServer, Task
+from tests.support.paths import DIGITS
+
+
+@pytest.fixture
+def serve():
+    """Starts a server, by default with the digits task."""
+    with contextlib.ExitStack() as stack:
+
+        def start(*tasks, **options):
+            digits = Task((DIGITS / "plan.pb").read_bytes(), (DIGITS / "checkpoint.ckp").read_bytes())
+            return stack.enter_context(contextlib.closing(FcpServer(*tasks or [digits], **options)))
+
+        yield start
+
+
+@pytest.fixture
+def server(serve):
+    return serve()
+
+
+class Device:
+    """Each check-in has a new client, as after a restart."""
+
+    def __init__(self, state_dir):
+        self.state_dir = state_dir
+
+    def client(self, server, **options):
+        url = server.url if isinstance(server, FcpServer) else server
+        return fl_client.CheckInClient(url, **{"state_dir": self.state_dir, "retry_delay": 0.001, **options})
+
+    def check_in(self, server, examples=DIGITS / "examples.tfrecord", if_early="go", should_abort=None, **options):
+        with self.client(server, **options) as client:
+            return client.check_in(POPULATION, examples=examples, if_early=if_early, should_abort=should_abort)
+
+    @property
+    def runs(self):
+        return OpStatsStore(self.state_dir).read().runs
+
+    @property
+    def events(self):
+        return [event.kind.name for event in self.runs[-1].events]
+
+
+@pytest.fixture
+def device(tmp_path):
+    return Device(tmp_path / "state")
