@@ -50,7 +50,7 @@ def main(path: str, rounds: int) -> None:
             x, y = data["x"][share], data["y"][share]
         model().set_weights(message.content["arrays"].to_numpy_ndarrays())
         loss = model().fit(x, y, BATCH_SIZE, verbose=0).history["loss"][0]
-        reply = {
+        reply: dict[str, Any] = {
             "arrays": ArrayRecord(model().get_weights()),
             "metrics": MetricRecord({"num-examples": len(y), "loss": loss}),
         }
@@ -64,7 +64,7 @@ def main(path: str, rounds: int) -> None:
 
     client.train()(train)
     server.main()(serve)
-    cluster = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+    cluster: Any = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
     run_simulation(server, client, CLIENTS, backend_config={"client_resources": {"num_cpus": 1}, "init_args": cluster})
     print(json.dumps(ends[1:]))
 

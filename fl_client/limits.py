@@ -6,6 +6,7 @@ import gzip
 import io
 import numbers
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -45,6 +46,15 @@ class Limits:
     """What an isolated computation may take on top of its libraries."""
     call_depth: int = _limit(32)
     """How deep the plan's functions may nest. They may never recurse."""
+
+
+def parse_limit(text: str) -> tuple[str, int]:
+    """From `NAME=SIZE`, as in `tensor_bytes=4G`."""
+    name, _, amount = text.strip().lower().replace("-", "_").partition("=")
+    size = re.fullmatch(r"(\d{1,30}(?:\.\d+)?) ?([kmgt]?)(?:i?b)?", amount)
+    if name not in attrs.fields_dict(Limits) or not size:
+        raise InvalidArgumentError(f"A limit needs NAME=SIZE, with a name from {', '.join(attrs.fields_dict(Limits))}.")
+    return name, int(float(size[1]) * 1024 ** " kmgt".index(size[2] or " "))
 
 
 _current = contextvars.ContextVar("limits", default=Limits())  # noqa: B039 - it is immutable

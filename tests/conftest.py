@@ -1,7 +1,11 @@
 import os
+import tempfile
 
 # Before anything imports TensorFlow. oneDNN's kernels differ from its own on ties and empty tensors.
 os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", TF_ENABLE_ONEDNN_OPTS="0", KERAS_BACKEND="tensorflow")
+os.environ.update(
+    FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1", FLWR_HOME=(_home := tempfile.TemporaryDirectory()).name
+)
 
 import hypothesis
 import pytest

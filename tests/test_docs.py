@@ -1,29 +1,23 @@
 """The docs' examples run, and their generated parts are current."""
 
+import contextlib
 import os
 import re
-import shlex
 import subprocess
 import sys
 
 import keras
 import pytest
 
-from tests.support.cli import in_process
-from tests.support.paths import PLANS, ROOT
+from tests.support.cli import finish, in_process, start_command
+from tests.support.docs import blocks, commands
+from tests.support.fcp_server import FcpServer, Task, wait_until
+from tests.support.paths import DIGITS, PLANS, ROOT
 from tools import op_table
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, *languages):
-    return re.findall(rf"^```({'|'.join(languages)})\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
-
-
-def commands(block):
-    """Only our own commands: the others install or test the project."""
-    lines = (shlex.split(line, comments=True) for line in block.replace("\\\n", "").splitlines())
-    return [words[1:] for words in lines if words[:1] == ["fl-client"]]
+RUN_ELSEWHERE = ("make", "pip", "python", "flower-superlink", "flower-supernode", "flwr")
+"""By .ci/run, tests/fuzz and tests/flower."""
 
 
 @pytest.fixture
@@ -32,28 +26,62 @@ def clone(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # What the README takes its reader to have.
     keras.Sequential([keras.Input([2]), keras.layers.Dense(2)]).save("model.keras")
+    (tmp_path / "key.txt").write_text("my-key\n")
     (tmp_path / "data.csv").write_text("x_0,x_1,y\n" + "1,0,0\n0,1,1\n" * 20)
 
 
-@pytest.mark.usefixtures("clone")
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python", "sh")], ids=lambda page: page.name)
-def test_the_examples_run_in_order(page, capsys):
-    names = {"__name__": "example"}
-    for language, block in blocks(page, "python", "sh"):
-        if language == "python":
-            exec(compile(block, str(page), "exec"), names)
-            assert "result" not in names or names["result"].outcome.name == "SUCCESS", names["result"].message
-            continue
-        for arguments in commands(block):
+@pytest.fixture
+def server():
+    digits = Task((DIGITS / "plan.pb").read_bytes(), (DIGITS / "checkpoint.ckp").read_bytes())
+    with contextlib.closing(FcpServer(digits)) as server:
+        server.api_key = "my-key"
+        yield server
+
+
+def on_our_server(block, server):
+    block = re.sub(r"https://[\w.]*example\.org", server.url, block)
+    assert "https://" not in block
+    return block
+
+
+def run_ours(block, capsys):
+    for program, *arguments in commands(block):
+        assert program == "fl-client" or program in RUN_ELSEWHERE
+        if program == "fl-client":
             output = in_process(capsys, *arguments)
             assert output.code == 0, output.err
+
+
+@pytest.mark.usefixtures("clone")
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page.read_text(), "python", "sh")], ids=lambda page: page.name
+)
+def test_the_examples_run_in_order(page, server, capsys):
+    names = {"__name__": "example"}
+    for language, block in blocks(page.read_text(), "python", "sh"):
+        if language == "python":
+            exec(compile(on_our_server(block, server), str(page), "exec"), names)
+            assert "result" not in names or names["result"].outcome.name == "SUCCESS", names["result"].message
+        else:
+            run_ours(on_our_server(block, server), capsys)
+
+
+@pytest.mark.usefixtures("clone")
+def test_the_systemd_units_command_runs(server):
+    ((_, unit),) = blocks((ROOT / "docs" / "deployment.md").read_text(), "ini")
+    (line,) = re.findall(r"^ExecStart=(.*)", on_our_server(unit, server).replace("\\\n", ""), re.MULTILINE)
+    line = line.replace("${CREDENTIALS_DIRECTORY}/api-key", "key.txt").replace("${STATE_DIRECTORY}", "state")
+    process = start_command(*re.sub(r"/var/lib/\S+", "plans/digits/examples.tfrecord", line).split()[1:])
+    wait_until(lambda: server.updates, 100)
+    process.terminate()
+    assert finish(process).code == 0
 
 
 @pytest.mark.usefixtures("clone")
 def test_the_readme_shows_what_the_demo_prints():
     command = [sys.executable, "-m", "fl_client", "run-plan", "plans/digits/plan.pb"]
     printed = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "PYTHONPATH": str(ROOT)})
-    (_, shown), *_ = blocks(PAGES[0], "text")
+    (_, shown), *_ = blocks(PAGES[0].read_text(), "text")
     number = re.compile(r"\d+\.\d+")
     assert number.sub("", printed.stderr + printed.stdout) == number.sub("", shown)
     # The first number is the time.

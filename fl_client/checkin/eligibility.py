@@ -8,7 +8,7 @@ from fl_client.checkin import policies
 from fl_client.checkin.context import RoundContext
 from fl_client.checkin.resources import Work, is_empty
 from fl_client.engines.interruption import Interruption
-from fl_client.errors import FlClientError
+from fl_client.errors import FlClientError, InvalidArgumentError
 from fl_client.opstats.records import EventKind
 from fl_client.plan.routers import Eligibility
 from fl_client.proto.checkin_pb2 import EligibilityRules, GreetingReply
@@ -31,7 +31,12 @@ class Examination:
         rules = context.wait_for(context.resources.rules(task.rules)) if task.HasField("rules") else None
         if (rules and rules.policies) or is_empty(task.plan):
             return cls(rules)
-        return cls(rules, context.wait_for(context.resources.work(task.plan, task.checkpoint, "eligibility")))
+        work = context.wait_for(context.resources.work(task.plan, task.checkpoint))
+        if work.plan.kind != "eligibility":
+            raise InvalidArgumentError(
+                f"The server's eligibility plan is of the kind {work.plan.kind}. Tell its operator."
+            )
+        return cls(rules, work)
 
     @property
     def is_needed(self) -> bool:

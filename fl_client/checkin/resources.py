@@ -12,8 +12,8 @@ from fl_client.checkin.protocol import GZIP
 from fl_client.checkin.service import parse
 from fl_client.checkin.transport.link import Call, Link, unpacked
 from fl_client.checkin.transport.loop import all_of
-from fl_client.errors import InvalidArgumentError, InvalidReplyError
-from fl_client.plan.loading import Plan, PlanKind, parse_plan
+from fl_client.errors import InvalidReplyError
+from fl_client.plan.loading import Plan, parse_plan
 from fl_client.proto.checkin_pb2 import EligibilityRules, Resource
 from fl_client.tensors import Tensor
 
@@ -40,13 +40,11 @@ class Resources:
             resource, "plan_bytes", lambda content: parse(EligibilityRules, content, "The eligibility rules")
         )
 
-    async def work(self, plan: Resource, checkpoint: Resource, *kinds: PlanKind) -> Work:
+    async def work(self, plan: Resource, checkpoint: Resource) -> Work:
         """Raises `InvalidArgumentError` for a plan or a checkpoint that cannot be used."""
 
         def read_plan(content: bytes) -> Plan:
-            if (loaded := parse_plan(content, "The server's plan")).kind not in kinds:
-                raise InvalidArgumentError(f"The server sent a plan of the kind {loaded.kind} here. Tell its operator.")
-            return loaded
+            return parse_plan(content, "The server's plan")
 
         def read_checkpoint(content: bytes) -> dict[str, Tensor] | None:
             return checkpoints.decode(content, "The server's checkpoint") if content else None

@@ -16,6 +16,7 @@ from fl_client.checkin.resources import Work
 from fl_client.checkin.results import TaskResult
 from fl_client.checkin.slices import ServerSlices
 from fl_client.checkin.transport.codes import Code
+from fl_client.plan.routers import NEVER_IN_THE_CLEAR, check_for_upload
 from fl_client.proto.checkin_pb2 import Assignment
 from fl_client.result import Outcome, RunResult, outcome_of
 
@@ -23,7 +24,6 @@ _COMPRESSION_LEVEL = 1
 """Weights hardly shrink, and harder work only costs battery."""
 _REPORTED_CODES = {Outcome.DECLINED: Code.UNIMPLEMENTED, Outcome.INTERRUPTED: Code.CANCELLED}
 """Every other failure is INTERNAL, since its kind could tell something about the examples."""
-_NEVER_IN_THE_CLEAR = "which fl-client does not implement. Nothing is uploaded. Give this device tasks without it."
 
 
 @attrs.define
@@ -56,10 +56,8 @@ class Task:
                 context.journal.label(task=assignment.task, round=assignment.aggregation_id)
                 context.schedule.accepted()
                 self._check_assignment(assignment)
-                work = context.wait_for(
-                    context.resources.work(assignment.plan, assignment.checkpoint, "federated", "example_query")
-                )
-                _check_plan(work)
+                work = context.wait_for(context.resources.work(assignment.plan, assignment.checkpoint))
+                check_for_upload(work.plan)
         except errors.CallError as error:
             context.schedule.failed(error)
             raise
@@ -76,7 +74,7 @@ class Task:
         if kind is None and len(UnknownFieldSet(assignment)):  # older servers name none, and newer ones may have more
             kind = "an unknown kind of"
         if kind not in (None, "simple"):
-            raise errors.DeclinedError(f"Task {assignment.task!r} asks for {kind} aggregation, {_NEVER_IN_THE_CLEAR}")
+            raise errors.DeclinedError(f"Task {assignment.task!r} asks for {kind} aggregation, {NEVER_IN_THE_CLEAR}")
         if self.wishes.rules_out(assignment.task):
             raise errors.DeclinedError(
                 f"The server assigned {assignment.task!r}, for which the device is not eligible."
@@ -109,9 +107,3 @@ class Task:
             with contextlib.suppress(errors.FlClientError), self.context.journal.phase("FAILURE_UPLOAD"):
                 code, seconds = _REPORTED_CODES.get(outcome, Code.INTERNAL), self.run.seconds if self.run else 0
                 self.context.say_last(self.session.report(self.assignment, code, seconds))
-
-
-def _check_plan(work: Work) -> None:
-    aggregations = work.plan.phase.federated_compute.aggregations.values()
-    if any(aggregation.HasField("secure_aggregation") for aggregation in aggregations):
-        raise errors.DeclinedError(f"The plan has outputs for secure aggregation, {_NEVER_IN_THE_CLEAR}")

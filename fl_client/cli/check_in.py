@@ -30,6 +30,7 @@ from fl_client.cli import console, options
 from fl_client.errors import InvalidArgumentError
 from fl_client.files import reason
 from fl_client.result import Outcome
+from fl_client.stores import locations
 from fl_client.stores.file_store import FileStore
 
 _DEFAULTS = {
@@ -72,7 +73,7 @@ def run(arguments: argparse.Namespace) -> int:
         **{name: getattr(arguments, name) for name in _DEFAULTS},
     )
     patience: IfEarly = "wait" if arguments.rounds or arguments.forever else "return"
-    code, examples = 0, options.grouped(arguments.examples)
+    code, examples = 0, locations.by_uri(arguments.examples)
     with client, console.stop_signals() as is_stopped:
         if not arguments.forever:  # a service may well start before the app has stored anything
             for _, source in arguments.examples:

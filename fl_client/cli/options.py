@@ -2,20 +2,19 @@
 
 import argparse
 import math
-import os
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
 import attrs
 import platformdirs
 
-from fl_client.limits import Limits
-from fl_client.stores.locations import matches
-from fl_client.stores.options import split_options
+from fl_client.errors import InvalidArgumentError
+from fl_client.limits import Limits, parse_limit
+from fl_client.stores.locations import named_source
 
 _Number = TypeVar("_Number", int, float)
+_Parsed = TypeVar("_Parsed")
 
 
 def number(kind: Callable[[str], _Number], *, at_least: float) -> Callable[[str], _Number]:
@@ -28,6 +27,18 @@ def number(kind: Callable[[str], _Number], *, at_least: float) -> Callable[[str]
         raise argparse.ArgumentTypeError(f"needs a {'whole ' * (kind is int)}number from {at_least:g} up, not {text!r}")
 
     return parse
+
+
+def checked(parse: Callable[[str], _Parsed]) -> Callable[[str], _Parsed]:
+    """Makes a parser's refusal a usage error."""
+
+    def for_argparse(text: str) -> _Parsed:
+        try:
+            return parse(text)
+        except InvalidArgumentError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return for_argparse
 
 
 def add_state_dir(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +54,7 @@ def add_state_dir(parser: argparse.ArgumentParser) -> None:
 def add_examples(parser: argparse.ArgumentParser, *, required: bool, default: str = "") -> None:
     parser.add_argument(
         "--examples",
-        type=named_source,
+        type=checked(named_source),
         action="append",
         required=required,
         metavar="[URI=]SOURCE",
@@ -63,45 +74,9 @@ def add_computation(parser: argparse.ArgumentParser) -> None:
 def add_limits(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--limit",
-        type=_limit,
+        type=checked(parse_limit),
         action="append",
         default=[],
         metavar="NAME=SIZE",
         help=f"change a limit, as in tensor_bytes=4G; repeatable. The names: {', '.join(attrs.fields_dict(Limits))}",
     )
-
-
-def _limit(text: str) -> tuple[str, int]:
-    name, _, amount = text.strip().lower().replace("-", "_").partition("=")
-    size = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmgt]?)(?:i?b)?", amount)
-    if name not in attrs.fields_dict(Limits) or not size:
-        raise argparse.ArgumentTypeError(f"needs NAME=SIZE, with a name from {', '.join(attrs.fields_dict(Limits))}")
-    return name, int(float(size[1]) * 1024 ** " kmgt".index(size[2] or " "))
-
-
-def named_path(text: str) -> tuple[str | None, Path]:
-    """Splits `[NAME=]PATH`. Either part may hold `=`, so a reading whose path exists wins."""
-    if not text or (text.endswith("=") and not os.path.lexists(text)):
-        raise argparse.ArgumentTypeError(f"{text!r} names no file")
-    splits = ((text[:at], _expanded(text[at + 1 :])) for at, char in enumerate(text) if char == "=")
-    readings = [(None, Path(text)), *splits]
-    return next((reading for reading in readings if matches(str(reading[1]))), readings[:2][-1])
-
-
-def named_source(text: str) -> tuple[str | None, str]:
-    """Splits `[URI=]SOURCE`, where the source may end in options."""
-    head = text if os.path.lexists(text) else split_options(text)[0]
-    uri, path = named_path(head)
-    return uri, f"{path}{text[len(head) :]}"
-
-
-def _expanded(path: str) -> Path:
-    """The shell leaves a ~ after `=` alone."""
-    return Path(path).expanduser() if path.startswith("~/") else Path(path)
-
-
-def grouped(named: Sequence[tuple[str | None, str]]) -> dict[str | None, list[str]]:
-    groups: dict[str | None, list[str]] = {}
-    for name, path in named:
-        groups.setdefault(name, []).append(path)
-    return groups

@@ -30,6 +30,7 @@ from fl_client.plan.loading import Plan, load_plan
 from fl_client.plan.routers import LocalInputs, input_checkpoint_feed
 from fl_client.result import Outcome, RunResult
 from fl_client.runner import run_plan
+from fl_client.stores import locations
 from fl_client.tensors import describe
 
 _DEFAULT_OUTPUTS = {"federated": Path("update.ckp"), "example_query": Path("update.ckp"), "local": Path("output")}
@@ -42,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_examples(parser, required=False, default="examples.tfrecord beside the plan")
     add(
         "--input",
-        type=options.named_path,
+        type=options.checked(locations.named_path),
         action="append",
         metavar="[NAME=]PATH",
         help="a local-compute plan's input directory (default: input beside the plan), or one of its resources",
@@ -71,7 +72,7 @@ def run(arguments: argparse.Namespace) -> int:
         with console.example_counter() as on_progress:
             result = run_plan(
                 plan,
-                examples=options.grouped(arguments.examples or []),
+                examples=locations.by_uri(arguments.examples or []),
                 checkpoint=arguments.checkpoint,
                 inputs=_inputs(arguments.input or []),
                 output=arguments.output,

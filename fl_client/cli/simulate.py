@@ -16,7 +16,10 @@ from typing import Any
 import attrs
 
 from fl_client.cli import console, options
+from fl_client.server.rounds import brief
+from fl_client.server.server_plan import state_beside
 from fl_client.simulation import RoundResult, simulate
+from fl_client.stores import locations
 
 _DEFAULTS = {
     name: value for name, value in (simulate.__kwdefaults__ or {}).items() if name not in ("limits", "on_round")
@@ -31,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--examples",
-        type=options.named_source,
+        type=options.checked(locations.named_source),
         action="append",
         required=True,
         metavar="SOURCE",
@@ -80,16 +83,16 @@ def run(arguments: argparse.Namespace) -> int:
 
     def show(result: RoundResult) -> None:
         bar.update(result.round - bar.n)
-        bar.set_postfix_str(console.printable(_brief(result)))
+        bar.set_postfix_str(console.printable(brief(result)))
         if arguments.json:
             console.print_json(attrs.asdict(result))
         elif bar.disable:
-            print(console.printable(f"round {result.round}: {_brief(result)}"))
+            print(console.printable(f"round {result.round}: {brief(result)}"))
         if result.message:
             bar.write(console.printable(f"Round {result.round}: {result.message}"), sys.stderr)
         sys.stdout.flush()
 
-    if arguments.state is None and (beside := arguments.server_plan.with_name("server_state.ckp")).exists():
+    if arguments.state is None and (beside := state_beside(arguments.server_plan)):
         console.note(f"Using {beside} from beside the plan.")
         arguments.state = beside
     chosen: dict[str, Any] = {
@@ -109,14 +112,3 @@ def run(arguments: argparse.Namespace) -> int:
             [("state", arguments.output / "server_state.ckp"), ("report", arguments.output / "report.html")]
         )
     return 0
-
-
-def _brief(result: RoundResult) -> str:
-    groups = (("", result.metrics), ("eval ", result.evaluation))
-    numbers = [
-        f"{prefix}{name.rpartition('/')[2]} {x:.4g}"
-        for prefix, group in groups
-        for name, x in group.items()
-        if isinstance(x, float)
-    ]
-    return ", ".join([*numbers, f"{result.outcomes['SUCCESS']} of {sum(result.outcomes.values())} clients"])

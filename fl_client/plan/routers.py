@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from fl_client.errors import ComputationError, InvalidArgumentError
+from fl_client.errors import ComputationError, DeclinedError, InvalidArgumentError
 from fl_client.files import PathLike
 from fl_client.plan.loading import Plan
 from fl_client.plan.workspace import Workspace
@@ -18,6 +18,7 @@ from fl_client.tensors import STRING, Shape, Tensor, describe, shape_from_proto,
 
 LocalInputs: TypeAlias = PathLike | Mapping[str, PathLike] | None
 
+NEVER_IN_THE_CLEAR = "which fl-client does not implement. Nothing is uploaded. Give this device tasks without it."
 _SECURE_BIT_WIDTHS = {"int8": 7, "uint8": 8, "int16": 15, "uint16": 16, "int32": 31, "int64": 62}
 
 
@@ -105,3 +106,11 @@ def eligibility_info(fetched: Sequence[Tensor]) -> plan_pb2.TaskEligibilityInfo:
     raise InvalidArgumentError(
         "An eligibility plan must give one string, a serialized TaskEligibilityInfo. Rebuild it."
     )
+
+
+def check_for_upload(plan: Plan) -> None:
+    """Before a server's plan is run: its result must be an update that may go to the server as it is."""
+    if plan.kind not in ("federated", "example_query"):
+        raise InvalidArgumentError(f"The server sent a plan of the kind {plan.kind} as a task. Tell its operator.")
+    if any(each.HasField("secure_aggregation") for each in plan.phase.federated_compute.aggregations.values()):
+        raise DeclinedError(f"The plan has outputs for secure aggregation, {NEVER_IN_THE_CLEAR}")

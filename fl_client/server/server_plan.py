@@ -1,7 +1,12 @@
 """Loads the server's copy of a plan."""
 
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
 import attrs
 
+from fl_client import checkpoints
 from fl_client.errors import InvalidArgumentError
 from fl_client.files import PathLike
 from fl_client.plan.loading import Plan, client_part, parse_plan, read_plan
@@ -25,3 +30,15 @@ def load_server_plan(source: PathLike | bytes) -> ServerPlan:
     if client.phase.tensorflow_spec.output_tensor_specs:
         raise InvalidArgumentError(f"{label} needs secure aggregation, which is not supported. Rebuild it without.")
     return ServerPlan(proto, client, client_part(proto).SerializeToString(deterministic=True))
+
+
+def read_state(state: PathLike | bytes | Mapping[str, Any] | None) -> bytes:
+    if state is None or isinstance(state, Mapping):
+        return checkpoints.encode(state or {})
+    content = state if isinstance(state, bytes) else checkpoints.read_file(state)
+    checkpoints.decode(content, "The state" if isinstance(state, bytes) else str(state))
+    return content
+
+
+def state_beside(plan: Path) -> Path | None:
+    return path if (path := plan.with_name("server_state.ckp")).exists() else None

@@ -21,14 +21,16 @@ from fl_client.files import PathLike
 from fl_client.limits import Limits, applied
 from fl_client.plan import outputs
 from fl_client.server import load_server_plan, open_phase
+from fl_client.server.journal import open_journal
+from fl_client.server.rounds import RoundResult, plain
+from fl_client.server.server_plan import read_state
 from fl_client.simulation.backends import open_backend
 from fl_client.simulation.client import Fault
 from fl_client.simulation.evaluation import open_evaluation
 from fl_client.simulation.history import open_history
-from fl_client.simulation.journal import digest, open_journal
 from fl_client.simulation.population import split_examples
 from fl_client.simulation.report import write_report
-from fl_client.simulation.results import RoundResult, SimulationResult, plain
+from fl_client.simulation.results import SimulationResult
 from fl_client.simulation.rounds import Rounds
 from fl_client.tensors import Tensor
 
@@ -116,7 +118,7 @@ def simulate(
 
     folder = None if output is None else Path(output)
     with applied(limits), contextlib.ExitStack() as stack:
-        plan, initial = load_server_plan(server_plan), _state_bytes(state)
+        plan, initial = load_server_plan(server_plan), read_state(state)
         needs = needs_of(plan.client, choose_engine(plan.client, "auto"), threading.Event())
         with outputs.writing(Path(tempfile.gettempdir())):
             spool = stack.enter_context(tempfile.TemporaryFile())
@@ -124,8 +126,6 @@ def simulate(
         if clients_per_round > len(population):
             raise InvalidArgumentError(f"A round cannot have {clients_per_round} of {len(population)} clients.")
         settings = {
-            "plan": digest(plan.proto.SerializeToString(deterministic=True)),
-            "state": digest(initial),
             "examples": population.fingerprint,
             "clients": len(population),
             "clients_per_round": int(clients_per_round),
@@ -135,7 +135,7 @@ def simulate(
         }
         server = stack.enter_context(open_phase(plan))
         evaluate = stack.enter_context(open_evaluation(eval_plan, eval_examples, server)) if eval_plan else None
-        journal = stack.enter_context(open_journal(folder, settings, initial))
+        journal = stack.enter_context(open_journal(folder, plan, initial, settings))
         if done := len(journal.rounds):
             _log.warning("%s has %d rounds already%s.", folder, done, "; resuming" * (done < rounds))
         record = history and stack.enter_context(open_history(Path(history), history_parameters or {}, done))
@@ -163,18 +163,10 @@ def simulate(
             journal.commit(result, new_state)
             if on_round:
                 on_round(result)
+        journal.publish_checkpoint(server)
         if folder:
-            outputs.publish_file(folder / "checkpoint.ckp", server.start_round(journal.state))
             write_report(folder, task, journal.rounds)
         return SimulationResult(rounds=journal.rounds, state_bytes=journal.state)
-
-
-def _state_bytes(state: PathLike | bytes | Mapping[str, Any] | None) -> bytes:
-    if state is None or isinstance(state, Mapping):
-        return checkpoints.encode(state or {})
-    content = state if isinstance(state, bytes) else checkpoints.read_file(state)
-    checkpoints.decode(content, "The state" if isinstance(state, bytes) else str(state))
-    return content
 
 
 def _step(result: RoundResult, *groups: Mapping[str, Tensor]) -> dict[str, Tensor]:

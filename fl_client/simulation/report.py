@@ -6,7 +6,7 @@ from pathlib import Path
 from fl_client import fleet
 from fl_client.fleet import charts
 from fl_client.fleet.report import sections as fleet_sections
-from fl_client.simulation.results import RoundResult
+from fl_client.server.rounds import RoundResult
 
 
 def write_report(folder: Path, task: str, rounds: Sequence[RoundResult]) -> None:

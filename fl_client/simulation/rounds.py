@@ -1,8 +1,6 @@
 """One round: choose clients, run them, and fold their updates in as they come."""
 
-import collections
 import logging
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -13,11 +11,11 @@ from fl_client import errors, limits
 from fl_client.opstats.records import Event, EventKind, RunLabels, RunRecord, Transfer
 from fl_client.opstats.store import OpStatsError, OpStatsStore
 from fl_client.result import FINAL_EVENTS, Outcome
-from fl_client.server import RejectedUpdateError, ServerPhase
+from fl_client.server import ServerPhase
+from fl_client.server.rounds import DROPPED, OpenRound, RoundResult
 from fl_client.simulation.backends import Backend
 from fl_client.simulation.client import Fault, Report, Turn
 from fl_client.simulation.population import Population
-from fl_client.simulation.results import RoundResult, plain
 from fl_client.tensors import Tensor
 
 _log = logging.getLogger(__name__)
@@ -40,37 +38,22 @@ class Rounds:
 
     def run(self, number: int, state: bytes) -> tuple[RoundResult, bytes, dict[str, Tensor]]:
         """Also the new state, and the metrics in their own dtypes."""
-        started, checkpoint = time.perf_counter(), self.server.start_round(state)
-        chosen = self._choose(number)
+        going, chosen = OpenRound(self.server, number, state), self._choose(number)
         turns = (Turn(self.population.examples_of(client), fault, limits.current()) for client, fault in chosen)
-        outcomes, surprises = collections.Counter[str](), []
+        checkpoint, surprises = going.checkpoint, []
         for (client, fault), report in zip(chosen, self.backend(self.client_plan, checkpoint, turns), strict=True):
-            outcome, message = self._receive(report, fault)
-            outcomes[outcome] += 1
+            arrived = (
+                (DROPPED, "", None) if fault == "dropout" else (report.outcome.name, report.message, report.update)
+            )
+            outcome, message = going.receive(*arrived)
             surprises += [(outcome, message)] if outcome != "SUCCESS" and not fault else []
             self._record(client, number, report, outcome, len(checkpoint))
         if len(surprises) == len(chosen) and surprises[0][0] in _CAUSES:
             # A mistake in the plan or the data, which every later round would only repeat.
             raise _CAUSES[surprises[0][0]](f"Every client of round {number} failed. The first: {surprises[0][1]}")
 
-        notes = [f"{len(surprises)} failed unprovoked; the first: {surprises[0][1]}"] if surprises else []
-        metrics: dict[str, Tensor] = {}
-        if applied := outcomes["SUCCESS"] >= self.min_results:
-            state, metrics = self.server.finish_round()
-        else:
-            notes.insert(
-                0,
-                f"Too few results ({outcomes['SUCCESS']} of {self.min_results}), so the state is unchanged.",
-            )
-        result = RoundResult(
-            round=number,
-            metrics=plain(metrics),
-            outcomes={"SUCCESS": 0, **outcomes},
-            applied=applied,
-            message=" ".join(notes),
-            seconds=time.perf_counter() - started,
-        )
-        return result, state, metrics
+        note = f"{len(surprises)} failed unprovoked; the first: {surprises[0][1]}" if surprises else ""
+        return going.finish(self.min_results, note)
 
     def _choose(self, number: int) -> Sequence[tuple[int, Fault]]:
         """From the seed and the round alone, so that a resumed simulation goes on as it would have."""
@@ -80,21 +63,11 @@ class Rounds:
         drawn = np.searchsorted(np.cumsum(list(self.fault_rates.values())), random.random(len(clients)), "right")
         return [(client, faults[index]) for client, index in zip(clients, drawn, strict=True)]
 
-    def _receive(self, report: Report, fault: Fault) -> tuple[str, str]:
-        if fault == "dropout":
-            return "DROPPED", ""
-        if report.outcome is Outcome.SUCCESS and report.update is not None:
-            try:
-                self.server.add(report.update)
-            except RejectedUpdateError as error:
-                return "REJECTED", str(error)
-        return report.outcome.name, report.message
-
     def _record(self, client: int, number: int, report: Report, outcome: str, checkpoint_bytes: int) -> None:
         """The sizes are real. There is no network, so there is no time on it."""
         if self.devices is None:
             return
-        uploaded = 0 if outcome == "DROPPED" else len(report.update or b"")
+        uploaded = 0 if outcome == DROPPED else len(report.update or b"")
         record = RunRecord(
             labels=RunLabels(population="simulation", task=self.task, round=str(number)),
             events=(

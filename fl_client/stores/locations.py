@@ -3,11 +3,13 @@
 import glob
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
-from fl_client.errors import ExampleIteratorError
+from fl_client.errors import ExampleIteratorError, InvalidArgumentError
 from fl_client.stores.formats import Format, format_of
 from fl_client.stores.formats.failures import reading
+from fl_client.stores.options import split_options
 
 _NOT_DATA = re.compile(
     r"[._~].*|(readme|licen[cs]e|thumbs\.db|desktop\.ini).*|.*(\.md|-wal|-shm|-journal)", re.IGNORECASE
@@ -49,3 +51,31 @@ def _files_under(folder: Path) -> list[Path]:
 def _natural_order(path: Path) -> list[tuple[int, str]]:
     """part-2 comes before part-10."""
     return [(int(part), part) if part.isdecimal() else (-1, part) for part in re.split(r"(\d+)", str(path))]
+
+
+def named_path(text: str) -> tuple[str | None, Path]:
+    """Splits `[NAME=]PATH`. Either part may hold `=`, so a reading whose path exists wins."""
+    if not text or (text.endswith("=") and not os.path.lexists(text)):
+        raise InvalidArgumentError(f"{text!r} names no file.")
+    splits = ((text[:at], _expanded(text[at + 1 :])) for at, char in enumerate(text) if char == "=")
+    readings = [(None, Path(text)), *splits]
+    return next((reading for reading in readings if matches(str(reading[1]))), readings[:2][-1])
+
+
+def named_source(text: str) -> tuple[str | None, str]:
+    """Splits `[URI=]SOURCE`, where the source may end in options."""
+    head = text if os.path.lexists(text) else split_options(text)[0]
+    uri, path = named_path(head)
+    return uri, f"{path}{text[len(head) :]}"
+
+
+def _expanded(path: str) -> Path:
+    """The shell leaves a ~ after `=` alone."""
+    return Path(path).expanduser() if path.startswith("~/") else Path(path)
+
+
+def by_uri(named: Sequence[tuple[str | None, str]]) -> dict[str | None, list[str]]:
+    groups: dict[str | None, list[str]] = {}
+    for name, path in named:
+        groups.setdefault(name, []).append(path)
+    return groups

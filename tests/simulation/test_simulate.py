@@ -159,7 +159,7 @@ def test_resuming_and_the_history(tmp_path):
     whole = digits(**OPTIONS, rounds=5)
     history = {"output": tmp_path / "out", "history": tmp_path / "h.bp", "history_weights": True}
     digits(**OPTIONS, **history, rounds=2)
-    committed = {name: (tmp_path / "out" / name).read_bytes() for name in ("simulation.json", "server_state.ckp")}
+    committed = {name: (tmp_path / "out" / name).read_bytes() for name in ("rounds.json", "server_state.ckp")}
     digits(**OPTIONS, **history, rounds=3)
     for name, content in committed.items():  # as if killed after the third step was written
         (tmp_path / "out" / name).write_bytes(content)
@@ -183,7 +183,7 @@ def test_nothing_is_overwritten(tmp_path):
         ({"output": tmp_path / "out", "seed": 1, "clients": 5}, "differs in: clients, clients_per_round, seed"),
         ({"output": tmp_path}, "would be lost"),
         ({"history": tmp_path / "h.bp"}, "would be lost"),
-        ({"output": tmp_path / "busy", "on_round": lambda _: digits(output=tmp_path / "busy")}, "Another simulation"),
+        ({"output": tmp_path / "busy", "on_round": lambda _: digits(output=tmp_path / "busy")}, "Another run"),
     ):
         with pytest.raises(InvalidArgumentError, match=problem):
             digits(**options)
@@ -205,7 +205,7 @@ def test_the_command_is_killed_and_resumes(tmp_path, capsys):
         assert json.loads(process.stdout.readline())["round"] == 1
         workers = children_of(process.pid)
         os.kill(process.pid, signal.SIGKILL)
-    done = len(json.loads((tmp_path / "a/simulation.json").read_text())["rounds"])
+    done = len(json.loads((tmp_path / "a/rounds.json").read_text())["rounds"])
     lines = {}
     for name in "ab":
         output = in_process(

@@ -1,6 +1,6 @@
-"""A simulation's folder, from which it can resume.
+"""The output folder of a simulation or of a Flower run, from which either can resume.
 
-A round is committed by `simulation.json`, which names its state by a hash. The state is written under
+A round is committed by `rounds.json`, which names its state by a hash. The state is written under
 another name before that and renamed after, so one of the two files always matches.
 """
 
@@ -15,14 +15,16 @@ import attrs
 
 from fl_client import files
 from fl_client.errors import InvalidArgumentError
-from fl_client.plan.outputs import writing
-from fl_client.simulation.results import RoundResult
+from fl_client.plan.outputs import publish_file, writing
+from fl_client.server.phase import ServerPhase
+from fl_client.server.rounds import RoundResult
+from fl_client.server.server_plan import ServerPlan
 
 FORMAT_VERSION = 1
 STATE_FILE = "server_state.ckp"
 _NEXT_STATE_FILE = "server_state.next.ckp"
-_MANIFEST = "simulation.json"
-_START_AFRESH = "Choose another --output to start afresh."
+_MANIFEST = "rounds.json"
+_START_AFRESH = "Choose another output folder to start afresh."
 
 
 def digest(content: bytes) -> str:
@@ -48,10 +50,16 @@ class Journal:
             files.write_atomically(self.folder / _MANIFEST, json.dumps(manifest).encode())
             (self.folder / _NEXT_STATE_FILE).replace(self.folder / STATE_FILE)
 
+    def publish_checkpoint(self, server: ServerPhase) -> None:
+        """What the next round's clients would get, and what `export-model` reads."""
+        if self.folder is not None:
+            publish_file(self.folder / "checkpoint.ckp", server.start_round(self.state))
+
 
 @contextlib.contextmanager
-def open_journal(folder: Path | None, settings: Mapping[str, Any], state: bytes) -> Iterator[Journal]:
-    journal = Journal(folder, settings, state)
+def open_journal(folder: Path | None, plan: ServerPlan, state: bytes, settings: Mapping[str, Any]) -> Iterator[Journal]:
+    start = {"plan": digest(plan.proto.SerializeToString(deterministic=True)), "state": digest(state)}
+    journal = Journal(folder, {**start, **settings}, state)
     with contextlib.ExitStack() as stack:
         if folder is not None:
             with writing(folder):
@@ -59,7 +67,7 @@ def open_journal(folder: Path | None, settings: Mapping[str, Any], state: bytes)
                 try:
                     stack.enter_context(files.locked(folder, wait=False))
                 except BlockingIOError:
-                    raise InvalidArgumentError(f"Another simulation is running in {folder}. {_START_AFRESH}") from None
+                    raise InvalidArgumentError(f"Another run is using {folder}. {_START_AFRESH}") from None
                 if (folder / _MANIFEST).exists():
                     _resume(journal, folder)
                 elif (folder / STATE_FILE).exists():
@@ -71,14 +79,12 @@ def _resume(journal: Journal, folder: Path) -> None:
     try:
         manifest = json.loads((folder / _MANIFEST).read_bytes())
         if manifest["version"] > FORMAT_VERSION:
-            raise InvalidArgumentError(f"The simulation in {folder} is from a newer fl-client. Upgrade to resume it.")
-        if changed := [name for name, value in journal.settings.items() if manifest["settings"][name] != value]:
-            raise InvalidArgumentError(
-                f"{folder} holds a simulation that differs in: {', '.join(changed)}. {_START_AFRESH}"
-            )
+            raise InvalidArgumentError(f"The rounds in {folder} are from a newer fl-client. Upgrade to resume them.")
+        if changed := [name for name, value in journal.settings.items() if manifest["settings"].get(name) != value]:
+            raise InvalidArgumentError(f"{folder} holds a run that differs in: {', '.join(changed)}. {_START_AFRESH}")
         journal.rounds = [RoundResult(**fields) for fields in manifest["rounds"]]
         paths = (folder / name for name in (STATE_FILE, _NEXT_STATE_FILE))
         (path, *_) = (path for path in paths if path.exists() and digest(path.read_bytes()) == manifest["state"])
-    except (ValueError, LookupError, TypeError):
+    except (ValueError, LookupError, TypeError, AttributeError):
         raise InvalidArgumentError(f"{_MANIFEST} or {STATE_FILE} in {folder} is damaged. {_START_AFRESH}") from None
     journal.state = path.replace(folder / STATE_FILE).read_bytes()

@@ -1,0 +1,76 @@
+"""Reads Flower's node and run configurations, in which a mistyped key would otherwise go unnoticed."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import attrs
+
+from fl_client.arguments import check_counts, check_seconds
+from fl_client.errors import InvalidArgumentError
+from fl_client.limits import Limits, parse_limit
+from fl_client.stores.locations import by_uri, named_source
+from fl_client.tags import parse_tags
+
+_Config = TypeVar("_Config")
+_KINDS = {str: "a text in quotes", int: "a whole number", float: "a number", bool: "true or false"}
+
+
+@attrs.frozen(kw_only=True)
+class NodeConfig:
+    examples: str = ""
+    tags: str = ""
+    state_dir: str = ""
+    threads: int = 0
+    isolate: bool = False
+    timeout: float = 0.0
+    limits: str = ""
+
+    def __attrs_post_init__(self) -> None:
+        parse_tags(self.tags)
+
+    def sources(self) -> dict[str | None, list[str]]:
+        """One `[URI=]SOURCE` a line."""
+        if not self.examples.strip():
+            raise InvalidArgumentError("""The node has no examples. Start it with --node-config 'examples="FILE"'.""")
+        return by_uri([named_source(line.strip()) for line in self.examples.splitlines() if line.strip()])
+
+    def run_limits(self) -> Limits:
+        return Limits(**dict(parse_limit(part) for part in self.limits.split(",") if part.strip()))
+
+
+@attrs.frozen(kw_only=True)
+class RunConfig:
+    plan: str = ""
+    state: str = ""
+    output: str = ""
+    rounds: int = 10
+    clients_per_round: int = 0
+    min_results: int = 1
+    min_nodes: int = 1
+    tags: str = ""
+    round_timeout: float = 600.0
+    seed: int = 0
+
+    def __attrs_post_init__(self) -> None:
+        if not (self.plan and self.output):
+            raise InvalidArgumentError("""Name a plan and a folder: --run-config 'plan="FILE" output="DIR"'.""")
+        check_counts(rounds=self.rounds, min_results=self.min_results, min_nodes=self.min_nodes)
+        check_counts(clients_per_round=self.clients_per_round or None)
+        check_seconds(round_timeout=self.round_timeout)
+        if self.min_results > (self.clients_per_round or self.min_results) or not self.round_timeout:
+            raise InvalidArgumentError("min-results cannot exceed clients-per-round, and round-timeout cannot be 0.")
+        parse_tags(self.tags)
+
+
+def read(kind: type[_Config], given: Mapping[str, Any]) -> _Config:
+    """Keys that look like none of ours are left alone: Flower and other apps have their own."""
+    fields, values = {field.name.replace("_", "-"): field for field in attrs.fields(kind)}, {}  # type: ignore[arg-type]
+    for key, value in given.items():
+        if field := fields.get(key.lower().replace("_", "-")):
+            if not (type(value) is field.type or (type(value), field.type) == (int, float)):
+                raise InvalidArgumentError(f"In Flower's configuration, {key} must be {_KINDS[field.type]}.")
+            values[field.name] = value
+        elif close := difflib.get_close_matches(key, fields, cutoff=0.85):
+            raise InvalidArgumentError(f"Flower's configuration has the key {key!r}. Did you mean {close[0]!r}?")
+    return kind(**values)

@@ -1,0 +1,39 @@
+"""What the two apps say to each other. Nodes and servers are upgraded apart, so fields are only ever added."""
+
+from typing import TypeVar
+
+from flwr.app import ConfigRecord, Error, Message, RecordDict
+
+from fl_client.errors import InvalidArgumentError
+from fl_client.result import Outcome
+from fl_client.server.rounds import DROPPED
+
+RUN, TAGS = "train", "query"
+FAILED_RUN = 100
+"""The code of an error whose reason is the name of an outcome. Flower's own codes are far below it."""
+_RECORD = "fl-client"
+_NODE_IS_GONE = (3, 4, 5)
+"""Flower's codes for a message, a reply and a node that are unavailable."""
+_Value = TypeVar("_Value", str, bytes)
+
+
+def content(**fields: str | bytes) -> RecordDict:
+    return RecordDict({_RECORD: ConfigRecord(dict(fields))})
+
+
+def field(message: Message, name: str, kind: type[_Value]) -> _Value:
+    value = message.content.config_records.get(_RECORD, ConfigRecord()).get(name)
+    if not isinstance(value, kind):
+        raise InvalidArgumentError(f"The message has no {name}. Use fl_client.flower's apps on both sides.")
+    return value
+
+
+def failure(outcome: Outcome, reply_to: Message) -> Message:
+    """The cause stays on the node, since a store's own exception can quote an example."""
+    return Message(Error(FAILED_RUN, outcome.name), reply_to=reply_to)
+
+
+def outcome_in(error: Error) -> str:
+    if error.code == FAILED_RUN and error.reason in set(Outcome.__members__) - {"SUCCESS"}:
+        return str(error.reason)
+    return DROPPED if error.code in _NODE_IS_GONE else "NODE_ERROR"

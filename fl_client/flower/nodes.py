@@ -1,0 +1,73 @@
+"""The server's view of the nodes: which are there, what tags they have, and their replies as they come."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Iterator, Sequence
+
+import attrs
+from flwr.app import Message, RecordDict
+from flwr.serverapp import Grid
+
+from fl_client.errors import InvalidArgumentError
+from fl_client.flower import messages
+from fl_client.tags import parse_tags
+
+_POLL_SECONDS = 0.25
+_REPLIES_AT_A_TIME = 16
+"""So that memory does not grow with the number of nodes."""
+_log = logging.getLogger("flwr")
+
+
+@attrs.define
+class Nodes:
+    grid: Grid
+    tags: frozenset[str]
+    timeout: float
+    _matches: dict[int, bool] = attrs.Factory(dict)
+
+    def available(self, at_least: int) -> list[int]:
+        """Those with the tags. It waits for `at_least` of them, but no longer than the timeout."""
+        deadline = time.monotonic() + self.timeout
+        if len(nodes := self._matching()) < at_least:
+            _log.info("Waiting for %d nodes; %d are there.", at_least, len(nodes))
+        while len(nodes) < at_least and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+            nodes = self._matching()
+        return nodes
+
+    def _matching(self) -> list[int]:
+        connected = sorted(self.grid.get_node_ids())
+        if not self.tags:
+            return connected
+        for node, reply in self.ask([node for node in connected if node not in self._matches], messages.TAGS):
+            if reply is not None:  # one that was silent is asked again
+                self._matches[node] = False
+                with contextlib.suppress(InvalidArgumentError):
+                    self._matches[node] = reply.has_content() and self.tags <= parse_tags(
+                        messages.field(reply, "tags", str)
+                    )
+                if reply.has_error():
+                    _log.warning("Node %d cannot tell its tags, and is left out. Its own log says why.", node)
+        return [node for node in connected if self._matches.get(node)]
+
+    def ask(
+        self, nodes: Sequence[int], kind: str, content: RecordDict | None = None, group: str = ""
+    ) -> Iterator[tuple[int, Message | None]]:
+        """Each node once: with its reply, or with None if that did not come in time."""
+        sent = [Message(content or RecordDict(), node, kind, ttl=self.timeout, group_id=group) for node in nodes]
+        ids = list(self.grid.push_messages(sent)) if sent else []
+        waiting, deadline = (
+            {id_: node for id_, node in zip(ids, nodes, strict=False) if id_},
+            time.monotonic() + self.timeout,
+        )
+        silent = set(nodes)
+        while waiting and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+            ids = list(waiting)
+            for start in range(0, len(ids), _REPLIES_AT_A_TIME):
+                for reply in self.grid.pull_messages(ids[start : start + _REPLIES_AT_A_TIME]):
+                    if (node := waiting.pop(reply.metadata.reply_to_message_id, None)) is not None:
+                        silent.remove(node)
+                        yield node, reply
+        yield from ((node, None) for node in sorted(silent))

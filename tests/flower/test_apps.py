@@ -1,0 +1,170 @@
+"""Both apps in one process, with Flower's own messages, for the cases that a real federation is too slow for."""
+
+import json
+
+import numpy as np
+import pytest
+from flwr.app import Context, Error, Message, RecordDict
+from flwr.supercore.task_identity import TaskIdentity
+
+import fl_client
+from fl_client.flower import client_app, messages, server_app
+from fl_client.server import load_server_plan
+from tests.support.cli import finish, python
+from tests.support.paths import DIGITS, PLANS
+
+GOOD = {"examples": str(DIGITS / "examples.tfrecord")}
+
+
+@pytest.fixture(autouse=True)
+def _identity(monkeypatch):
+    """Flower's runtime sets these before it lets an app make a message."""
+    for name in ("_run_id", "_node_id", "_task_id"):
+        monkeypatch.setattr(TaskIdentity, name, 1)
+
+
+class Grid:
+    """A node is its configuration, or a function from a message to a reply."""
+
+    def __init__(self, *nodes):
+        self.nodes, self.replies, self.sent = dict(enumerate(nodes, 10)), {}, []
+
+    def get_node_ids(self):
+        return list(self.nodes)
+
+    def push_messages(self, batch):
+        for message in batch:
+            self.sent.append((message.metadata.dst_node_id, message.metadata.message_type))
+            message.metadata.__dict__["_message_id"] = name = str(len(self.sent))
+            node = self.nodes[message.metadata.dst_node_id]
+            self.replies[name] = (
+                node(message) if callable(node) else client_app(message, Context(1, 2, node, RecordDict(), {}))
+            )
+            yield name
+
+    def pull_messages(self, names):
+        return [self.replies.pop(name) for name in names if self.replies[name]]
+
+
+@pytest.fixture
+def train(tmp_path):
+    def run(grid, **config):
+        config = {"plan": str(DIGITS / "server_plan.pb"), "output": str(tmp_path / "out"), "rounds": 1, **config}
+        server_app(grid, Context(1, 1, {}, RecordDict(), config))
+        return json.loads((tmp_path / "out" / "rounds.json").read_text())["rounds"]
+
+    return run
+
+
+def ask(node, plan, checkpoint=b""):
+    grid = Grid(node)
+    message = Message(messages.content(plan=plan, checkpoint=checkpoint, task="t"), 10, "train")
+    return grid.pull_messages(list(grid.push_messages([message])))[0]
+
+
+def test_a_resumed_run_gives_what_the_simulator_gives(train, tmp_path):
+    train(Grid(GOOD))
+    assert [each["round"] for each in train(Grid(GOOD), rounds=2)] == [1, 2]
+    simulated = fl_client.simulate(
+        DIGITS / "server_plan.pb",
+        state=DIGITS / "server_state.ckp",
+        examples=[GOOD["examples"]],
+        split="files",
+        clients_per_round=1,
+        rounds=2,
+        workers=1,
+    )
+    np.testing.assert_equal(fl_client.read_checkpoint(tmp_path / "out" / "server_state.ckp"), simulated.state)
+
+
+def test_a_round_goes_on_without_those_that_fail(train):
+    grid = Grid(
+        GOOD,
+        {"examples": "absent.csv"},
+        {},
+        lambda message: Message(messages.content(update=b"junk"), reply_to=message),
+        lambda message: Message(RecordDict(), reply_to=message),
+        lambda message: Message(Error(2, "crash"), reply_to=message),
+        lambda message: Message(Error(5, "gone"), reply_to=message),
+        lambda message: None,
+    )
+    (result,) = train(grid, **{"round-timeout": 3})
+    assert result["applied"]
+    assert result["outcomes"] == {
+        "SUCCESS": 1,
+        "EXAMPLE_ITERATOR_ERROR": 1,
+        "INVALID_ARGUMENT": 1,
+        "BAD_UPDATE": 2,
+        "NODE_ERROR": 1,
+        "DROPPED": 2,
+    }
+
+
+def test_too_few_results_change_nothing(train, tmp_path):
+    (result,) = train(Grid(GOOD, {}), **{"min-results": 2})
+    assert not result["applied"]
+    assert (tmp_path / "out" / "server_state.ckp").read_bytes() == (DIGITS / "server_state.ckp").read_bytes()
+
+
+def test_nodes_are_selected_by_tag(train, caplog):
+    grid = Grid(*({**GOOD, "tags": tags} for tags in ["region:eu,tier:a", "region:us", "Region:EU", "", "eu"]))
+    train(grid, tags="region:eu", rounds=2)
+    assert sorted(node for node, kind in grid.sent if kind == "train") == [10, 10, 12, 12]
+    assert sum(kind == "query" for _, kind in grid.sent) == 5
+    assert "The tag 'eu'" in caplog.text
+
+
+def test_each_round_draws_its_nodes(train):
+    train(grid := Grid(*[GOOD] * 5), rounds=4, **{"clients-per-round": 2})
+    assert (len(grid.sent), len(set(grid.sent)) > 2) == (8, True)
+
+
+def test_an_error_carries_the_outcome_and_nothing_else(tmp_path, caplog):
+    (tmp_path / "private.csv").write_text("diary\n1\n")
+    plan = load_server_plan(DIGITS / "server_plan.pb").client_bytes
+    error = ask({"examples": str(tmp_path / "private.csv")}, plan, (DIGITS / "checkpoint.ckp").read_bytes()).error
+    assert (error.code, error.reason) == (100, "EXAMPLE_ITERATOR_ERROR")
+    assert "private.csv" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("node", "plan", "reason"),
+    [
+        (GOOD, "secure-aggregation", "DECLINED"),
+        (GOOD, "eligibility", "INVALID_ARGUMENT"),
+        ({**GOOD, "limits": "plan_bytes=1k"}, "constant-inputs", "INVALID_ARGUMENT"),
+        ({**GOOD, "timeout": 1e-9}, "constant-inputs", "INTERRUPTED"),
+    ],
+)
+def test_what_a_node_refuses(node, plan, reason):
+    assert ask(node, (PLANS / plan / "plan.pb").read_bytes()).error.reason == reason
+
+
+def test_a_node_has_a_source_a_line():
+    folder = PLANS / "constant-inputs"
+    reply = ask(
+        {"examples": f"app:/other=absent.csv\n{folder / 'examples.tfrecord'}", "partition-id": 3},
+        (folder / "plan.pb").read_bytes(),
+    )
+    assert fl_client.read_checkpoint(messages.field(reply, "update", bytes))["matches"] > 0
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        ({"plan": ""}, "Name a plan"),
+        ({"plan": str(DIGITS / "plan.pb")}, "no server phase"),
+        ({"rounds": "3"}, "rounds must be a whole number"),
+        ({"client-per-round": 3}, "Did you mean 'clients-per-round'"),
+        ({"tags": "eu"}, "The tag 'eu'"),
+        ({"min-nodes": 2, "round-timeout": 0.1}, "Only 1 of 2 nodes came"),
+    ],
+)
+def test_mistakes_in_the_run_config(train, config, words):
+    with pytest.raises(fl_client.InvalidArgumentError, match=words):
+        train(Grid(GOOD), **config)
+
+
+def test_without_the_extra():
+    output = finish(python("import sys; sys.modules['flwr'] = None; import fl_client.flower"))
+    assert 'pip install ".[flower]"' in output.err
