@@ -24,6 +24,7 @@ from fl_client.checkin.transport.addresses import endpoints_for
 from fl_client.checkin.transport.call_stats import CallStats
 from fl_client.checkin.transport.link import Link
 from fl_client.checkin.transport.pool import Pool
+from fl_client.checkin.windows import Windows
 from fl_client.errors import FlClientError, InvalidArgumentError
 from fl_client.files import PathLike
 from fl_client.limits import Limits, applied
@@ -33,6 +34,8 @@ from fl_client.stores.sources import Examples
 
 IfEarly: TypeAlias = Literal["wait", "return", "go"]
 _POLL_SECONDS = 0.1
+_LONGEST_SLEEP_SECONDS = 60
+"""Meanwhile the device may have been suspended, or its clock set."""
 
 
 class CheckInClient:
@@ -75,7 +78,6 @@ class CheckInClient:
         timeout: float | None = None,
     ) -> None:
         self._endpoints = endpoints_for(server, tags)
-        self._server = " ".join(sorted(url.rstrip("/") for url in self._endpoints))
         if not (isinstance(api_key, str) and all("!" <= char <= "~" for char in api_key.strip())):
             raise InvalidArgumentError(
                 "The API key must be one word of printable ASCII. Give the key and nothing else."
@@ -89,6 +91,7 @@ class CheckInClient:
         check_seconds(network_timeout=network_timeout, retry_delay=retry_delay)
         self._pool = Pool(ca_file=ca_file, connections=connections, timeout=network_timeout, retry_delay=retry_delay)
         self._lock = threading.Lock()
+        self._schedules: dict[str, Schedule] = {}
         self._rounds: list[PendingCheckIn] = []
         self._is_closed = False
 
@@ -135,7 +138,7 @@ class CheckInClient:
 
     def next_check_in(self, population: str) -> float:
         """When the retry window opens, in seconds since the Unix epoch. A time in the past means now."""
-        return Schedule.of(self._state_dir, self._server, population).next_time()
+        return self._schedule(population).next_time()
 
     def call_stats(self) -> dict[str, CallStats]:
         """By kind of call, for those that this client has made."""
@@ -160,35 +163,39 @@ class CheckInClient:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _schedule(self, population: str) -> Schedule:
+        return self._schedules.setdefault(population, Schedule(self._state_dir, population, self._endpoints))
+
     def _play(self, population: str, examples: Examples, if_early: IfEarly, stop: threading.Event) -> CheckInResult:
-        schedule, result = Schedule.of(self._state_dir, self._server, population), None
         try:
-            while result is None:
-                if if_early == "wait":
-                    schedule.wait(stop)
-                with schedule.turn(stop), applied(self._settings.limits):
-                    if schedule.next_time() <= time.time() or if_early == "go":
-                        result = self._play_now(population, examples, schedule, stop)
-                    elif if_early == "return":
-                        message = f"The next check-in is not due until {local_time(schedule.next_time())}."
-                        result = CheckInResult(outcome=Outcome.TOO_EARLY, message=message)
+            result = self._play_when_due(population, examples, if_early, stop)
         except FlClientError as error:
             result = CheckInResult(outcome=outcome_of(error), message=str(error))
         with contextlib.suppress(FlClientError):
-            result = attrs.evolve(result, next_check_in=schedule.next_time())
+            result = attrs.evolve(result, next_check_in=self.next_check_in(population))
         return result
 
-    def _play_now(
-        self, population: str, examples: Examples, schedule: Schedule, stop: threading.Event
+    def _play_when_due(
+        self, population: str, examples: Examples, if_early: IfEarly, stop: threading.Event
     ) -> CheckInResult:
-        link, cache = Link(self._pool), ResourceCache(self._state_dir / "cache", self._server)
+        while True:
+            with self._schedule(population).turn(stop), applied(self._settings.limits):
+                if (due := self.next_check_in(population)) <= time.time() or if_early == "go":
+                    return self._play_now(population, examples, stop)
+            if if_early == "return":
+                message = f"The next check-in is not due until {local_time(due)}."
+                return CheckInResult(outcome=Outcome.TOO_EARLY, message=message)
+            stop.wait(min(due - time.time(), _LONGEST_SLEEP_SECONDS))
+
+    def _play_now(self, population: str, examples: Examples, stop: threading.Event) -> CheckInResult:
+        link, cache = Link(self._pool), ResourceCache(self._state_dir / "cache", " ".join(sorted(self._endpoints)))
         cache.prune()
         context = RoundContext(
             population=population,
             link=link,
             resources=Resources(link, cache),
             journal=Journal(self._state_dir, population, link.traffic),
-            schedule=schedule,
+            windows=Windows(self._schedule(population)),
             stop=stop,
             settings=attrs.evolve(self._settings, examples=examples),
             slices_per_package=self._slices_per_package,

@@ -9,9 +9,9 @@ import attrs
 
 from fl_client.checkin.journal import Journal
 from fl_client.checkin.resources import Resources, Work
-from fl_client.checkin.schedule import Schedule
 from fl_client.checkin.transport.link import Link
 from fl_client.checkin.transport.loop import FAREWELL_SECONDS, STOPPED
+from fl_client.checkin.windows import Windows
 from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.errors import CancelledError
 from fl_client.result import RunResult
@@ -26,7 +26,7 @@ class RoundContext:
     link: Link
     resources: Resources
     journal: Journal
-    schedule: Schedule
+    windows: Windows
     stop: threading.Event
     settings: Request
     """For each computation, all but its plan and checkpoint."""

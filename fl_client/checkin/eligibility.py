@@ -6,7 +6,7 @@ import attrs
 
 from fl_client.checkin import policies
 from fl_client.checkin.context import RoundContext
-from fl_client.checkin.resources import Work, is_empty
+from fl_client.checkin.resources import Work
 from fl_client.engines.interruption import Interruption
 from fl_client.errors import FlClientError, InvalidArgumentError
 from fl_client.opstats.records import EventKind
@@ -29,10 +29,10 @@ class Examination:
     def download(cls, context: RoundContext, task: GreetingReply.EligibilityTask) -> "Examination":
         """Policies take the place of a plan."""
         rules = context.wait_for(context.resources.rules(task.rules)) if task.HasField("rules") else None
-        if (rules and rules.policies) or is_empty(task.plan):
+        if (rules and rules.policies) or not task.HasField("plan"):
             return cls(rules)
         work = context.wait_for(context.resources.work(task.plan, task.checkpoint))
-        if work.plan.kind != "eligibility":
+        if work and work.plan.kind != "eligibility":
             raise InvalidArgumentError(
                 f"The server's eligibility plan is of the kind {work.plan.kind}. Tell its operator."
             )
@@ -71,14 +71,14 @@ class Wishes:
     def _weights(self) -> Mapping[str, float]:
         return self.eligibility.task_weights if self.eligibility else {}
 
-    def rules_out(self, task: str) -> bool:
-        return self._weights.get(task, 1) <= 0
+    def allows(self, task: str) -> bool:
+        return self.eligibility is None or self._weights.get(task, 0) > 0
 
     @property
     def several(self) -> Sequence[str]:
         """The tasks to ask for by name, of which the server may assign any number."""
         names = [task.name for task in self.rules.tasks if task.assignment_mode == _MULTIPLE] if self.rules else []
-        return [name for name in names if self.eligibility is None or self._weights.get(name, 0) > 0]
+        return [name for name in names if self.allows(name)]
 
     @property
     def has_single(self) -> bool:

@@ -12,13 +12,14 @@ from fl_client.checkin.transport import addresses
 from fl_client.checkin.transport.codes import PERMANENT, Code
 from fl_client.checkin.transport.link import Link
 from fl_client.checkin.transport.loop import farewell
-from fl_client.errors import CallError, InvalidReplyError, RejectedError
+from fl_client.errors import CallError, InvalidReplyError, NetworkError, RejectedError, ServerAbortedError
 from fl_client.proto import checkin_pb2 as wire
 from fl_client.proto.plan_pb2 import TaskEligibilityInfo
 from fl_client.version import VERSION
 
 GZIP = 1
-_REPORT_SECONDS = 5
+_REPORT_SECONDS = 10
+"""Time for one retry."""
 NO_TASK = "The server has no task for this device now."
 _Result = TypeVar("_Result")
 _ABOUT_US: dict[str, Any] = {"version": {"text": f"fl-client/{VERSION}"}, "compressions": {"understood": [GZIP]}}
@@ -102,18 +103,20 @@ class Session:
         await self._assignments.post("task_report", path, report)
 
     async def contribute(self, assignment: wire.Assignment, gzipped_update: bytes, seconds: float) -> None:
+        await _beside(self._upload(assignment, gzipped_update), self.report(assignment, Code.OK, seconds))
+
+    async def _upload(self, assignment: wire.Assignment, gzipped_update: bytes) -> None:
         clients, first = (
             f"/v1/aggregations/{segment(assignment.aggregation_id)}/clients",
             self.aggregation_of(assignment),
         )
-        operation = first.operate(
+        content = await first.operate(
             "upload_start",
             f"{clients}/{segment(assignment.token)}:startdataupload",
             wire.Nothing(),
             reply_name="StartAggregationDataUploadResponse",
             cancellable=False,
         )
-        content = await _beside(operation, self.report(assignment, Code.OK, seconds))
         permit = parse(wire.UploadPermit, content, "The permit to upload")
         aggregation, us = first.forwarded(permit.aggregation_service), segment(permit.token or assignment.token)
         try:
@@ -123,7 +126,25 @@ class Session:
                 withdrawal = wire.Withdrawal(status={"code": code, "message": "The upload did not complete."})
                 await farewell(lambda: aggregation.post("abort", f"{clients}/{us}:abort", withdrawal))
             raise
-        await aggregation.post("submit", f"{clients}/{us}:submit", wire.Submission(upload_name=permit.destination.name))
+        await _submit(aggregation, f"{clients}/{us}:submit", wire.Submission(upload_name=permit.destination.name))
+
+
+async def _submit(service: Service, path: str, submission: wire.Submission) -> None:
+    """If a reply was lost, the server may abort the retry because it has the update. That must stay on record."""
+    lost: list[NetworkError] = []
+
+    async def attempt() -> None:
+        try:
+            await service.post("submit", path, submission, retry=False)
+        except NetworkError as error:
+            lost.append(error)
+            raise
+        except ServerAbortedError:
+            if lost:
+                raise NetworkError(f"{lost[0]} The update may have arrived.", Code.UNKNOWN) from None
+            raise
+
+    await service.link.retrying(attempt)
 
 
 async def _beside(call: Awaitable[_Result], report: Awaitable[None]) -> _Result:
@@ -139,5 +160,6 @@ async def _beside(call: Awaitable[_Result], report: Awaitable[None]) -> _Result:
     except BaseException:
         await farewell(lambda: reporting)
         raise
-    await farewell(lambda: reporting, _REPORT_SECONDS)
+    with contextlib.suppress(asyncio.CancelledError):  # too late to undo the call
+        await farewell(lambda: reporting, _REPORT_SECONDS)
     return result

@@ -20,10 +20,6 @@ from fl_client.tensors import Tensor
 _Read = TypeVar("_Read")
 
 
-def is_empty(resource: Resource) -> bool:
-    return not (resource.url or resource.inline.content)
-
-
 @attrs.frozen
 class Work:
     plan: Plan
@@ -40,11 +36,11 @@ class Resources:
             resource, "plan_bytes", lambda content: parse(EligibilityRules, content, "The eligibility rules")
         )
 
-    async def work(self, plan: Resource, checkpoint: Resource) -> Work:
-        """Raises `InvalidArgumentError` for a plan or a checkpoint that cannot be used."""
+    async def work(self, plan: Resource, checkpoint: Resource) -> Work | None:
+        """None for an empty plan. Raises `InvalidArgumentError` for a plan or a checkpoint that cannot be used."""
 
-        def read_plan(content: bytes) -> Plan:
-            return parse_plan(content, "The server's plan")
+        def read_plan(content: bytes) -> Plan | None:
+            return parse_plan(content, "The server's plan") if content else None
 
         def read_checkpoint(content: bytes) -> dict[str, Tensor] | None:
             return checkpoints.decode(content, "The server's checkpoint") if content else None
@@ -52,7 +48,7 @@ class Resources:
         loading = asyncio.ensure_future(self._fetch(plan, "plan_bytes", read_plan))
         reading = asyncio.ensure_future(self._fetch(checkpoint, "checkpoint_bytes", read_checkpoint))
         await all_of(loading, reading)
-        return Work(loading.result(), reading.result())
+        return Work(loaded, reading.result()) if (loaded := loading.result()) else None
 
     async def _fetch(self, resource: Resource, limit: str, read: Callable[[bytes], _Read]) -> _Read:
         """Only what could be read is cached, or one bad download would be renewed for ever."""

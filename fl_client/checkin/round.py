@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import attrs
 
@@ -14,6 +14,7 @@ from fl_client.checkin.results import CheckInResult, TaskResult
 from fl_client.checkin.task import Task
 from fl_client.checkin.transport.codes import Code
 from fl_client.checkin.transport.loop import STOPPED
+from fl_client.checkin.windows import verdict_on
 from fl_client.proto.checkin_pb2 import Assignment
 from fl_client.result import Outcome, outcome_of
 
@@ -36,6 +37,7 @@ class Round:
         except errors.FlClientError as error:
             self._fail(error)
         ranked = sorted(self._endings, key=lambda ending: _WHAT_MATTERS_MOST.get(ending.outcome, _A_FAILURE))
+        self.context.windows.settle(has_contributed=ranked[0].outcome is Outcome.SUCCESS)
         problems = [each.message for each in ranked if each is ranked[0] or each.outcome is not Outcome.REJECTED]
         return CheckInResult(
             outcome=ranked[0].outcome,
@@ -50,7 +52,7 @@ class Round:
             session = context.wait_for(protocol.greet(context.link, endpoints, api_key, context.population))
             self._endpoint = session.entry.prefix
             context.journal.label(session=session.reply.session)
-            context.schedule.greeted(session.reply)
+            context.windows.offer(session.reply)
             if session.reply.HasField("rejection"):
                 raise errors.RejectedError("The server does not want this device now.")
             examination = Examination.download(context, session.reply.eligibility_task)
@@ -79,16 +81,22 @@ class Round:
         context = self.context
         if not (wishes.several or wishes.has_single):
             raise errors.RejectedError(protocol.NO_TASK)
-        sources = [functools.partial(_itself, assignment) for assignment in self._assign_several(session, wishes)]
+        for assignment in self._assign_several(session, wishes):
+            self._do_task(session, functools.partial(_itself, assignment), wishes.several.__contains__)
         if wishes.has_single:
-            sources.append(functools.partial(_assign, context, session, wishes))
-        for assign in sources:
             if context.stop.is_set():
                 raise errors.CancelledError(STOPPED)
-            task = Task(context, session, wishes)
-            self._end(result := task.carry_out(assign))
-            if task.assignment is not None:
-                self._tasks.append(result)
+            self._do_task(session, lambda: context.wait_for(session.assign(wishes.for_single)), wishes.allows)
+
+    def _do_task(
+        self, session: protocol.Session, assign: Callable[[], Assignment], is_asked_for: Callable[[str], bool]
+    ) -> None:
+        """Eligibility was decided once, so it holds for one contribution to each task."""
+        done = {task.name for task in self._tasks}
+        task = Task(self.context, session, lambda name: is_asked_for(name) and name not in done)
+        self._end(result := task.carry_out(assign))
+        if task.assignment is not None:
+            self._tasks.append(result)
 
     def _assign_several(self, session: protocol.Session, wishes: Wishes) -> Sequence[Assignment]:
         """Whatever becomes of it, a single assignment may still follow."""
@@ -102,8 +110,7 @@ class Round:
 
     def _fail(self, error: errors.FlClientError) -> None:
         self._end(TaskResult(name="", outcome=outcome_of(error), message=str(error)))
-        if isinstance(error, errors.CallError):
-            self.context.schedule.failed(error)
+        self.context.windows.add(verdict_on(error))
 
     def _end(self, result: TaskResult) -> None:
         self._endings.append(result)
@@ -112,7 +119,3 @@ class Round:
 
 def _itself(assignment: Assignment) -> Assignment:
     return assignment
-
-
-def _assign(context: RoundContext, session: protocol.Session, wishes: Wishes) -> Assignment:
-    return context.wait_for(session.assign(wishes.for_single))

@@ -41,7 +41,7 @@ class ServerSlices(ExampleIteratorFactory):
             raise ExampleIteratorError(
                 "The plan's criteria for slices are no SlicesSelector. Tell its author."
             ) from None
-        template = self.url_template.replace("{served_at_id}", segment(wanted.served_at_id, keep="/:,+="))
+        template = self.url_template.replace("{served_at_id}", segment(wanted.served_at_id, keep="/:,+=%"))
         urls = [template.replace("{key_base10}", str(key)) for key in wanted.keys]
         try:
             return self.link.pool.loop.run(self._fetch(urls), lambda: self._is_closed or self.stop.is_set())

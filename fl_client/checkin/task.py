@@ -10,12 +10,12 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from fl_client import errors
 from fl_client.checkin.context import RoundContext
-from fl_client.checkin.eligibility import Wishes
 from fl_client.checkin.protocol import Session
 from fl_client.checkin.resources import Work
 from fl_client.checkin.results import TaskResult
 from fl_client.checkin.slices import ServerSlices
 from fl_client.checkin.transport.codes import Code
+from fl_client.checkin.windows import Verdict, verdict_on
 from fl_client.plan.routers import NEVER_IN_THE_CLEAR, check_for_upload
 from fl_client.proto.checkin_pb2 import Assignment
 from fl_client.result import Outcome, RunResult, outcome_of
@@ -30,9 +30,10 @@ _REPORTED_CODES = {Outcome.DECLINED: Code.UNIMPLEMENTED, Outcome.INTERRUPTED: Co
 class Task:
     context: RoundContext
     session: Session
-    wishes: Wishes
+    is_wanted: Callable[[str], bool]
     assignment: Assignment | None = None
     run: RunResult | None = None
+    verdict: Verdict | None = None
 
     def carry_out(self, assign: Callable[[], Assignment]) -> TaskResult:
         try:
@@ -45,6 +46,7 @@ class Task:
                 self._report_failure(outcome)
         except errors.FlClientError as error:
             outcome, message = outcome_of(error), str(error)
+        self.context.windows.add(self.verdict)
         name = self.assignment.task if self.assignment else ""
         return TaskResult(name=name, outcome=outcome, message=message, run=self.run)
 
@@ -53,16 +55,15 @@ class Task:
         try:
             with context.journal.phase("CHECKIN"):
                 self.assignment = assignment = assign()
+                self.verdict = Verdict.ACCEPTED
                 context.journal.label(task=assignment.task, round=assignment.aggregation_id)
-                context.schedule.accepted()
+                context.windows.hold(self.verdict)
                 self._check_assignment(assignment)
-                work = context.wait_for(context.resources.work(assignment.plan, assignment.checkpoint))
+                if not (work := context.wait_for(context.resources.work(assignment.plan, assignment.checkpoint))):
+                    raise errors.InvalidArgumentError("The server's plan is empty. Tell its operator.")
                 check_for_upload(work.plan)
-        except errors.CallError as error:
-            context.schedule.failed(error)
-            raise
-        except errors.RejectedError:
-            context.schedule.rejected()
+        except (errors.CallError, errors.RejectedError) as error:
+            self.verdict = verdict_on(error)
             raise
         except errors.FlClientError as error:
             self._report_failure(outcome_of(error))
@@ -75,9 +76,9 @@ class Task:
             kind = "an unknown kind of"
         if kind not in (None, "simple"):
             raise errors.DeclinedError(f"Task {assignment.task!r} asks for {kind} aggregation, {NEVER_IN_THE_CLEAR}")
-        if self.wishes.rules_out(assignment.task):
+        if not self.is_wanted(assignment.task):
             raise errors.DeclinedError(
-                f"The server assigned {assignment.task!r}, for which the device is not eligible."
+                f"The server assigned {assignment.task!r}, which the device did not ask for, or has just done."
             )
         self.session.aggregation_of(assignment)  # an address that would be refused is not worth the work
 
@@ -98,8 +99,8 @@ class Task:
         try:
             with context.journal.phase("RESULT_UPLOAD", must_be_recorded=True):
                 context.wait_for(self.session.contribute(assignment, update, run.seconds))
-        except errors.CallError as error:
-            context.schedule.failed(error, uploading=True)
+        except errors.CallError:
+            self.verdict = Verdict.BROKEN
             raise
 
     def _report_failure(self, outcome: Outcome) -> None:

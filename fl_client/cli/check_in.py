@@ -31,7 +31,6 @@ from fl_client.errors import InvalidArgumentError
 from fl_client.files import reason
 from fl_client.result import Outcome
 from fl_client.stores import locations
-from fl_client.stores.file_store import FileStore
 
 _DEFAULTS = {
     name: value
@@ -77,7 +76,7 @@ def run(arguments: argparse.Namespace) -> int:
     with client, console.stop_signals() as is_stopped:
         if not arguments.forever:  # a service may well start before the app has stored anything
             for _, source in arguments.examples:
-                FileStore(source).check()
+                locations.files_at(locations.split_source(source)[0])
         for number in itertools.count(1) if arguments.forever else range(1, (arguments.rounds or 1) + 1):
             if_early = "go" if arguments.now and number == 1 else patience
             if if_early == "wait" and (due := client.next_check_in(arguments.population)) > time.time() + 1:

@@ -13,9 +13,9 @@ from fl_client.files import PathLike
 from fl_client.proto.plan_pb2 import ExampleSelector
 from fl_client.stores.answers import answer
 from fl_client.stores.formats import SQLITE, Format, plan_sql
-from fl_client.stores.locations import files_at
+from fl_client.stores.locations import files_at, split_source
 from fl_client.stores.needs import NeedsThePlan
-from fl_client.stores.options import Options, split_options
+from fl_client.stores.options import Options
 from fl_client.stores.tables.columns import Wanted
 from fl_client.stores.tables.rows import Rows
 from fl_client.stores.tables.typed_rows import Table
@@ -48,8 +48,7 @@ class FileStore(NeedsThePlan, ExampleIteratorFactory):
         decimal: str | None = None,
         encoding: str | None = None,
     ) -> None:
-        text = os.fspath(path)
-        self._location, in_path = (text, {}) if os.path.lexists(text) else split_options(text)
+        self._location, in_path = split_source(os.fspath(path))
         given = attrs.asdict(
             Options(table=table, query=query, expose=expose, delimiter=delimiter, decimal=decimal, encoding=encoding)
         )
@@ -72,10 +71,6 @@ class FileStore(NeedsThePlan, ExampleIteratorFactory):
             for name, sql in statements.items()
         }
         return answer(tables or {"": functools.partial(_rows, paths, kind, self._options)}, selector, self._needs)
-
-    def check(self) -> None:
-        """Raises `FlClientError` if the files are not there, or are of no format that the options suit."""
-        self._check_options(files_at(self._location)[0][1])
 
     def _check_options(self, kind: Format) -> None:
         for name, value in attrs.asdict(self._options).items():

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from fl_client.errors import ExampleIteratorError, InvalidArgumentError
 from fl_client.stores.formats import Format, format_of
@@ -53,6 +54,11 @@ def _natural_order(path: Path) -> list[tuple[int, str]]:
     return [(int(part), part) if part.isdecimal() else (-1, part) for part in re.split(r"(\d+)", str(path))]
 
 
+def split_source(text: str) -> tuple[str, dict[str, Any]]:
+    """The location and the options. A file that exists has none, whatever its name."""
+    return (text, {}) if os.path.lexists(text) else split_options(text)
+
+
 def named_path(text: str) -> tuple[str | None, Path]:
     """Splits `[NAME=]PATH`. Either part may hold `=`, so a reading whose path exists wins."""
     if not text or (text.endswith("=") and not os.path.lexists(text)):
@@ -64,7 +70,7 @@ def named_path(text: str) -> tuple[str | None, Path]:
 
 def named_source(text: str) -> tuple[str | None, str]:
     """Splits `[URI=]SOURCE`, where the source may end in options."""
-    head = text if os.path.lexists(text) else split_options(text)[0]
+    head = split_source(text)[0]
     uri, path = named_path(head)
     return uri, f"{path}{text[len(head) :]}"
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import gc
+import random
 import threading
+import time
 
 import pytest
 
@@ -61,6 +63,17 @@ def test_waits_can_be_cancelled(server, device):
     opens = device.check_in(server).next_check_in
     in_window = device.check_in(server, if_early="wait", should_abort=iter([False, False, True]).__next__)
     assert (in_back_off.outcome, in_window.outcome, in_window.next_check_in) == (Outcome.INTERRUPTED,) * 2 + (opens,)
+
+
+def test_cancelling_at_any_moment_costs_no_connection(serve, device):
+    server, moments = serve(Task(summing())), random.Random(0)
+    with device.client(server, connections=1) as client:
+        for _ in range(100):
+            pending = client.start(POPULATION, examples=numbers(1), if_early="go")
+            time.sleep(moments.uniform(0, 0.08))
+            pending.cancel()
+            assert pending.result(30).outcome in (Outcome.SUCCESS, Outcome.INTERRUPTED)
+        succeeded(client.start(POPULATION, examples=numbers(1), if_early="go").result(30))
 
 
 def test_an_abort_before_the_start_contacts_nobody(server, device):

@@ -146,14 +146,36 @@ def test_a_full_store_does_not_forget_a_contribution(serve, device):
     assert OpStatsStore(device.state_dir).read().contributions_since > since
 
 
-def test_a_task_that_the_device_ruled_out_is_declined(serve, device):
+@pytest.mark.parametrize("name", ["train", "unlisted"])
+def test_a_task_that_the_device_ruled_out_is_declined(serve, device, name):
     server = serve(summing_task(policies=[0]))
     server.policies = [{5: {}}]
-    server.faults["assignment"] = [
-        wire.encode({3: 1, 5: {1: "x/v1.StartTaskAssignmentResponse", 2: {1: server._assignment_of(server.tasks[0])}}})
-    ]
+    reply = {1: "x/v1.StartTaskAssignmentResponse", 2: {1: server.assignment_of(summing_task(name))}}
+    server.faults["assignment"] = [wire.encode({3: 1, 5: reply})]
     assert device.check_in(server, numbers(1)).outcome is Outcome.DECLINED
     assert server.updates == []
+
+
+def test_one_decision_allows_one_contribution(serve, device):
+    server = serve(summing_task("a", mode=2), summing_task("b"))
+    server.has_rules = True
+    server.faults["multiple"] = [wire.encode({1: [server.assignment_of(summing_task(name)) for name in "aac"]})]
+    result = device.check_in(server, numbers(1))
+    assert [task.outcome.name for task in result.tasks] == ["SUCCESS", "DECLINED", "DECLINED", "SUCCESS"]
+    assert [name for name, _ in server.updates] == ["a", "b"]
+
+
+def test_a_stop_accounts_for_every_assigned_task(serve, device):
+    server = serve(*(summing_task(name, mode=2) for name in "abc"))
+    server.has_rules, server.faults["download"] = True, [None, "stall"]
+    result = device.check_in(server, numbers(1), should_abort=server.stalled.is_set)
+    assert [task.outcome for task in result.tasks] == [Outcome.INTERRUPTED] * 3
+    assert [seen.fields[3] for seen in server.calls("report")] == [[1]] * 3
+
+
+def test_an_empty_eligibility_plan_is_none(server, device):
+    server.has_rules, server.eligibility_task, server.delivery = True, Task(b""), "inline+gzip"
+    succeeded(device.check_in(server))
 
 
 def test_several_tasks_in_one_round(serve, device):

@@ -3,11 +3,13 @@
 import json
 import time
 
+import attrs
 import pytest
 
 from fl_client import Outcome
 from tests.support import wire
-from tests.support.fcp_server import POPULATION, dead_url, failed_operation
+from tests.support.fcp_server import POPULATION, dead_url, failed_operation, wait_until
+from tests.support.paths import DIGITS
 from tests.support.plans import succeeded
 
 STEPS = ["eligibility", "assignment", "poll", "download", "upload_start", "upload", "submit"]
@@ -151,18 +153,72 @@ def test_the_window_is_stored_before_the_round_ends(server, device):
 @pytest.mark.parametrize(
     ("content", "expected"),
     [
-        ('{"version": 1, "opens": 4000000060.0, "written": 4000000000.0}', 60),  # the clock was set back since
-        ('{"version": 1, "opens": NaN, "written": 0}', None),
+        ('{"version": 1, "written": 4000000000.0, "opens": {"URL": 4000000060.0}}', 60),  # the clock was set back since
+        ('{"version": 1, "written": 0, "opens": {"URL": NaN}}', None),
         ("[]", None),
         ("", None),
     ],
 )
 def test_stored_windows(server, device, content, expected):
     device.check_in(server)
-    next(device.state_dir.rglob("window.json")).write_text(content)
+    folder = device.state_dir / "windows" / "cff58b0974ab0ecc158ab6383c824692"
+    (folder / "window.json").write_text(content.replace("URL", server.url))
     with device.client(server) as client:
         opens = client.next_check_in(POPULATION)
     assert opens == (0 if expected is None else pytest.approx(time.time() + expected, abs=20))
+
+
+def test_a_window_opens_although_the_clock_was_set_back(server, device):
+    device.check_in(server)
+    tomorrow = time.time() + 24 * HOUR
+    stored = {"version": 1, "written": tomorrow, "opens": {server.url: tomorrow + 0.2}}
+    next(device.state_dir.rglob("window.json")).write_text(json.dumps(stored))
+    with device.client(server) as client:
+        succeeded(client.start(POPULATION, examples=DIGITS / "examples.tfrecord").result(60))
+
+
+def test_another_endpoint_does_not_reopen_the_window(server, serve, device):
+    server.windows["accepted"] = (HOUR, HOUR)
+    device.check_in(server)
+    assert device.check_in([serve().url, server.url + "/"], if_early="return").outcome is Outcome.TOO_EARLY
+
+
+def test_a_window_that_cannot_be_written_is_kept_in_memory(server, device, caplog):
+    device.check_in(server)
+    (path := next(device.state_dir.rglob("window.json"))).unlink()
+    path.mkdir()
+    server.rejects, server.windows["rejected"] = True, (HOUR, HOUR)
+    with device.client(server) as client:
+        outcomes = [client.check_in(POPULATION, if_early="return").outcome for _ in range(2)]
+    assert (outcomes, "Cannot write" in caplog.text) == ([Outcome.REJECTED, Outcome.TOO_EARLY], True)
+
+
+def test_a_failed_task_is_not_asked_for_in_a_tight_loop(server, device):
+    server.tasks[0].aggregation, before = 10, time.time()
+    assert device.check_in(server).next_check_in >= before + 1
+
+
+@pytest.mark.parametrize(
+    ("faults", "least", "most"),
+    [([], 1000, 2000), ([None, 409], 100, 200), ([409, None], 100, 200), ([409, 409], 3.2 * HOUR, 4.8 * HOUR)],
+)
+def test_the_window_after_several_tasks(server, device, faults, least, most):
+    server.tasks = [attrs.evolve(server.tasks[0], name=name, mode=2) for name in "ab"]
+    server.has_rules, server.faults["submit"] = True, list(faults)
+    server.windows = {"accepted": (1000, 2000), "rejected": (100, 200)}
+    assert least - 30 < delay_after(device.check_in(server)) <= most
+
+
+def test_a_submission_whose_reply_was_lost_stays_on_record(server, device):
+    server.faults["submit"] = ["truncate", 409]
+    assert "may have arrived" in device.check_in(server).message
+    assert (len(server.updates), device.runs[0].contributed_at is not None) == (1, True)
+
+
+def test_a_slow_report_does_not_hold_up_the_upload(server, device):
+    server.faults["report"] = [lambda: wait_until(lambda: server.updates) or 503]
+    succeeded(device.check_in(server))
+    assert len(server.calls("report")) == 2
 
 
 def test_a_newer_window_is_left_alone(server, device):

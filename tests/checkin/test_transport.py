@@ -49,6 +49,7 @@ def test_https_to_a_plain_server(server, device):
         ("https://fl.invalid/a?b", True, True),
         ("http://localhost:1/", True, False),
         ("http://[::1]:1", True, False),
+        ("https://localhost", True, False),
         ("http://fl.invalid", False, False),
         ("http://localhost.invalid", False, False),
         ("http://localhost:1@fl.invalid", False, False),

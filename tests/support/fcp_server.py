@@ -97,7 +97,7 @@ class FcpServer:
         return [seen for seen in self.seen if seen.kind == kind]
 
     def resource(self, content, name):
-        if not content:
+        if not content and self.delivery != "inline+gzip":
             return None
         if self.delivery.startswith("inline"):
             return {3: {1: gzip.compress(content), 2: 1} if self.delivery.endswith("gzip") else {1: content}}
@@ -114,7 +114,7 @@ class FcpServer:
         self._operations[name] = iter([waiting] * self.polls + [{3: 1, 5: {1: _TYPES + reply_name, 2: reply}}])
         return next(self._operations[name])
 
-    def _assignment_of(self, task):
+    def assignment_of(self, task):
         assignment = {
             1: self._forwarding("aggregating"),
             2: f"round/{task.name}",
@@ -154,13 +154,13 @@ class FcpServer:
         return {}
 
     def multiple(self, seen, population, session):
-        return {1: [self._assignment_of(task) for task in self.tasks if task.name.encode() in seen.fields[5]]}
+        return {1: [self.assignment_of(task) for task in self.tasks if task.name.encode() in seen.fields[5]]}
 
     def assignment(self, seen, population, session):
         assert (population, session) == (POPULATION, "session/1")
         weights = weights_in(seen)
         tasks = [task for task in self.tasks if task.mode != 2 and (weights is None or weights.get(task.name))]
-        return self._operation("StartTaskAssignmentResponse", {1: self._assignment_of(tasks[0])} if tasks else {2: {}})
+        return self._operation("StartTaskAssignmentResponse", {1: self.assignment_of(tasks[0])} if tasks else {2: {}})
 
     def report(self, seen, population, session):
         assert (population, session) == (POPULATION, "task session")

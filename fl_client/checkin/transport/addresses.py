@@ -34,9 +34,9 @@ def objection(url: str, *, allow_loopback: bool) -> str | None:
         is_whole = False
     if not (is_whole and url.isprintable()):
         return "a URL that is not of the form https://HOST[:PORT][/PATH]"
-    if parts.scheme == "http" and not (allow_loopback and is_loopback(url)):
-        return f"{origin(url)}, which is not encrypted"
-    return None
+    if is_loopback(url):
+        return None if allow_loopback else f"{origin(url)}, which is the device itself"
+    return f"{origin(url)}, which is not encrypted" if parts.scheme == "http" else None
 
 
 def endpoints_for(servers: str | Sequence[str], tags: str) -> list[str]:

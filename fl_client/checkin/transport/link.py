@@ -67,7 +67,7 @@ class Link:
 
     def check(self, url: str) -> None:
         if problem := addresses.objection(url, allow_loopback=self.allow_loopback):
-            raise InvalidReplyError(f"The server sent the device to {problem}. Its operator must use HTTPS there.")
+            raise InvalidReplyError(f"The server sent the device to {problem}. Its operator must give an HTTPS URL.")
 
     async def send(self, call: Call) -> bytes:
         """The reply's body, unpacked. A call with headers is never redirected, so those go nowhere else."""
@@ -92,7 +92,7 @@ class Link:
     async def _exchange(self, call: Call) -> tuple["httpx.Response", bytes]:
         import httpx
 
-        with self.traffic.metering(addresses.origin(call.url)) as meter, _translated(call):
+        with self.traffic.metering(endpoint := addresses.origin(call.url)) as meter, _translated(call):
             headers = httpx.Headers({**call.headers, "accept-encoding": "gzip"})
             if call.body is not None:
                 headers["content-length"] = str(len(call.body))
@@ -101,9 +101,10 @@ class Link:
                 call.url,
                 headers=headers,
                 content=None if call.body is None else _metered(call.body, meter),
-                extensions={"timeout": self.pool.timeout.as_dict()},
+                extensions={"timeout": httpx.Timeout(self.pool.timeout).as_dict()},
             )
-            async with contextlib.aclosing(await self.pool.client.send(request, stream=True)) as response:
+            async with self.pool.connection(endpoint) as client:
+                response = await client.send(request, stream=True)
                 chunks, size = [], 0
                 async for chunk in response.aiter_raw():
                     meter.downloaded += len(chunk)
