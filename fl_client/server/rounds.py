@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from fl_client.errors import ComputationError
 from fl_client.server.phase import RejectedUpdateError, ServerPhase
 from fl_client.tensors import Tensor
 
@@ -33,7 +34,10 @@ class OpenRound:
         self._started = time.perf_counter()
         self._server, self._number, self._state = server, number, state
         self._outcomes = collections.Counter({"SUCCESS": 0})
-        self.checkpoint = server.start_round(state)
+        try:
+            self.checkpoint = server.start_round(state)
+        except ComputationError as error:
+            raise ComputationError(f"{error} Check that the state was built with this plan.") from None
 
     def receive(self, outcome: str, message: str = "", update: bytes | None = None) -> tuple[str, str]:
         """Folds in one client's update, if it has one. Returns what became of it."""

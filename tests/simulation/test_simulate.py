@@ -93,7 +93,8 @@ def test_splits_by_column_and_by_file(tmp_path):
         ({"dropout": 0.7, "interruption": 0.7}, "add up to at most 1"),
         ({"eval_plan": DIGITS / "plan.pb"}, "both a plan and examples"),
         ({"backend": "cloud"}, "back end must be"),
-        ({"state": {"other": 1}}, "has no tensor 'model/0'"),
+        # TensorFlow restores in no fixed order, so it may miss any of the tensors first.
+        ({"state": {"other": 1}}, r"has no tensor '[\w/]+'\. Check that the state was built with this plan"),
     ],
 )
 def test_mistakes_are_named(options, problem):
