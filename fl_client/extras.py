@@ -3,6 +3,9 @@
 import importlib
 import importlib.util
 import os
+import shlex
+import sys
+from pathlib import Path
 from typing import Any
 
 from fl_client.errors import MissingExtraError
@@ -13,7 +16,14 @@ def is_installed(module: str) -> bool:
 
 
 def install_command(extra: str) -> str:
-    return f'pip install ".[{extra}]" (in your fl-client checkout)'
+    """By name only into an interpreter that has us already; elsewhere pip would fetch a stranger's package."""
+    import importlib.metadata
+
+    has_pip, python = is_installed("pip"), shlex.quote(sys.executable)
+    installer = f"{python} -m pip install" if has_pip else f"uv pip install --python {python}"
+    is_ours = any(found.read_text("INSTALLER") for found in importlib.metadata.distributions(name="fl-client"))
+    target = "fl-client" if is_ours else Path(__file__).parent.parent
+    return f"{installer} {shlex.quote(f'{target}[{extra}]')}"
 
 
 def require(module: str, *, extra: str, purpose: str) -> Any:

@@ -1,18 +1,26 @@
 """The command as a user meets it."""
 
 import contextlib
+import importlib.metadata
 import os
 import pty
+import re
+import shlex
 import signal
+import sys
 import termios
 
 import pytest
 import tensorflow as tf
 
 import fl_client
+from fl_client import extras
+from fl_client.cli import parser
+from fl_client.extras import install_command
 from fl_client.stores.formats.tfrecord import write_records
 from tests.support.cli import finish, in_process, python, start_command
-from tests.support.paths import DIGITS, PLANS
+from tests.support.docs import commands
+from tests.support.paths import DIGITS, PLANS, ROOT
 from tests.support.plans import URI, edited, numbers, plan_of, summing, total
 
 PLAN = DIGITS / "plan.pb"
@@ -105,9 +113,47 @@ def test_usage_errors(command, arguments):
     assert command(*arguments).code == 2
 
 
-@pytest.mark.parametrize("name", ["run-plan", "inspect", "opstats", "build-plan", "export-model"])
-def test_help_has_an_example(command, name):
-    assert f"  fl-client {name}" in command(name, "--help").out
+@pytest.mark.parametrize(
+    ("arguments", "fix"),
+    [
+        ([], "fl-client run-plan plans/digits/plan.pb"),
+        (["run"], "Did you mean run-plan?"),
+        (["checkin"], "Did you mean check-in?"),
+        (["dance"], "`fl-client --help` lists them"),
+        ([PLAN], f"fl-client run-plan {PLAN}"),
+        (["run-plan", PLAN, "--example=x.csv"], "Did you mean --examples?"),
+        (["simulate", PLAN, "--clients_per_round", "2"], "Did you mean --clients-per-round?"),
+        (["run-plan", PLAN, "--examples", "a.csv", "b.csv"], "'b.csv' belongs to no flag"),
+    ],
+)
+def test_a_usage_error_names_the_fix(command, arguments, fix):
+    output = command(*arguments)
+    assert (output.code, fix in output.err) == (2, True), output.err
+
+
+@pytest.mark.parametrize("name", parser.COMMANDS)
+def test_help_explains_every_flag_and_has_examples_that_parse(command, name):
+    text = command(name, "--help").out
+    examples = commands("\n".join(re.findall(r"^  (fl-client .*)", text.replace("\\\n", ""), re.MULTILINE)))
+    assert name in [example[1] for example in examples]
+    assert all(parser.parse(example[1:]).run for example in examples)
+    assert all(action.help for action in parser.build([name])[1][name]._actions)
+
+
+def test_a_warning_is_one_plain_line(tmp_path):
+    (tmp_path / "opstats.db").write_bytes(b"not a database" * 100)
+    output = finish(start_command("run-plan", PLAN, "--state-dir", tmp_path, cwd=tmp_path))
+    assert "\nfl-client: The opstats store was corrupt." in output.err
+
+
+@pytest.mark.parametrize(("installer", "target"), [("pip", "fl-client"), ("", ROOT)])
+def test_the_install_command_never_asks_an_index_for_us(tmp_path, monkeypatch, installer, target):
+    (tmp_path / "INSTALLER").write_text(installer)
+    monkeypatch.setattr(
+        importlib.metadata, "distributions", lambda name: [importlib.metadata.Distribution.at(tmp_path)]
+    )
+    monkeypatch.setattr(extras, "is_installed", lambda module: True)
+    assert shlex.split(install_command("ray")) == [sys.executable, "-m", "pip", "install", f"{target}[ray]"]
 
 
 def test_named_sources_win_and_repeats_are_joined(command, tmp_path):
@@ -145,7 +191,7 @@ def test_a_signal_interrupts_even_a_blocked_read(tmp_path, engine, number):
 
 def test_a_terminal_shows_progress(tmp_path):
     ours, its = pty.openpty()
-    termios.tcsetwinsize(its, (24, 80)) if hasattr(termios, "tcsetwinsize") else pytest.skip("needs Python 3.11")
+    termios.tcsetwinsize(its, (24, 80))
     assert finish(start_command("run-plan", PLAN, cwd=tmp_path, stderr=its)).code == 0
     with contextlib.closing(os.fdopen(its)), os.fdopen(ours, "rb", 0) as screen:
         assert b" examples/s" in screen.read(65536)
@@ -157,7 +203,7 @@ def test_a_terminal_shows_progress(tmp_path):
 )
 def test_a_missing_extra_prints_its_install_command(tmp_path, arguments):
     output = finish(start_command(*arguments, cwd=tmp_path))
-    assert (output.code, 'pip install ".[tensorflow]"' in output.err, "Traceback" in output.err) == (3, True, False)
+    assert (output.code, install_command("tensorflow") in output.err, "Traceback" in output.err) == (3, True, False)
 
 
 @pytest.mark.parametrize("keep", ["tflite_graph", "graph"])

@@ -1,67 +1,35 @@
 """The `fl-client` command. Each subcommand is a module with `add_arguments` and `run`."""
 
-import argparse
 import gc
-import importlib
+import logging
 import os
 import sys
 import threading
 from collections.abc import Sequence
 from typing import NoReturn
 
-from absl import logging
-from absl.flags import argparse_flags
+from absl import logging as absl_logging
 
-import fl_client
 from fl_client import limits
+from fl_client.cli import parser
 from fl_client.cli.console import EXIT_CODES, print_json, printable
 from fl_client.engines.interruption import WORKER_NAME
 from fl_client.errors import FlClientError
 from fl_client.result import Outcome, outcome_of
-from fl_client.runtime import native
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
-_COMMANDS = (
-    "run-plan",
-    "check-in",
-    "inspect",
-    "convert",
-    "opstats",
-    "profile",
-    "build-plan",
-    "export-model",
-    "simulate",
-    "fleet",
-)
 
 
-def build_parser(argv: Sequence[str]) -> argparse.ArgumentParser:
-    """If `argv` names a command, the others are not even imported."""
-    parser = argparse_flags.ArgumentParser(prog="fl-client", description=fl_client.__doc__, allow_abbrev=False)
-    kernels = f"C kernels: {native.instruction_set()}" if native.IS_BUILT else "no C module: the slower NumPy path"
-    parser.add_argument("--version", action="version", version=f"fl-client {fl_client.__version__} ({kernels})")
-    commands = parser.add_subparsers(
-        title="commands", metavar="COMMAND", required=True, parser_class=argparse.ArgumentParser
-    )
-    for name in [name for name in argv[:1] if name in _COMMANDS] or _COMMANDS:
-        module = importlib.import_module(f"fl_client.cli.{name.replace('-', '_')}")
-        description = module.__doc__ or ""
-        command = commands.add_parser(
-            name,
-            help=description.partition("\n")[0],
-            description=description,
-            formatter_class=argparse.RawDescriptionHelpFormatter,
-            allow_abbrev=False,
-        )
-        module.add_arguments(command)
-        command.add_argument("--json", action="store_true", help="print one JSON object on stdout")
-        command.set_defaults(run=module.run)
-    return parser
+class _Plain(logging.Formatter):
+    """A warning is for the user, who has no use for absl's thread id and source line."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return f"fl-client: {printable(record.getMessage())}"
 
 
 def run(argv: Sequence[str]) -> int:
     """Runs one command, and returns its exit code."""
-    arguments = build_parser(argv).parse_args(list(argv))
+    arguments = parser.parse(argv)
     try:
         with limits.applied(limits.Limits(**dict(getattr(arguments, "limit", [])))):
             return arguments.run(arguments)
@@ -75,7 +43,8 @@ def run(argv: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
-    logging.use_absl_handler()
+    absl_logging.use_absl_handler()
+    absl_logging.get_absl_handler().setFormatter(_Plain())
     # Modules and compiled plans last as long as the process. Searching them for garbage took a fifth of a short run.
     gc.freeze()
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)

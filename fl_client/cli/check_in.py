@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, count, seconds = parser.add_argument, options.number(int, at_least=1), options.number(float, at_least=0)
     add("--server", action="append", required=True, metavar="URL[#TAGS]", help="repeat it for further endpoints")
     add("--population", required=True, metavar="NAME", help="its name on the server")
-    options.add_examples(parser, required=True)
+    options.add_examples(parser, required=True, what="this device's examples")
     options.add_state_dir(parser)
     add("--api-key-file", type=Path, metavar="FILE", help="a file that holds the server's API key")
     how_long = parser.add_mutually_exclusive_group()

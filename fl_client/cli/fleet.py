@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("places", type=Path, nargs="+", metavar="DIR", help="a state directory, or a folder with many under it")
     add("--output", type=Path, required=True, metavar="FILE", help="the database to create or add to")
-    add("--mode", choices=typing.get_args(fleet.Mode), default="all", help="phase times, the traffic matrix, or both")
+    add("--mode", choices=typing.get_args(fleet.Mode), default="all", help="phase times, traffic, or all (the default)")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -51,15 +51,16 @@ def add_state_dir(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_examples(parser: argparse.ArgumentParser, *, required: bool, default: str = "") -> None:
+def add_examples(
+    parser: argparse.ArgumentParser, *, what: str, flag: str = "--examples", required: bool = False
+) -> None:
     parser.add_argument(
-        "--examples",
+        flag,
         type=checked(named_source),
         action="append",
         required=required,
         metavar="[URI=]SOURCE",
-        help="a file, folder or glob of examples, for one collection or, without a URI, for all others; repeatable"
-        + (default and f" (default: {default})"),
+        help=f"{what}: a file, folder or glob, for one collection or, without a URI, for all others; repeatable",
     )
 
 

@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("plan", type=Path, metavar="PLAN", help="a ClientOnlyPlan or a full Plan, gzipped or not")
     add("--checkpoint", type=Path, metavar="FILE", help="the plan's input (default: checkpoint.ckp beside the plan)")
-    options.add_examples(parser, required=False, default="examples.tfrecord beside the plan")
+    options.add_examples(parser, what="the examples (default: examples.tfrecord beside the plan)")
     add(
         "--input",
         type=options.checked(locations.named_path),

@@ -32,14 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--state", type=Path, metavar="FILE", help="the state to start from (default: server_state.ckp beside the plan)"
     )
-    add(
-        "--examples",
-        type=options.checked(locations.named_source),
-        action="append",
-        required=True,
-        metavar="SOURCE",
-        help="all clients' examples",
-    )
+    options.add_examples(parser, required=True, what="all clients' examples")
     add("--clients", type=count, metavar="N", help="the population's size; the splits column and files need none")
     add("--clients-per-round", type=count, required=True, metavar="K", help="how many are drawn for each round")
     add("--rounds", type=count, required=True, metavar="R", help="how many rounds there are to be in all")
@@ -48,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--split", metavar="HOW", help="even, dirichlet:ALPHA, column:NAME or files (default: %(default)s)")
     add("--label", metavar="NAME", help="the feature that a Dirichlet split skews (default: %(default)s)")
     add("--eval-plan", type=Path, metavar="PLAN", help="a server or client plan to score the state with")
-    add("--eval-examples", metavar="SOURCE", help="held-out examples for it")
+    options.add_examples(parser, flag="--eval-examples", what="held-out examples for it")
     add("--eval-every", type=count, metavar="R", help="rounds between evaluations (default: %(default)s)")
     add("--dropout", type=chance, metavar="P", help="the chance that a client's result never arrives")
     add("--store-failure", type=chance, metavar="P", help="the chance that a client's store fails")
@@ -99,12 +92,14 @@ def run(arguments: argparse.Namespace) -> int:
         name: getattr(arguments, name) for name in (*_DEFAULTS, "state", "clients_per_round", "rounds")
     }
     chosen["history_parameters"] = dict(arguments.history_parameters or [])
+    chosen["eval_examples"] = locations.by_uri(arguments.eval_examples or []) or None
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with tqdm(total=arguments.rounds, unit="round", disable=None) as bar:
-            simulate(
-                arguments.server_plan, examples=[source for _, source in arguments.examples], on_round=show, **chosen
-            )
+            simulate(arguments.server_plan, examples=locations.by_uri(arguments.examples), on_round=show, **chosen)
+    except KeyboardInterrupt:
+        console.note("Stopped. The same command resumes after the last whole round.")
+        raise
     finally:
         signal.signal(signal.SIGTERM, previous)
     if not arguments.json:

@@ -23,7 +23,9 @@ FILE_NAME = "opstats.db"
 TIME_TO_LIVE_SECONDS = 30 * 24 * 3600
 SIZE_LIMIT_BYTES = 1 << 20
 _LOCK_TIMEOUT_SECONDS = 10
-_DAMAGE = re.compile("no such (table|column)|unsupported file format|decode|is not a valid EventKind|columns but")
+_DAMAGE = re.compile(
+    "no such (table|column)|unsupported file format|decode|is not a valid EventKind|columns but|values to unpack"
+)
 _creation = threading.Lock()
 _log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ import contextlib
 import os
 import threading
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any, Protocol
 
 import attrs
@@ -20,7 +20,7 @@ from fl_client.proto.plan_pb2 import ExampleSelector
 from fl_client.stores.locations import files_at
 from fl_client.stores.needs import Needs
 from fl_client.stores.options import split_options
-from fl_client.stores.sources import as_factories
+from fl_client.stores.sources import as_factories, maps_uris
 from fl_client.tensors import STRING, Tensor
 
 _SPLITS = "even, dirichlet:ALPHA, column:NAME or files"
@@ -50,6 +50,7 @@ def read_examples(source: Any, needs: Needs) -> Iterator[bytes]:
 def split_examples(
     source: Any, needs: Needs, spool: IO[bytes], *, split: str, label: str, clients: int | None, seed: int
 ) -> Population:
+    source = _only_source(source, needs)
     kind, _, argument = split.partition(":")
     if kind == "files" and not argument:
         return _OneFileEach.at(source, needs, clients)
@@ -76,6 +77,17 @@ def split_examples(
     return _Spooled(
         spool, ends, order, np.searchsorted(owners[order], np.arange(owners.max(initial=-1) + 2)), fingerprint
     )
+
+
+def _only_source(source: Any, needs: Needs) -> Any:
+    if not (isinstance(source, Mapping) and maps_uris(source, needs)):
+        return source
+    if unserved := [uri for uri in needs.collections if uri not in source and None not in source]:
+        raise InvalidArgumentError(f"The plan reads the collection {unserved[0]!r}. Name that one, or none.")
+    key, *others = {uri if uri in source else None for uri in needs.collections} or source
+    if others:
+        raise InvalidArgumentError("A simulated client has one store for all collections. Give a single source.")
+    return source[key]
 
 
 def _concentration(text: str) -> float:

@@ -26,7 +26,7 @@ def as_factories(examples: Any, needs: Needs) -> list[ExampleIteratorFactory]:
         examples = FileStore(examples)
     if isinstance(examples, NeedsThePlan) and isinstance(examples, ExampleIteratorFactory):
         return [for_plan(examples, needs)]
-    if isinstance(examples, Mapping) and _maps_uris(examples, needs):
+    if isinstance(examples, Mapping) and maps_uris(examples, needs):
         # The key None, which serves every other collection, goes last.
         by_uri = sorted(examples.items(), key=lambda pair: pair[0] is None)
         found = [(uri, factory) for uri, source in by_uri for factory in as_factories(source, needs)]
@@ -56,7 +56,7 @@ def _is_path_or_factory(item: Any) -> bool:
     return isinstance(item, str | os.PathLike) or hasattr(item, "create_iterator")
 
 
-def _maps_uris(mapping: Mapping[Any, Any], needs: Needs) -> bool:
+def maps_uris(mapping: Mapping[Any, Any], needs: Needs) -> bool:
     """Or else it maps names to columns."""
     if any(key is None or key == "" or key in needs.collections or ":/" in str(key) for key in mapping):
         return True

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from fl_client.extras import install_command
 from tests.support.cli import finish, in_process, start_command
 from tests.support.fcp_server import POPULATION, wait_until
 from tests.support.paths import DIGITS
@@ -95,4 +96,4 @@ def test_mistakes_are_named_before_the_server_is_asked(server, command, capsys, 
 
 def test_without_the_extra(command, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "httpx", None)
-    assert 'pip install ".[checkin]"' in in_process(capsys, *command).err
+    assert install_command("checkin") in in_process(capsys, *command).err

@@ -8,6 +8,7 @@ from flwr.app import Context, Error, Message, RecordDict
 from flwr.supercore.task_identity import TaskIdentity
 
 import fl_client
+from fl_client.extras import install_command
 from fl_client.flower import client_app, messages, server_app
 from fl_client.server import load_server_plan
 from tests.support.cli import finish, python
@@ -167,4 +168,4 @@ def test_mistakes_in_the_run_config(train, config, words):
 
 def test_without_the_extra():
     output = finish(python("import sys; sys.modules['flwr'] = None; import fl_client.flower"))
-    assert 'pip install ".[flower]"' in output.err
+    assert install_command("flower") in output.err

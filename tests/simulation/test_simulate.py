@@ -16,6 +16,7 @@ import ray
 
 import fl_client
 from fl_client import FlClientError, InvalidArgumentError, Outcome, read_checkpoint, run_plan, testing
+from fl_client.extras import install_command
 from fl_client.simulation.backends import open_backend
 from fl_client.simulation.population import split_examples
 from fl_client.stores.formats.tfrecord import read_records
@@ -68,6 +69,18 @@ def test_random_splits_give_each_example_to_one_client(split, purity):
     commonest = [max(collections.Counter(row["y"][0] for row in rows).values()) / len(rows) for rows in clients]
     assert purity[0] < np.mean(commonest) <= purity[1]
     assert split != "even" or set(map(len, clients)) == {42, 43}
+
+
+def test_examples_may_name_their_collection(tmp_path):
+    (tmp_path / "a.csv").write_text("n\n1\n2\n")
+    needs = Needs(collections=["app:/a"], features=[spec("n", "int64")])
+    options = {"split": "files", "label": "y", "clients": None, "seed": 0}
+    population = split_examples({"app:/a": [tmp_path], None: "elsewhere"}, needs, None, **options)
+    assert read(population.examples_of(0)) == [{"n": [1]}, {"n": [2]}]
+    with pytest.raises(InvalidArgumentError, match="reads the collection 'app:/a'"):
+        split_examples({"app:/b": "b"}, needs, None, **options)
+    with pytest.raises(InvalidArgumentError, match="one store for all collections"):
+        split_examples({"app:/a": "a", "app:/b": "b"}, Needs(collections=["app:/a", "app:/b"]), None, **options)
 
 
 def test_splits_by_column_and_by_file(tmp_path):
@@ -231,4 +244,4 @@ def test_the_command_is_killed_and_resumes(tmp_path, capsys):
 def test_without_tensorflow_it_says_what_to_install(tmp_path):
     flags = ["--examples", DIGITS / "examples.tfrecord", "--clients", 2, "--clients-per-round", 2, "--rounds", 1]
     output = finish(start_command("simulate", DIGITS / "server_plan.pb", *flags, "--output", tmp_path / "out"))
-    assert (output.code, 'pip install ".[tensorflow]"' in output.err) == (3, True)
+    assert (output.code, install_command("tensorflow") in output.err) == (3, True)

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from fl_client import ExampleSelector, FileStore, InvalidArgumentError, Outcome, run_plan
 from fl_client.errors import ExampleIteratorError
+from fl_client.extras import install_command
 from fl_client.stores.formats import npz
 from fl_client.stores.formats.tfrecord import read_records, write_records
 from fl_client.stores.needs import Needs
@@ -160,7 +161,7 @@ def test_a_missing_extra_prints_its_install_command(tmp_path, monkeypatch):
     path = source_of("a.parquet", tmp_path, {"n": np.arange(3)})
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     result = run_plan(summing(), examples=path)
-    assert (result.outcome, 'pip install ".[parquet]"' in result.message) == (Outcome.INVALID_ARGUMENT, True)
+    assert (result.outcome, install_command("parquet") in result.message) == (Outcome.INVALID_ARGUMENT, True)
 
 
 def test_an_iterable_of_dicts_is_read_lazily_and_closed_once(engine):
