@@ -17,28 +17,33 @@ from fl_client.stores.file_store import FileStore
 from fl_client.version import VERSION
 
 if TYPE_CHECKING:
-    from fl_client.authoring import build_plan, export_model
-    from fl_client.checkin import CallStats, CheckInClient, CheckInResult, PendingCheckIn, TaskResult
+    from fl_client.authoring import BuiltPlan, build_plan, export_model
+    from fl_client.checkin import CheckInClient, CheckInResult, PendingCheckIn
     from fl_client.simulation import RoundResult, SimulationResult, simulate
 
 # Running a plan needs none of these, so it does not wait for their import.
 _ON_DEMAND = {
-    **dict.fromkeys(["build_plan", "export_model"], "authoring"),
-    **dict.fromkeys(["CallStats", "CheckInClient", "CheckInResult", "PendingCheckIn", "TaskResult"], "checkin"),
+    **dict.fromkeys(["BuiltPlan", "build_plan", "export_model"], "authoring"),
+    **dict.fromkeys(["CheckInClient", "CheckInResult", "PendingCheckIn"], "checkin"),
     **dict.fromkeys(["RoundResult", "SimulationResult", "simulate"], "simulation"),
 }
 
+if not TYPE_CHECKING:  # or type checkers would accept any name
 
-def __getattr__(name: str) -> Any:
-    if name not in _ON_DEMAND:
-        raise AttributeError(f"module 'fl_client' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"fl_client.{_ON_DEMAND[name]}"), name)
+    def __getattr__(name: str) -> Any:
+        if name not in _ON_DEMAND:
+            raise AttributeError(f"module 'fl_client' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"fl_client.{_ON_DEMAND[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
 
 
 __version__ = VERSION
 
 __all__ = [
-    "CallStats",
+    "BuiltPlan",
     "CancelledError",
     "CheckInClient",
     "CheckInResult",
@@ -56,7 +61,6 @@ __all__ = [
     "RunLabels",
     "RunResult",
     "SimulationResult",
-    "TaskResult",
     "build_plan",
     "export_model",
     "load_plan",

@@ -70,6 +70,8 @@ def outcome_of(error: errors.FlClientError) -> Outcome:
 
 @attrs.frozen(kw_only=True, eq=False, slots=False)
 class RunResult:
+    """How a run ended, what it read, and what it made."""
+
     outcome: Outcome
     message: str = ""
     """For a failure, its cause and, where there is one, the fix."""

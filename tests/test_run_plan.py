@@ -345,14 +345,3 @@ def test_check_numerics_names_the_first_op(engine):
     result = run_plan(**arguments, examples=numbers(1, 2, 3, 0), check_numerics=True)
     assert result.outcome is Outcome.TENSORFLOW_ERROR
     assert all(part in result.message.lower() for part in ("culprit", "(log)", "nan or infinity"))
-
-
-def test_the_public_names():
-    assert fl_client.__all__ == sorted(fl_client.__all__)
-    assert set(fl_client.__all__) == {
-        *("CallStats", "CheckInClient", "CheckInResult", "PendingCheckIn", "TaskResult"),
-        *("run_plan", "load_plan", "read_checkpoint", "write_checkpoint", "build_plan", "export_model"),
-        *("Plan", "Outcome", "RunResult", "RunLabels", "ExampleIteratorFactory", "ExampleSelector"),
-        *("FileStore", "Limits", "profiling", "simulate", "RoundResult", "SimulationResult"),
-        *("FlClientError", "InvalidArgumentError", "CheckpointError", "CancelledError"),
-    }

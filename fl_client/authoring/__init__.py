@@ -20,6 +20,8 @@ _log = logging.getLogger(__name__)
 
 @attrs.frozen
 class BuiltPlan:
+    """The files that `build_plan` wrote."""
+
     plan: Path
     checkpoint: Path
     server_plan: Path

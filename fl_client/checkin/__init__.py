@@ -2,7 +2,6 @@
 
 from fl_client.checkin.client import CheckInClient
 from fl_client.checkin.pending import PendingCheckIn
-from fl_client.checkin.results import CheckInResult, TaskResult
-from fl_client.checkin.transport.call_stats import CallStats
+from fl_client.checkin.results import CheckInResult
 
-__all__ = ["CallStats", "CheckInClient", "CheckInResult", "PendingCheckIn", "TaskResult"]
+__all__ = ["CheckInClient", "CheckInResult", "PendingCheckIn"]

@@ -19,6 +19,8 @@ class TaskResult:
 
 @attrs.frozen(kw_only=True)
 class CheckInResult:
+    """How a round ended, and when the next is due."""
+
     outcome: Outcome
     """`SUCCESS` if the server took the update of at least one task."""
     message: str = ""

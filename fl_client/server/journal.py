@@ -58,7 +58,7 @@ class Journal:
 
 @contextlib.contextmanager
 def open_journal(folder: Path | None, plan: ServerPlan, state: bytes, settings: Mapping[str, Any]) -> Iterator[Journal]:
-    start = {"plan": digest(plan.proto.SerializeToString(deterministic=True)), "state": digest(state)}
+    start = {"plan": plan.digest, "state": digest(state)}
     journal = Journal(folder, {**start, **settings}, state)
     with contextlib.ExitStack() as stack:
         if folder is not None:

@@ -16,6 +16,8 @@ DROPPED = "DROPPED"
 
 @attrs.frozen(kw_only=True)
 class RoundResult:
+    """One round, as the server saw it."""
+
     round: int
     """From 1."""
     metrics: Mapping[str, Any]

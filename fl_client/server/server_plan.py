@@ -1,5 +1,6 @@
 """Loads the server's copy of a plan."""
 
+import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ class ServerPlan:
     client: Plan
     client_bytes: bytes
     """What devices are sent."""
+    digest: str
+    """Of the file's own bytes: serializing the proto again would give others once it knows more fields."""
 
 
 def load_server_plan(source: PathLike | bytes) -> ServerPlan:
@@ -29,7 +32,8 @@ def load_server_plan(source: PathLike | bytes) -> ServerPlan:
         raise InvalidArgumentError(f"{label} has no server phase. Give the server's plan, such as server_plan.pb.")
     if client.phase.tensorflow_spec.output_tensor_specs:
         raise InvalidArgumentError(f"{label} needs secure aggregation, which is not supported. Rebuild it without.")
-    return ServerPlan(proto, client, client_part(proto).SerializeToString(deterministic=True))
+    client_bytes = client_part(proto).SerializeToString(deterministic=True)
+    return ServerPlan(proto, client, client_bytes, hashlib.sha256(content).hexdigest())
 
 
 def read_state(state: PathLike | bytes | Mapping[str, Any] | None) -> bytes:

@@ -12,6 +12,8 @@ from fl_client.tensors import Tensor
 
 @attrs.frozen(kw_only=True, slots=False)
 class SimulationResult:
+    """The rounds, and the server's state after the last."""
+
     rounds: Sequence[RoundResult]
     """All of them, also those from before it was resumed."""
     state_bytes: bytes = attrs.field(repr=False)

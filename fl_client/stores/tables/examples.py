@@ -51,4 +51,5 @@ def feature(values: npt.ArrayLike) -> bytes:
 
 
 def example(**features: npt.ArrayLike) -> bytes:
+    """A serialized `tf.train.Example` with these features."""
     return _field(b"\x0a", b"".join(_entry(name, feature(values)) for name, values in features.items()))
