@@ -14,9 +14,13 @@ import adios2
 import pytest
 
 import fl_client
+from fl_client import testing
 from fl_client.checkin.schedule import Schedule
+from fl_client.fleet import merging
+from fl_client.server import journal
+from fl_client.simulation import history
 from tests.support import surface
-from tests.support.paths import ROOT, TESTDATA
+from tests.support.paths import DIGITS, ROOT, TESTDATA
 
 
 def test_the_public_surface_is_the_listed_one():
@@ -66,3 +70,18 @@ def test_a_version_1_window_is_kept_to(tmp_path):
     path.parent.mkdir(parents=True)
     path.write_text(json.dumps({"version": 1, "written": now, "opens": {"https://example.org": now + 60}}))
     assert Schedule(tmp_path, "keyboards", ["https://example.org"]).next_time() == now + 60
+
+
+@pytest.mark.parametrize("module", [history, journal, merging], ids=lambda module: module.__name__)
+def test_what_a_newer_release_stored_is_refused_and_kept(tmp_path, monkeypatch, module):
+    def simulate(rounds):
+        rows = [{"x": [0.0] * 64, "y": 1}]
+        testing.simulate_rounds(DIGITS, rows, clients=1, rounds=rounds, output=tmp_path, history=tmp_path / "h.bp")
+
+    stored = tmp_path / {history: "h.bp/md.0", journal: "rounds.json", merging: "fleet.db"}[module]
+    simulate(1)
+    before = stored.read_bytes()
+    monkeypatch.setattr(module, "FORMAT_VERSION", 0)
+    with pytest.raises(fl_client.InvalidArgumentError, match="newer fl-client"):
+        simulate(2)
+    assert stored.read_bytes() == before

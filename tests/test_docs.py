@@ -9,13 +9,14 @@ import sys
 import keras
 import pytest
 
-from tests.support.cli import finish, in_process, start_command
+from tests.support.cli import finish, in_process, python, start_command
 from tests.support.docs import blocks, commands
 from tests.support.fcp_server import FcpServer, Task, wait_until
 from tests.support.paths import DIGITS, PLANS, ROOT
 from tools import op_table
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ARCHITECTURE = ROOT / "docs" / "architecture.md"
 RUN_ELSEWHERE = ("make", "pip", "python", "flower-superlink", "flower-supernode", "flwr")
 """By .ci/run, tests/fuzz and tests/flower."""
 
@@ -54,7 +55,9 @@ def run_ours(block, capsys):
 
 @pytest.mark.usefixtures("clone")
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page.read_text(), "python", "sh")], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if blocks(page.read_text(), "python", "sh") and page != ARCHITECTURE],
+    ids=lambda page: page.name,
 )
 def test_the_examples_run_in_order(page, server, capsys):
     names = {"__name__": "example"}
@@ -64,6 +67,41 @@ def test_the_examples_run_in_order(page, server, capsys):
             assert "result" not in names or names["result"].outcome.name == "SUCCESS", names["result"].message
         else:
             run_ours(on_our_server(block, server), capsys)
+
+
+TRYING_THE_ADDITIONS = """
+test_cross()
+
+from fl_client.runtime.passes.dead_code import remove_dead_code
+from fl_client.runtime.passes.rewriting import rewrite
+from fl_client.runtime.resolver import resolve
+from tests.support.tensorflow_oracle import as_ir
+
+with tf.Graph().as_default() as graph:
+    x = tf.compat.v1.placeholder(tf.float32, [3])
+    y = tf.exp(tf.negative(tf.negative(x)))
+traced = resolve(as_ir(graph, [x], [y], {}))
+for value in [*traced.inputs, *(value for node in traced.nodes for value in node.outputs)]:
+    object.__setattr__(value, "shape", (3,))
+print([node.op for node in remove_dead_code(rewrite(traced, RULES, frozenset())).nodes])
+
+import fl_client
+from fl_client.stores import formats
+
+formats._FORMATS += (TOML,)
+Path("a.toml").write_text(f"[[row]]\\nX = {[0.5] * 64}\\ny = 3\\n" * 2)
+result = fl_client.run_plan("plans/digits/plan.pb", checkpoint="plans/digits/checkpoint.ckp", examples="a.toml")
+print(result.example_count)
+"""
+
+
+@pytest.mark.usefixtures("clone")
+def test_the_architecture_pages_additions_work():
+    """In a process of their own, as they change the registries."""
+    output = finish(
+        python("".join(block for _, block in blocks(ARCHITECTURE.read_text(), "python")) + TRYING_THE_ADDITIONS)
+    )
+    assert output.out.splitlines() == ["['Exp']", "2"], output.err
 
 
 @pytest.mark.usefixtures("clone")

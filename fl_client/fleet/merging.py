@@ -108,8 +108,10 @@ def _transaction(path: Path) -> Iterator[sqlite3.Connection]:
             owner, version = (
                 database.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version")
             )
-            if owner != _APPLICATION_ID or version > FORMAT_VERSION:
-                raise InvalidArgumentError(f"{path} is no fleet database of this version. Choose another output.")
+            if owner != _APPLICATION_ID:
+                raise InvalidArgumentError(f"{path} is no fleet database. Choose another output.")
+            if version > FORMAT_VERSION:
+                raise InvalidArgumentError(f"{path} is from a newer fl-client. Upgrade, or choose another output.")
             yield database
             database.execute("COMMIT")
     except sqlite3.Error as error:

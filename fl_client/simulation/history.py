@@ -12,6 +12,7 @@ from fl_client.errors import InvalidArgumentError
 from fl_client.tensors import Tensor
 
 FORMAT_VERSION = 1
+_VERSION = "fl_client_history_version"
 _BUFFER_BYTES = 16 << 20
 WriteStep: TypeAlias = Callable[[Mapping[str, Tensor]], None]
 
@@ -32,7 +33,7 @@ def open_history(path: Path, parameters: Mapping[str, str], rounds_done: int) ->
     def write_step(variables: Mapping[str, Tensor]) -> None:
         with _explained(path):
             stream.begin_step()
-            stream.write_attribute("fl_client_history_version", str(FORMAT_VERSION))
+            stream.write_attribute(_VERSION, str(FORMAT_VERSION))
             buffered = 0
             for name, value in variables.items():
                 _write(stream, name, value)
@@ -61,6 +62,8 @@ def _steps_to_keep(adios2: Any, path: Path, rounds_done: int) -> int:
     rounds = []
     if (path / "md.0").is_file() and (path / "md.0").stat().st_size:
         with adios2.FileReader(str(path)) as reader:
+            if _VERSION in reader.available_attributes() and int(reader.read_attribute(_VERSION)) > FORMAT_VERSION:
+                raise InvalidArgumentError(f"{path} is from a newer fl-client. Upgrade, or choose another name.")
             if "round" in (variables := reader.available_variables()):
                 count = int(variables["round"]["AvailableStepsCount"])
                 rounds = np.ravel(reader.read("round", step_selection=[0, count])).tolist()

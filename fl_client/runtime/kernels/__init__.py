@@ -1,6 +1,6 @@
 """Our own kernels, grouped by subject. Importing a module registers its kernels."""
 
-from fl_client.runtime.kernels import (
+from fl_client.runtime.kernels import (  # noqa: F401
     activations,
     arithmetic,
     batching,
@@ -33,23 +33,4 @@ from fl_client.runtime.kernels import (
 )
 from fl_client.runtime.kernels.registry import KERNELS, Function, Kernel, find_kernel, has_effects
 
-MODULES = (
-    *(activations, arithmetic, batching, checkpoint_io, control, convolution, datasets, fallbacks, fcp, hashing),
-    *(
-        indexing,
-        iterators,
-        linalg,
-        lists,
-        losses,
-        normalization,
-        parsing,
-        pooling,
-        ragged,
-        random,
-        reductions,
-        resizing,
-    ),
-    *(searching, shapes, slicing, sparse, tables, text, variables),
-)
-
-__all__ = ["KERNELS", "MODULES", "Function", "Kernel", "find_kernel", "has_effects"]
+__all__ = ["KERNELS", "Function", "Kernel", "find_kernel", "has_effects"]
