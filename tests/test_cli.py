@@ -143,7 +143,8 @@ def test_help_explains_every_flag_and_has_examples_that_parse(command, name):
 def test_a_warning_is_one_plain_line(tmp_path):
     (tmp_path / "opstats.db").write_bytes(b"not a database" * 100)
     output = finish(start_command("run-plan", PLAN, "--state-dir", tmp_path, cwd=tmp_path))
-    assert "\nfl-client: The opstats store was corrupt." in output.err
+    (warning,) = (line for line in output.err.splitlines() if not line.startswith("Using "))
+    assert warning.startswith("fl-client: The opstats store was corrupt.")
 
 
 @pytest.mark.parametrize(("installer", "target"), [("pip", "fl-client"), ("", ROOT)])

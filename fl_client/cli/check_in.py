@@ -55,9 +55,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--ca-file", type=Path, metavar="FILE", help="certificates to trust beside the usual ones, in PEM format")
     add("--connections", type=count, metavar="N", help="the most to have open at once (default: %(default)s)")
     add("--slices-per-package", type=count, metavar="N", help="for federated select (default: %(default)s)")
-    add("--network-timeout", type=seconds, metavar="SECONDS", help="how long a call may stall (default: %(default)g)")
+    add("--network-timeout", type=seconds, metavar="SECONDS", help="how long a call may stall (default: %(default)s)")
     add(
-        "--retry-delay", type=seconds, metavar="SECONDS", help="scales the waits between retries (default: %(default)g)"
+        "--retry-delay", type=seconds, metavar="SECONDS", help="scales the waits between retries (default: %(default)s)"
     )
     options.add_computation(parser)
     parser.set_defaults(**_DEFAULTS)

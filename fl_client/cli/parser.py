@@ -83,7 +83,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         flag = word.partition("=")[0]
         if flag.startswith("--") and flag not in flags_of(command):
             command.error(f"there is no flag {flag!r}. {_hint(flag, flags_of(command), command.prog)}")
-    arguments, extra = command.parse_known_args(argv[1:])
+    arguments, extra = parser.parse_known_args(list(argv))
     if extra:
         command.error(
             f"{extra[0]!r} belongs to no flag. Put its flag before it, and quote a glob or a path with spaces."

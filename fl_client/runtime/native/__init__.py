@@ -21,8 +21,8 @@ else:
 
 IS_BUILT = module is not None
 SLOW_PATH_NOTICE = (
-    "fl-client was installed without its C module, so it is on its slower NumPy path. "
-    "Install a C compiler and Python's headers, then reinstall it."
+    "The C module was not built, so runs take the slower NumPy path. "
+    "Install a C compiler and Python's headers, then reinstall fl-client."
 )
 
 draws_in_c = contextvars.ContextVar("draws_in_c", default=IS_BUILT)
