@@ -33,10 +33,12 @@ docs: $(BASE)/.ready
 protos: $(TOOLS)/.ready
 	$(TOOLS)/bin/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. fl_client/proto/*.proto
 
-# The newest backports.strenum refuses Python 3.11 and later. pip heeds that and uv does not, so it goes unpinned.
+# Two go unpinned, as uv cannot see that pip needs another version on some Pythons: the newest backports.strenum
+# refuses 3.11 and later, and TensorFlow's wheels ask for different h5py.
 constraints: $(TOOLS)/.ready
 	$(TOOLS)/bin/uv pip compile --quiet --universal --python-version=3.11 --all-extras --no-header --no-annotate \
-		--no-emit-package=backports-strenum --output-file=constraints.txt pyproject.toml requirements-dev.txt
+		--no-emit-package=backports-strenum --no-emit-package=h5py \
+		--output-file=constraints.txt pyproject.toml requirements-dev.txt
 
 # KIT is a folder with reference/reference.py and cases/; see docs/performance.md.
 benchmark: $(BASE)/.ready $(DEV)/.ready $(REFERENCE)/.ready $(FLOWER)/.ready
