@@ -58,7 +58,7 @@ def _row_lengths(partitions: Sequence[Tensor], kinds: Sequence[str]) -> list[Ten
             rows = partition.item()
             continue
         levels.append(np.diff(partition) if kind == "ROW_SPLITS" else np.bincount(partition, minlength=rows))
-        rows = levels[-1].sum()
+        rows = int(levels[-1].sum())
     return levels
 
 
