@@ -39,7 +39,7 @@ _DTYPE_NUMBERS = {dtype: number for number, dtype in _DTYPES.items()}
 # Quantized integers read as the integers that store them.
 _ALIASES: dict[int, DType] = {11: _DTYPES[6], 12: _DTYPES[4], 13: _DTYPES[3], 20: HANDLE, 21: HANDLE}
 
-_PACKED_FIELDS = {
+PACKED_FIELDS = {
     "float32": "packed_floats",
     "float64": "packed_doubles",
     "complex64": "packed_complex64s",
@@ -114,8 +114,8 @@ def read_values(proto: tensor_pb2.Tensor, dtype: DType) -> Tensor:
     """The typed list of `proto`, flat. The result may be read-only."""
     if dtype == STRING:
         return strings(proto.strings)
-    if dtype.name in _PACKED_FIELDS:
-        return np.frombuffer(b"".join(getattr(proto, _PACKED_FIELDS[dtype.name])), dtype)
+    if dtype.name in PACKED_FIELDS:
+        return np.frombuffer(b"".join(getattr(proto, PACKED_FIELDS[dtype.name])), dtype)
     values = getattr(proto, _LIST_FIELDS.get(dtype.name, "small_ints"))
     if dtype == np.float16:
         return np.array(values, np.int32).astype(np.uint16).view(dtype)
@@ -126,8 +126,8 @@ def write_values(proto: tensor_pb2.Tensor, tensor: Tensor) -> None:
     """Fills the typed list of `proto`."""
     if tensor.dtype == STRING:
         proto.strings.extend(tensor.ravel().tolist())
-    elif tensor.dtype.name in _PACKED_FIELDS:
-        getattr(proto, _PACKED_FIELDS[tensor.dtype.name]).append(tensor.tobytes())
+    elif tensor.dtype.name in PACKED_FIELDS:
+        getattr(proto, PACKED_FIELDS[tensor.dtype.name]).append(tensor.tobytes())
     else:
         flat = tensor.ravel().view(np.uint16) if tensor.dtype == np.float16 else tensor.ravel()
         getattr(proto, _LIST_FIELDS.get(tensor.dtype.name, "small_ints")).extend(flat.tolist())

@@ -67,6 +67,29 @@ def test_many_and_large_tensors_from_tensorflow(tmp_path):
     assert_identical(read_checkpoint(tmp_path / "its"), want)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+def test_large_tensors_skip_the_message_classes_and_change_no_byte(tmp_path, monkeypatch, dtype):
+    whole = np.arange(60000).astype(dtype).reshape(200, 300)
+    want = {
+        "a": whole,
+        "transposed": whole.T,
+        "strided": whole.ravel()[::2],
+        "flat": np.broadcast_to(whole[0], (99, 300)),
+    }
+    tensorflow_saves(tmp_path / "its", list(want), [""] * len(want), want.values())
+    halves = [SavedSlice("a", Region.parse(b"200 300 %d,100:-" % at), whole[at : at + 100]) for at in (0, 100)]
+    assert_identical(read_checkpoint(tf_v1.encode(halves)), {"a": whole})
+    with monkeypatch.context() as patch:
+        patch.setattr(tf_v1, "read_values", None)
+        patch.setattr(tf_v1, "write_values", None)
+        ours = checkpoints.encode(want)
+        for content in (ours, tmp_path / "its"):
+            assert_identical(found := read_checkpoint(content), want)
+            assert all(tensor.flags.aligned for tensor in found.values())
+    monkeypatch.setattr(tf_v1, "_LARGE_BYTES", 1 << 30)
+    assert checkpoints.encode(want) == ours
+
+
 def test_partitioned_tensors_both_ways(tmp_path):
     whole = np.arange(20000, dtype=np.int32).reshape(10000, 2)
     specs, parts = ["10000 2 0,70:-", "10000 2 70,9000:-", "10000 2 9070,930:0,2"], np.split(whole, [70, 9070])

@@ -1,6 +1,11 @@
 """Varints and masked checksums, as TensorFlow's file formats use them."""
 
+from typing import TypeAlias
+
 import google_crc32c
+import numpy as np
+
+Bytes: TypeAlias = bytes | memoryview
 
 
 def encode_varint(number: int) -> bytes:
@@ -12,10 +17,15 @@ def encode_varint(number: int) -> bytes:
     return bytes(encoded)
 
 
+def field_header(number: int, size: int) -> bytes:
+    """What precedes `size` bytes in a protobuf message."""
+    return encode_varint(number << 3 | 2) + encode_varint(size)
+
+
 class Cursor:
     """Reads a buffer from front to back. Raises ValueError instead of reading past the end."""
 
-    def __init__(self, buffer: bytes | memoryview, position: int = 0) -> None:
+    def __init__(self, buffer: Bytes, position: int = 0) -> None:
         self._buffer = memoryview(buffer)
         self.position = position
 
@@ -43,6 +53,8 @@ class Cursor:
         raise ValueError("a length is malformed")
 
 
-def masked_crc32c(data: bytes) -> int:
-    crc = google_crc32c.value(data)
+def masked_crc32c(*parts: Bytes) -> int:
+    crc = 0
+    for part in parts:  # the library takes an array, but no memoryview
+        crc = google_crc32c.extend(crc, part if isinstance(part, bytes) else np.frombuffer(part, np.uint8))
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF

@@ -2,9 +2,8 @@
 
 import struct
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
-from fl_client.checkpoints.encoding import Cursor, encode_varint, masked_crc32c
+from fl_client.checkpoints.encoding import Bytes, Cursor, encode_varint, masked_crc32c
 
 MAGIC = bytes.fromhex("57fb808b247547db")
 _FOOTER_SIZE = 48
@@ -13,8 +12,8 @@ _UNCOMPRESSED = b"\0"
 _UINT32 = struct.Struct("<I")
 
 
-def read_table(content: bytes) -> Iterator[tuple[bytes, Any]]:
-    """Yields the entries in key order, each value as a memoryview. Raises ValueError on any damage."""
+def read_table(content: bytes) -> Iterator[tuple[bytes, memoryview]]:
+    """Yields the entries in key order. Raises ValueError on any damage."""
     if len(content) < _FOOTER_SIZE or not content.endswith(MAGIC):
         raise ValueError("its footer is missing")
     footer = Cursor(content[-_FOOTER_SIZE:])
@@ -29,17 +28,17 @@ def read_table(content: bytes) -> Iterator[tuple[bytes, Any]]:
         yield from _entries(_read_block(content, offset, size))
 
 
-def _read_block(content: bytes, offset: int, size: int) -> bytes:
+def _read_block(content: bytes, offset: int, size: int) -> memoryview:
     cursor = Cursor(content, offset)
-    block = cursor.take(size + 1)
+    block = cursor.view(size + 1)
     if _UINT32.unpack(cursor.take(4))[0] != masked_crc32c(block):
         raise ValueError(f"the block at byte {offset} fails its checksum")
-    if not block.endswith(_UNCOMPRESSED):
+    if block[-1:] != _UNCOMPRESSED:
         raise ValueError("it has compressed blocks, which TensorFlow's checkpoint writer never makes")
     return block
 
 
-def _entries(block: bytes) -> Iterator[tuple[bytes, Any]]:
+def _entries(block: memoryview) -> Iterator[tuple[bytes, memoryview]]:
     """`block` ends in its restart offsets, their count and the compression byte."""
     if len(block) < 5:
         raise ValueError("a block is too short")
@@ -53,30 +52,33 @@ def _entries(block: bytes) -> Iterator[tuple[bytes, Any]]:
         yield key, cursor.view(value_size)
 
 
-def write_table(entries: Mapping[bytes, bytes]) -> bytes:
-    """Lays out one entry per block, so that a reader pays only for the tensors it wants."""
-    parts: list[bytes] = []
+def write_table(entries: Mapping[bytes, Sequence[Bytes]]) -> bytes:
+    """Each value comes in parts. There is one entry per block, so that a reader pays only for the tensors it wants."""
+    parts: list[Bytes] = []
     size = 0
 
-    def append_block(block_entries: Sequence[tuple[bytes, bytes]]) -> bytes:
+    def append_block(block_entries: Sequence[tuple[bytes, Sequence[Bytes]]]) -> bytes:
         nonlocal size
         block = _build_block(block_entries)
-        handle = encode_varint(size) + encode_varint(len(block) - 1)
-        parts.extend([block, _UINT32.pack(masked_crc32c(block))])
-        size += len(block) + 4
+        block_size = sum(map(len, block))
+        handle = encode_varint(size) + encode_varint(block_size - 1)
+        parts.extend([*block, _UINT32.pack(masked_crc32c(*block))])
+        size += block_size + 4
         return handle
 
-    index = [(key, append_block([(key, entries[key])])) for key in sorted(entries)]
+    index = [(key, [append_block([(key, entries[key])])]) for key in sorted(entries)]
     handles = append_block([]) + append_block(index)
     return b"".join([*parts, handles.ljust(_FOOTER_SIZE - len(MAGIC), b"\0"), MAGIC])
 
 
-def _build_block(entries: Sequence[tuple[bytes, bytes]]) -> bytes:
-    parts, restarts, size = [], [], 0
+def _build_block(entries: Sequence[tuple[bytes, Sequence[Bytes]]]) -> list[Bytes]:
+    parts: list[Bytes] = []
+    restarts, size = [], 0
     for key, value in entries:
-        head = b"\0" + encode_varint(len(key)) + encode_varint(len(value)) + key
-        parts += [head, value]
+        value_size = sum(map(len, value))
+        head = b"\0" + encode_varint(len(key)) + encode_varint(value_size) + key
+        parts += [head, *value]
         restarts.append(size)
-        size += len(head) + len(value)
+        size += len(head) + value_size
     restarts = restarts or [0]
-    return b"".join([*parts, *map(_UINT32.pack, restarts), _UINT32.pack(len(restarts)), _UNCOMPRESSED])
+    return [*parts, b"".join(map(_UINT32.pack, [*restarts, len(restarts)])) + _UNCOMPRESSED]

@@ -155,7 +155,7 @@ def checkpoint(data):
 )
 def checkpoint_records(data):
     """Behind sound checksums, which random damage would never get past."""
-    fl_client.read_checkpoint(table.write_table({b"k" * at: value for at, value in enumerate(data.split(SEPARATOR))}))
+    fl_client.read_checkpoint(table.write_table({b"k" * at: [value] for at, value in enumerate(data.split(SEPARATOR))}))
 
 
 def _record_files():
