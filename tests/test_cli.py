@@ -114,6 +114,21 @@ def test_usage_errors(command, arguments):
 
 
 @pytest.mark.parametrize(
+    ("flag", "content", "fix"),
+    [
+        (None, b"PK\3\4 a model", "make one with fl-client build-plan"),
+        ("--checkpoint", None, "Name the .ckp file inside it"),
+        ("--examples", b"a,b,y\n1,2,3\n", "may also be spread over x_0 to x_63"),
+        ("--examples", b'x,y\n"%a",cat\n' % ([0] * 64), "not a number. Correct the cell"),
+        ("--examples", b"x,y\n" + b'"%a",10\n' % ([0] * 64), "Number the classes from 0"),
+    ],
+)
+def test_a_wrong_file_gets_its_fix(command, tmp_path, flag, content, fix):
+    path = written(tmp_path / "file", content) if content else tmp_path
+    assert fix in command("run-plan", *([PLAN, flag] if flag else []), path).err
+
+
+@pytest.mark.parametrize(
     ("arguments", "fix"),
     [
         ([], "fl-client run-plan plans/digits/plan.pb"),

@@ -51,7 +51,7 @@ def read_file(path: PathLike) -> bytes:
     try:
         return read_within(Path(path), "checkpoint_bytes", f"Checkpoint {path}", CheckpointError)
     except OSError as error:
-        hint = ""
+        hint = " Name the .ckp file inside it." if isinstance(error, IsADirectoryError) else ""
         if Path(f"{os.fspath(path)}.index").exists():
             hint = " That is the prefix of a TF v2 checkpoint; save its tensors with fl_client.write_checkpoint."
         raise CheckpointError(f"Cannot read checkpoint {os.fspath(path)}: {reason(error)}.{hint}") from error
@@ -68,7 +68,7 @@ def load(source: PathLike | bytes) -> dict[str, Tensor]:
 def decode(content: bytes, label: str) -> dict[str, Tensor]:
     format = detect_format(content)
     if format is None:
-        raise CheckpointError(f"{label} is not a TF v1 or FCv1 checkpoint, or it is cut short. Get a fresh copy.")
+        raise CheckpointError(f"{label} is not a TF v1 or FCv1 checkpoint, or it is cut short. Give a whole .ckp file.")
     try:
         if format == "fcv1":
             return fcv1.decode(content)

@@ -23,6 +23,7 @@ _KINDS: dict[str, PlanKind] = {
     "federated_example_query": "example_query",
 }
 _GZIP_MAGIC = b"\x1f\x8b"
+_KERAS_MAGICS = (b"PK\3\4", b"\x89HDF")
 
 
 @attrs.frozen(eq=False)
@@ -58,7 +59,7 @@ def read_plan(source: object) -> tuple[bytes, str]:
     try:
         return _unpacked(read_within(Path(source), "plan_bytes", f"Plan {label}", InvalidArgumentError), label), label
     except OSError as error:
-        hint = " Name the plan.pb inside it." if isinstance(error, IsADirectoryError) else ""
+        hint = " Name the plan's file inside it." if isinstance(error, IsADirectoryError) else ""
         raise InvalidArgumentError(f"Cannot read plan {label}: {reason(error)}.{hint}") from error
 
 
@@ -87,6 +88,10 @@ def parse_plan(content: bytes, label: str) -> Plan:
                 has_server_part=read is _client_part_of_full_plan,
                 separation_index=remembered.separation_index if remembered.HasField("separation_index") else None,
             )
+    if content.startswith(_KERAS_MAGICS):
+        raise InvalidArgumentError(
+            f"{label} is not a plan. If it is a Keras model, make one with fl-client build-plan."
+        )
     raise InvalidArgumentError(f"{label} is not a plan: {_what_it_is(content)}. Give an FCP plan.pb.")
 
 

@@ -9,6 +9,10 @@ from fl_client.runtime.kernels.registry import computes
 from fl_client.tensors import Tensor
 
 
+def label_problem(classes: int) -> str:
+    return f"a label is outside the range [0, {classes}). Number the classes from 0, with an output for each"
+
+
 @computes("SoftmaxCrossEntropyWithLogits")
 def softmax_cross_entropy(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     log_probabilities = log_softmax(np.broadcast_arrays(logits, labels)[0])
@@ -20,7 +24,7 @@ def sparse_softmax_cross_entropy(logits: Tensor, labels: Tensor) -> tuple[Tensor
     if logits.ndim != 2 or labels.shape != logits.shape[:1]:
         raise KernelError("it needs a matrix of logits and one label for each row")
     if not all_below(labels, logits.shape[1]):
-        raise KernelError(f"a label is outside the range [0, {logits.shape[1]})")
+        raise KernelError(label_problem(logits.shape[1]))
     log_probabilities = log_softmax(logits)
     chosen = np.arange(len(labels)), labels
     gradient = np.exp(log_probabilities)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fl_client.runtime.ir import Node
-from fl_client.runtime.kernels import KERNELS, activations, arithmetic
+from fl_client.runtime.kernels import KERNELS, activations, arithmetic, losses
 from fl_client.runtime.kernels.slicing import Index
 from fl_client.runtime.native import functions, products, sliding
 from fl_client.runtime.native.instructions import ADD, SUBTRACT, Kind, UnsupportedError
@@ -47,7 +47,7 @@ def lower(recorder: Recorder, node: Node, inputs: Sequence[Symbol | None]) -> li
 
 
 def range_error(node: Node, limit: int) -> str:
-    return f"{'a label' if 'CrossEntropy' in node.op else 'an index'} is outside the range [0, {limit})"
+    return losses.label_problem(limit) if "CrossEntropy" in node.op else f"an index is outside the range [0, {limit})"
 
 
 def _lowers(*ops: str) -> Callable[[_Lowering], _Lowering]:

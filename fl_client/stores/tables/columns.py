@@ -116,9 +116,11 @@ class Wanted:
 
 
 def missing_columns(header: Header, features: Sequence[FeatureSpec]) -> ExampleIteratorError:
+    sizes = ((each.name, math.prod(each.shape)) for each in features if each.layout == "fixed")
+    spreads = (f"; {name!r} may also be spread over {name}_0 to {name}_{size - 1}" for name, size in sizes if size > 1)
     return ExampleIteratorError(
         f"{header.place(header.first_row)} has no column for {' or '.join(map(expectation, features))}, which the "
-        f"plan reads. Its columns are {listing(header.names)}. Rename or add one."
+        f"plan reads. Its columns are {listing(header.names)}. Rename or add one{next(spreads, '')}."
     )
 
 

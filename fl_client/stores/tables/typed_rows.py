@@ -43,8 +43,9 @@ def typed_rows(table: Table, features: Sequence[FeatureSpec]) -> Generator[Typed
 
 def _located(error: BadCellError, feed: Feed, header: Header, number: int) -> ExampleIteratorError:
     column = header.names[feed.positions[error.position if feed.is_spread else 0]]
+    fix = "" if ". " in str(error) else " Correct the cell, or use a plan that reads such data."
     return ExampleIteratorError(
-        f"{header.place(number)}, column {column!r}: the plan reads {expectation(feed.feature)}, but {error}."
+        f"{header.place(number)}, column {column!r}: the plan reads {expectation(feed.feature)}, but {error}.{fix}"
     )
 
 
@@ -63,7 +64,7 @@ def _values(feed: Feed, row: Sequence[Any], notation: Notation) -> Any:
         items = cells.items_of(cell, feature.dtype, size)
     step = size or math.prod(feature.shape[1:])
     if len(items) != size and (size is not None or len(items) % max(step, 1)):
-        raise BadCellError(f"the cell has {len(items)} values")
+        raise BadCellError(f"the cell has {len(items)} value{'s' * (len(items) != 1)}")
     values = _complete(items, feature, notation)
     if feature.layout == "sequence":
         return [values[start : start + abs(step)] for start in range(0, len(values), max(step, 1))]
