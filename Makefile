@@ -7,6 +7,8 @@ REFERENCE := .venv-reference
 FLOWER := .venv-flower
 C_SOURCES := setup.py $(wildcard fl_client/runtime/native/c/*)
 INSTALL = -m pip install --quiet --disable-pip-version-check
+# The TFLite converter's log would bury the tables.
+QUIETLY := TF_CPP_MIN_LOG_LEVEL=3
 
 .PHONY: demo test lint plans docs protos constraints benchmark clean
 
@@ -42,11 +44,11 @@ constraints: $(TOOLS)/.ready
 
 # KIT is a folder with reference/reference.py and cases/; see docs/performance.md.
 benchmark: $(BASE)/.ready $(DEV)/.ready $(REFERENCE)/.ready $(FLOWER)/.ready
-	$(DEV)/bin/python -m benchmarks.make_cases build/cases
+	$(QUIETLY) $(DEV)/bin/python -m benchmarks.make_cases build/cases
 	$(BASE)/bin/python -m benchmarks.against_reference --kit=$(KIT) --cases=build/cases \
 		--reference-python=$(REFERENCE)/bin/python
 	$(BASE)/bin/python -m benchmarks.matrix_peak build/cases/cnn-batch-32 $(KIT)/cases/android-cnn-train
-	$(DEV)/bin/python -m benchmarks.abort_latency
+	$(QUIETLY) $(DEV)/bin/python -m benchmarks.abort_latency
 	$(DEV)/bin/python -m benchmarks.stores
 	$(DEV)/bin/python -m benchmarks.simulation --kit=$(KIT) --flower-python=$(FLOWER)/bin/python
 

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import fl_client
 from benchmarks.measuring import measure, print_heading, print_row
 
 EXAMPLES = 2000
@@ -39,6 +40,19 @@ def compare_commands(reference: list[object], case: Path, rounds: int) -> None:
 def installed_megabytes(python: object) -> float:
     """All of site-packages, pip and compiled bytecode included."""
     folder = Path(measure([python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))"]).output.strip())
+    return _megabytes(folder)
+
+
+def own_megabytes() -> float:
+    """An editable install leaves the package out of site-packages."""
+    if "site-packages" in Path(fl_client.__file__).parts:
+        return 0
+    with tempfile.TemporaryDirectory() as target:
+        measure([sys.executable, "-m", "pip", "install", "--no-deps", f"--target={target}", Path(__file__).parents[1]])
+        return _megabytes(Path(target))
+
+
+def _megabytes(folder: Path) -> float:
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e6
 
 
@@ -61,7 +75,10 @@ def main() -> None:
             compare_runs(reference, case, arguments.rounds)
     print_heading(f"Whole command, `{COMMAND_CASE}`", "fl-client", "Reference", "Ratio")
     compare_commands(reference, cases / COMMAND_CASE, arguments.rounds)
-    ours, theirs = map(installed_megabytes, (sys.executable, arguments.reference_python))
+    ours, theirs = (
+        installed_megabytes(sys.executable) + own_megabytes(),
+        installed_megabytes(arguments.reference_python),
+    )
     print_row("installed", f"{ours:.0f} MB", f"{theirs:,.0f} MB", f"1/{theirs / ours:.1f}")
 
 
