@@ -11,6 +11,8 @@ from tests.support.runtime import frozen, run_context
 from tests.support.tensorflow_oracle import as_ir
 
 SIZE = 32  # a square of this side is just large enough to be overwritten in place
+# Steps make equal rows and zeros. On such a tie, rounding would pick the index or the branch, differently on each CPU.
+TIE_BREAK = np.random.default_rng(0).uniform(0.01, 0.1, (SIZE, SIZE)).astype(np.float32)
 STEPS = [
     lambda a, b: a + b,
     lambda a, b: a - 0.1 * b,
@@ -30,18 +32,18 @@ STEPS = [
     lambda a, b: tf.matmul(a, b, transpose_b=True) / SIZE,
     lambda a, b: a - 0.01 * tf.matmul(b[:3], a[:3], transpose_a=True),
     lambda a, b: tf.matmul(tf.reshape(a, [2, -1, SIZE]), b)[0, :1] / SIZE + a,
-    lambda a, b: tf.cond(a[0, 0] > b[1, 1], lambda: a, lambda: a - b),
+    lambda a, b: tf.cond(a[0, 0] > b[1, 1] + TIE_BREAK[0, 0], lambda: a, lambda: a - b),
     lambda a, b: tf.cond(tf.rank(a) > 1, lambda: b, lambda: a),
     lambda a, b: tf.while_loop(lambda i, *_: i < 3, lambda i, x, y: (i + 1, y, tf.sin(x)), (0, a, b))[1],
-    lambda a, b: tf.while_loop(lambda x, y: y[0, 0] < 2, lambda x, y: (x * 0.9, y + 1), (a, tf.tanh(b)))[0],
+    lambda a, b: tf.while_loop(lambda x, y: y[0, 0] < 1.9, lambda x, y: (x * 0.9, y + 1), (a, tf.tanh(b)))[0],
     lambda a, b: tf.TensorArray(tf.float32, 2).write(0, a).write(1, b).read(0),
-    lambda a, b: a - 0.1 * tf.math.unsorted_segment_sum(b[:5], tf.argmax(a[:5], 1), SIZE),
-    lambda a, b: tf.gather(a, tf.argmax(b, 0)),
+    lambda a, b: a - 0.1 * tf.math.unsorted_segment_sum(b[:5], tf.argmax((a + TIE_BREAK)[:5], 1), SIZE),
+    lambda a, b: tf.gather(a, tf.argmax(b + TIE_BREAK, 0)),
     lambda a, b: a + tf.matmul(b, a) / SIZE,
     lambda a, b: tf.nn.softmax(a) + tf.tanh(b) ** 3,
     lambda a, b: tf.pad(a[1:, :-2], [[0, 1], [2, 0]]) * tf.reduce_max(b, 1, keepdims=True),
     lambda a, b: tf.nn.max_pool2d(a[None, :, :, None], 3, 1, "SAME")[0, :, :, 0] - b,
-    lambda a, b: a + tf.reduce_sum(tf.boolean_mask(b, b[:, 0] > 0), 0) / SIZE,
+    lambda a, b: a + tf.reduce_sum(tf.boolean_mask(b, b[:, 0] > TIE_BREAK[:, 0]), 0) / SIZE,
 ]
 
 
