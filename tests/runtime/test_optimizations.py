@@ -79,6 +79,15 @@ def run(executable, inputs):
         return executable.run(inputs, context)
 
 
+def assert_same(got, expected):
+    assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
+    # Products that overflow add up to infinity with a fused multiply-add, and can give NaN without one.
+    finite = np.isfinite(expected)
+    np.testing.assert_array_equal(np.isfinite(got), finite)
+    scale = np.abs(expected[finite]).max(initial=1)
+    np.testing.assert_allclose(got[finite], expected[finite], rtol=2e-3, atol=2e-5 * scale)
+
+
 @pytest.mark.parametrize("seed", range(2 * len(OPTIMIZATIONS)))
 def test_any_choice_of_optimizations_gives_the_same_result(seed):
     graph, inputs = random_loop(seed)
@@ -88,7 +97,4 @@ def test_any_choice_of_optimizations_gives_the_same_result(seed):
         executable = Executable(graph, frozenset(disabled))
         for results in [run(executable, inputs) for _ in range(2)]:
             for got, expected in zip(results, want, strict=True):
-                assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
-                np.testing.assert_allclose(
-                    got, expected, rtol=2e-3, atol=2e-5 * np.abs(expected[np.isfinite(expected)]).max(initial=1)
-                )
+                assert_same(got, expected)
