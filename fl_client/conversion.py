@@ -15,16 +15,15 @@ from fl_client.plan import outputs
 from fl_client.plan.loading import load_plan
 from fl_client.proto.plan_pb2 import ExampleSelector
 from fl_client.stores.formats.tfrecord import write_records
-from fl_client.stores.locations import matches
+from fl_client.stores.locations import matches, split_source
 from fl_client.stores.needs import Needs
-from fl_client.stores.options import split_options
 from fl_client.stores.sources import as_factories
 
 
 def convert(sources: Sequence[str], output: Path, *, plan: PathLike | None, collection: str | None) -> int:
     """Returns the number of examples. They are typed as `plan` parses them or, without one, as their cells look."""
     outputs.check_destination(output, is_directory=False)
-    inputs = (path for source in sources for path in matches(split_options(source)[0]))
+    inputs = (path for source in sources for path in matches(split_source(source)[0]))
     if output.exists() and any(path.exists() and os.path.samefile(path, output) for path in inputs):  # noqa: PTH121
         raise InvalidArgumentError(f"{output} is one of the sources, and would be lost. Choose another output.")
     needs = Needs()

@@ -17,9 +17,8 @@ from fl_client.datasets.provider import DatasetProvider
 from fl_client.errors import ExampleIteratorError, InvalidArgumentError
 from fl_client.proto.example_pb2 import SequenceExample
 from fl_client.proto.plan_pb2 import ExampleSelector
-from fl_client.stores.locations import files_at
+from fl_client.stores.locations import files_at, split_source
 from fl_client.stores.needs import Needs
-from fl_client.stores.options import split_options
 from fl_client.stores.sources import as_factories, maps_uris
 from fl_client.tensors import STRING, Tensor
 
@@ -181,7 +180,7 @@ class _OneFileEach:
         files = [
             (path, text[len(location) :])
             for text in map(os.fspath, places)
-            for location in split_options(text)[:1]
+            for location in split_source(text)[:1]
             for path, _ in files_at(location)
         ]
         if clients is not None and clients > len(files):

@@ -83,6 +83,13 @@ def test_examples_may_name_their_collection(tmp_path):
         split_examples({"app:/a": "a", "app:/b": "b"}, Needs(collections=["app:/a", "app:/b"]), None, **options)
 
 
+def test_a_clients_file_may_have_a_name_that_looks_like_options(tmp_path):
+    (path := tmp_path / "export?query=a.csv").write_text("n\n1\n")
+    needs = Needs(features=[spec("n", "int64")])
+    population = split_examples([path], needs, None, split="files", label="y", clients=None, seed=0)
+    assert read(population.examples_of(0)) == [{"n": [1]}]
+
+
 def test_splits_by_column_and_by_file(tmp_path):
     clients = shares(TABLE, "column:user")
     assert (list(map(len, clients)), clients[1][0]) == ([150, 75, 75], {"n": [1], "y": [0]})

@@ -203,8 +203,9 @@ def test_convert(kind, flags, tmp_path, capsys):
     assert {type(value) for row in written for value in row["x"]} == {float}
 
 
-def test_convert_loses_nothing_when_it_fails(tmp_path, capsys):
-    (source := tmp_path / "a.csv").write_text("x,y\n1,2\n3")
+@pytest.mark.parametrize("name", ["a.csv", "export?query=a.csv"])
+def test_convert_loses_nothing_when_it_fails(tmp_path, capsys, name):
+    (source := tmp_path / name).write_text("x,y\n1,2\n3")
     (output := tmp_path / "out").write_text("older")
     assert in_process(capsys, "convert", source, "--output", output).code == 4
     assert in_process(capsys, "convert", source, "--output", source).code == 3
