@@ -1,7 +1,6 @@
 """A device's connection to one server."""
 
 import contextlib
-import datetime
 import functools
 import threading
 import time
@@ -28,6 +27,7 @@ from fl_client.checkin.windows import Windows
 from fl_client.errors import FlClientError, InvalidArgumentError
 from fl_client.files import PathLike
 from fl_client.limits import Limits, applied
+from fl_client.opstats.records import local_time
 from fl_client.result import Outcome, outcome_of
 from fl_client.runner import Request, check_settings
 from fl_client.stores.sources import Examples
@@ -208,7 +208,3 @@ class CheckInClient:
             )
             self._endpoints = self._endpoints[at:] + self._endpoints[:at]
         return result
-
-
-def local_time(seconds: float) -> str:
-    return datetime.datetime.fromtimestamp(seconds).isoformat(" ", "seconds")

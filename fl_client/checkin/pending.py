@@ -1,14 +1,12 @@
 """A round in the background."""
 
 import asyncio
-import contextvars
 import threading
 from collections.abc import Callable, Generator
-from concurrent import futures
 from typing import Any
 
 from fl_client.checkin.results import CheckInResult
-from fl_client.engines.interruption import fulfil
+from fl_client.engines.interruption import in_background
 
 
 class PendingCheckIn:
@@ -16,12 +14,7 @@ class PendingCheckIn:
 
     def __init__(self, play: Callable[[threading.Event], CheckInResult]) -> None:
         self._stop = threading.Event()
-        self._future: futures.Future[CheckInResult] = futures.Future()
-        self._future.set_running_or_notify_cancel()
-        arguments = (fulfil, self._future, lambda: play(self._stop))
-        threading.Thread(
-            target=contextvars.copy_context().run, args=arguments, name="fl-client-round", daemon=True
-        ).start()
+        _, self._future = in_background(lambda: play(self._stop), "fl-client-round")
 
     def result(self, timeout: float | None = None) -> CheckInResult:
         """Waits for the round's end. After `timeout` seconds it raises `TimeoutError`, and the round goes on."""

@@ -6,13 +6,12 @@ examples:
 """
 
 import argparse
-import datetime
 from typing import Any
 
 import attrs
 
 from fl_client.cli import console, options
-from fl_client.opstats.records import RunRecord
+from fl_client.opstats.records import RunRecord, local_time
 from fl_client.opstats.store import OpStatsStore
 from fl_client.opstats.tables import SCHEMA_VERSION
 
@@ -46,7 +45,7 @@ def _as_json(record: RunRecord) -> dict[str, Any]:
 def _as_row(record: RunRecord) -> tuple[object, ...]:
     times = [event.time for event in record.events] or [0.0]
     return (
-        datetime.datetime.fromtimestamp(times[0]).isoformat(" ", "seconds"),
+        local_time(times[0]),
         record.labels.population or "-",
         record.labels.task or "-",
         record.outcome or "unfinished",

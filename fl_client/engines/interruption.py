@@ -52,11 +52,7 @@ class Interruption:
         self.check()
         if self._should_abort is None and self._timeout is None and on_poll is None:
             return work()
-        future: futures.Future[_Result] = futures.Future()
-        # Not an executor: the interpreter joins those at exit, and a store may block for ever.
-        arguments = (fulfil, future, work)
-        worker = threading.Thread(target=contextvars.copy_context().run, args=arguments, name=WORKER_NAME, daemon=True)
-        worker.start()
+        worker, future = in_background(work, WORKER_NAME)
         try:
             while futures.wait([future], _POLL_SECONDS).not_done:
                 self.check()
@@ -86,7 +82,18 @@ class Interruption:
         return True
 
 
-def fulfil(future: futures.Future[_Result], work: Callable[[], _Result]) -> None:
+def in_background(work: Callable[[], _Result], name: str) -> tuple[threading.Thread, futures.Future[_Result]]:
+    """Not an executor: the interpreter joins those at exit, and a store may block for ever."""
+    future: futures.Future[_Result] = futures.Future()
+    future.set_running_or_notify_cancel()
+    worker = threading.Thread(
+        target=contextvars.copy_context().run, args=(_fulfil, future, work), name=name, daemon=True
+    )
+    worker.start()
+    return worker, future
+
+
+def _fulfil(future: futures.Future[_Result], work: Callable[[], _Result]) -> None:
     try:
         future.set_result(work())
     except BaseException as error:

@@ -42,7 +42,8 @@ def tell_tags(message: Message, context: Context) -> Message:
 
 def _run(message: Message, context: Context) -> RunResult:
     node = config.read(config.NodeConfig, context.node_config)
-    plan = load_plan(messages.field(message, "plan", bytes), limits=node.run_limits())
+    limits = node.run_limits()
+    plan = load_plan(messages.field(message, "plan", bytes), limits=limits)
     check_for_upload(plan)
     return run_plan(
         plan,
@@ -50,7 +51,7 @@ def _run(message: Message, context: Context) -> RunResult:
         examples=node.sources(),
         threads=node.threads or None,
         isolate=node.isolate,
-        limits=node.run_limits(),
+        limits=limits,
         # Once the server has given up on the message, the work is wasted.
         timeout=min(node.timeout or message.metadata.ttl, message.metadata.ttl),
         state_dir=node.state_dir or None,

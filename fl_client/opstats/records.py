@@ -1,5 +1,6 @@
 """What opstats holds about a run. Times are seconds since the Unix epoch."""
 
+import datetime
 import enum
 
 import attrs
@@ -59,6 +60,10 @@ class EventKind(enum.Enum):
     FAILURE_UPLOAD_INTERRUPTED = 45
     FAILURE_UPLOAD_SERVER_ABORTED = 46
     FAILURE_UPLOAD_FINISHED = 47
+
+
+def local_time(seconds: float) -> str:
+    return datetime.datetime.fromtimestamp(seconds).isoformat(" ", "seconds")
 
 
 def phase_name(event_prefix: str) -> str:

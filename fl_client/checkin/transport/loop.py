@@ -56,11 +56,10 @@ class Loop:
         self._thread.join(FAREWELL_SECONDS)  # a name lookup can hold it up, and then it ends by itself
 
 
-async def all_of(*work: Awaitable[_Result]) -> list[_Result]:
-    """The results in order, or the first failure, which cancels the rest. Nothing is left running."""
-    tasks = list(map(asyncio.ensure_future, work))
+async def all_of(*tasks: asyncio.Task[Any]) -> None:
+    """Waits for all, or raises the first failure, which cancels the rest. Nothing is left running."""
     try:
-        return await asyncio.gather(*tasks)
+        await asyncio.gather(*tasks)
     finally:
         for task in tasks:
             if not task.cancelling():
