@@ -84,6 +84,8 @@ def assert_same(got, expected):
     # Products that overflow add up to infinity with a fused multiply-add, and can give NaN without one.
     finite = np.isfinite(expected)
     np.testing.assert_array_equal(np.isfinite(got), finite)
+    infinite = np.isinf(got) & np.isinf(expected)
+    np.testing.assert_array_equal(got[infinite], expected[infinite])
     scale = np.abs(expected[finite]).max(initial=1)
     np.testing.assert_allclose(got[finite], expected[finite], rtol=2e-3, atol=2e-5 * scale)
 

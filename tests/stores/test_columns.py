@@ -81,7 +81,7 @@ def test_the_forms_of_a_vector(row):
     ("row", "problem"),
     [
         ({"x": [1, 2]}, "has 2 values"),
-        ({"x": 1}, "has 1 value"),
+        ({"x": 1}, "has 1 value."),
         ({"x_0": 1, "x_2": 1, "x_3": 1}, "no column 'x_1'"),
         ({"x_1": 1, "x_2": 1}, "no column 'x_0'"),
         ({"x_0": 1, "x_1": 1}, "2 numbered columns"),
