@@ -11,8 +11,9 @@ import pytest
 
 from tests.support.cli import finish, in_process, python, start_command
 from tests.support.docs import blocks, commands
-from tests.support.fcp_server import FcpServer, Task, wait_until
-from tests.support.paths import DIGITS, PLANS, ROOT
+from tests.support.fcp_server import FcpServer, digits_task
+from tests.support.paths import PLANS, ROOT
+from tests.support.waiting import wait_until
 from tools import op_table
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -33,8 +34,7 @@ def clone(tmp_path, monkeypatch):
 
 @pytest.fixture
 def server():
-    digits = Task((DIGITS / "plan.pb").read_bytes(), (DIGITS / "checkpoint.ckp").read_bytes())
-    with contextlib.closing(FcpServer(digits)) as server:
+    with contextlib.closing(FcpServer(digits_task())) as server:
         server.api_key = "my-key"
         yield server
 

@@ -4,7 +4,7 @@ import pytest
 
 import fl_client
 from fl_client.opstats.store import OpStatsStore
-from tests.support.fcp_server import POPULATION, FcpServer, Task
+from tests.support.fcp_server import POPULATION, FcpServer, digits_task
 from tests.support.paths import DIGITS
 
 
@@ -14,8 +14,7 @@ def serve():
     with contextlib.ExitStack() as stack:
 
         def start(*tasks, **options):
-            digits = Task((DIGITS / "plan.pb").read_bytes(), (DIGITS / "checkpoint.ckp").read_bytes())
-            return stack.enter_context(contextlib.closing(FcpServer(*tasks or [digits], **options)))
+            return stack.enter_context(contextlib.closing(FcpServer(*tasks or [digits_task()], **options)))
 
         yield start
 

@@ -8,8 +8,9 @@ import pytest
 
 from fl_client.extras import install_command
 from tests.support.cli import finish, in_process, start_command
-from tests.support.fcp_server import POPULATION, wait_until
+from tests.support.fcp_server import POPULATION
 from tests.support.paths import DIGITS
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture

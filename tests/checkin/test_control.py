@@ -10,9 +10,10 @@ import pytest
 
 from fl_client import InvalidArgumentError, Outcome
 from tests.support import processes
-from tests.support.fcp_server import POPULATION, Task, wait_until
+from tests.support.fcp_server import POPULATION, Task
 from tests.support.paths import DIGITS
 from tests.support.plans import URI, Store, numbers, succeeded, summing
+from tests.support.waiting import wait_until
 
 EXAMPLES = DIGITS / "examples.tfrecord"
 

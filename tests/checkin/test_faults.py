@@ -8,9 +8,10 @@ import pytest
 
 from fl_client import Outcome
 from tests.support import wire
-from tests.support.fcp_server import POPULATION, dead_url, failed_operation, wait_until
+from tests.support.fcp_server import POPULATION, dead_url, failed_operation
 from tests.support.paths import DIGITS
 from tests.support.plans import succeeded
+from tests.support.waiting import wait_until
 
 STEPS = ["eligibility", "assignment", "poll", "download", "upload_start", "upload", "submit"]
 PHASES = (

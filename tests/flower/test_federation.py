@@ -4,8 +4,8 @@ import contextlib
 import json
 
 from fl_client.opstats.store import OpStatsStore
-from tests.support.fcp_server import wait_until
 from tests.support.federation import Federation
+from tests.support.waiting import wait_until
 
 
 def test_training_survives_the_loss_of_a_node(tmp_path):

@@ -13,6 +13,7 @@ from tests.support.cli import finish, python, start_command
 from tests.support.paths import DIGITS, PLANS, ROOT, files_of
 from tests.support.plans import Store, numbers, plan_of, succeeded, summing, total
 from tests.support.processes import children_of, is_running
+from tests.support.waiting import wait_until
 
 
 def test_the_result_is_the_same(engine):
@@ -104,10 +105,7 @@ def test_the_child_ends_with_its_host(tmp_path):
         assert "Max core file size        0 " in Path(f"/proc/{child}/limits").read_text()
         time.sleep(0.2)
         host.kill()
-    deadline = time.monotonic() + 30
-    while is_running(child):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+    wait_until(lambda: not is_running(child))
 
 
 def test_a_missing_interpreter_is_named(monkeypatch):

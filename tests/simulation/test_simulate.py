@@ -5,7 +5,6 @@ import json
 import os
 import signal
 import tempfile
-import time
 
 import adios2
 import keras
@@ -26,6 +25,7 @@ from tests.support.paths import DIGITS
 from tests.support.plans import summing
 from tests.support.processes import children_of, is_running
 from tests.support.tables import read, spec
+from tests.support.waiting import wait_until
 
 EXAMPLES = list(read_records(DIGITS / "examples.tfrecord"))
 TRAINING = EXAMPLES[:400]
@@ -242,10 +242,7 @@ def test_the_command_is_killed_and_resumes(tmp_path, capsys):
     assert all(
         part in (tmp_path / "a/report.html").read_text() for part in ("metrics/loss", "computation", "simulated server")
     )
-    deadline = time.monotonic() + 30
-    while any(map(is_running, workers)):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+    wait_until(lambda: not any(map(is_running, workers)))
 
 
 def test_without_tensorflow_it_says_what_to_install(tmp_path):

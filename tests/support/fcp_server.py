@@ -10,12 +10,12 @@ import socket
 import ssl
 import struct
 import threading
-import time
 import urllib.parse
 
 import attrs
 
 from tests.support import wire
+from tests.support.paths import DIGITS
 
 POPULATION = "app/keyboards"
 _TYPES = "type.googleapis.com/google.internal.federatedcompute.v1."
@@ -46,6 +46,10 @@ class Task:
     """The field that says which kind it is."""
     mode: int = 1
     policies: list = attrs.Factory(list)
+
+
+def digits_task():
+    return Task((DIGITS / "plan.pb").read_bytes(), (DIGITS / "checkpoint.ckp").read_bytes())
 
 
 @attrs.frozen
@@ -297,10 +301,3 @@ def dead_url():
     with socket.socket() as holder:
         holder.bind(("127.0.0.1", 0))
         yield f"http://127.0.0.1:{holder.getsockname()[1]}"
-
-
-def wait_until(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)

@@ -1,0 +1,10 @@
+"""Waits for another thread or process."""
+
+import time
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
