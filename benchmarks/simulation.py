@@ -13,10 +13,10 @@ import numpy as np
 import fl_client
 from benchmarks.flower_baseline import CLIENTS, CLIENTS_PER_ROUND
 from benchmarks.measuring import Measurement, measure, print_heading, print_row
+from fl_client.common.tensors import Tensor, strings
 from fl_client.runtime.kernels import convolution, pooling
 from fl_client.runtime.kernels.parsing import parse_fixed_length
 from fl_client.stores.formats.tfrecord import read_records, write_records
-from fl_client.tensors import Tensor, strings
 
 ROUNDS, FLOWER_ROUNDS = 20, 6
 DIGITS = Path(__file__).parents[1] / "plans" / "digits"

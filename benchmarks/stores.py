@@ -16,12 +16,12 @@ import numpy as np
 from benchmarks.measuring import measure, print_heading, print_row
 from fl_client import ExampleSelector
 from fl_client.checkpoints.encoding import encode_varint
+from fl_client.common.tensors import FLOAT32, INT64, Tensor
 from fl_client.datasets.features import FeatureSpec
 from fl_client.stores.formats.tfrecord import write_records
 from fl_client.stores.needs import Needs
 from fl_client.stores.sources import as_factories
 from fl_client.stores.tables.examples import example
-from fl_client.tensors import FLOAT32, INT64, Tensor
 
 PIXELS = 784
 COUNTS = (10_000, 100_000)

@@ -6,11 +6,12 @@ from collections.abc import Mapping
 
 import attrs
 
-from fl_client import checkpoints, errors
-from fl_client.limits import Limits
+from fl_client import checkpoints
+from fl_client.common import errors
+from fl_client.common.limits import Limits
+from fl_client.common.tensors import Tensor
 from fl_client.opstats.records import CollectionStats
 from fl_client.plan.routers import Eligibility, SecureTensor
-from fl_client.tensors import Tensor
 
 
 class Outcome(enum.Enum):

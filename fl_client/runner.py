@@ -10,16 +10,18 @@ import attrs
 import numpy as np
 import numpy.typing as npt
 
-from fl_client import checkpoints, errors
-from fl_client.arguments import check_counts, check_seconds
+from fl_client import checkpoints
+from fl_client.common import errors
+from fl_client.common.arguments import check_counts, check_seconds
+from fl_client.common.files import PathLike, reason
+from fl_client.common.limits import Limits, applied, check_limits
+from fl_client.common.tensors import Tensor
 from fl_client.datasets import registry
 from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.datasets.provider import DatasetProvider
 from fl_client.engines import example_query, graphs, lite, tensorflow
 from fl_client.engines.interruption import Interruption
 from fl_client.engines.job import EngineChoice, Job, choose_engine
-from fl_client.files import PathLike, reason
-from fl_client.limits import Limits, applied, check_limits
 from fl_client.opstats.logger import OpStatsLogger
 from fl_client.opstats.records import EventKind, RunLabels
 from fl_client.plan import outputs, routers
@@ -29,7 +31,6 @@ from fl_client.profiling import scopes
 from fl_client.result import FINAL_EVENTS, Outcome, RunResult, outcome_of
 from fl_client.stores import history, slices
 from fl_client.stores.sources import Examples, as_factories, named
-from fl_client.tensors import Tensor
 
 Checkpoint: TypeAlias = PathLike | bytes | Mapping[str, npt.ArrayLike] | None
 

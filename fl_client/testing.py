@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from fl_client.files import PathLike
+from fl_client.common.files import PathLike
 from fl_client.simulation import SimulationResult, simulate
 from fl_client.stores.doubles import FailingStore, MemoryStore, SlowStore
 from fl_client.stores.tables.examples import example

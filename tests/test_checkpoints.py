@@ -10,7 +10,7 @@ from hypothesis.extra import numpy as arrays
 from fl_client import CheckpointError, checkpoints, read_checkpoint, write_checkpoint
 from fl_client.checkpoints import tf_v1
 from fl_client.checkpoints.slices import Region, SavedSlice
-from fl_client.tensors import strings
+from fl_client.common.tensors import strings
 from tests.support.cli import WITHOUT_TENSORFLOW, finish, python
 
 DTYPES = "bool int8 uint8 int16 uint16 int32 int64 float16 float32 float64 complex64 complex128"

@@ -14,9 +14,9 @@ import pytest
 import tensorflow as tf
 
 import fl_client
-from fl_client import extras
 from fl_client.cli import parser
-from fl_client.extras import install_command
+from fl_client.common import extras
+from fl_client.common.extras import install_command
 from fl_client.stores.formats.tfrecord import write_records
 from tests.support.cli import finish, in_process, python, start_command
 from tests.support.docs import commands

@@ -12,10 +12,10 @@ import tensorflow as tf
 import fl_client
 from fl_client import Outcome, run_plan
 from fl_client.authoring.custom_ops import external_dataset
+from fl_client.common.errors import ExampleIteratorError, KernelError
+from fl_client.common.tensors import string_scalar, tensor_to_proto
 from fl_client.datasets import registry
 from fl_client.datasets.provider import DatasetProvider
-from fl_client.errors import ExampleIteratorError, KernelError
-from fl_client.tensors import string_scalar, tensor_to_proto
 from tests.support.plans import URI, Store, edited, numbers, plan_of, succeeded, summing, total
 
 SELECTOR = fl_client.ExampleSelector(collection_uri=URI)

@@ -72,8 +72,8 @@ def test_the_examples_run_in_order(page, server, capsys):
 TRYING_THE_ADDITIONS = """
 test_cross()
 
-from fl_client.runtime.passes.dead_code import remove_dead_code
-from fl_client.runtime.passes.rewriting import rewrite
+from fl_client.runtime.compiler.passes.dead_code import remove_dead_code
+from fl_client.runtime.compiler.passes.rewriting import rewrite
 from fl_client.runtime.resolver import resolve
 from tests.support.tensorflow_oracle import as_ir
 

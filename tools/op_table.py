@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from fl_client.runtime.builtins import TRANSLATORS
 from fl_client.runtime.kernels import KERNELS
+from fl_client.runtime.readers.builtins import TRANSLATORS
 
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
 MARKER = "<!-- `make docs` generates everything below this line. -->\n"

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 import attrs
 
-from fl_client import extras
 from fl_client.authoring.recipe import Recipe
+from fl_client.common import extras
+from fl_client.common.files import PathLike
 from fl_client.engines.graphs import tflite_graph
-from fl_client.files import PathLike
 from fl_client.plan import outputs
 from fl_client.plan.loading import load_plan
 from fl_client.runtime.resolver import Support, survey

@@ -7,7 +7,7 @@ from fl_client.authoring import conversion, keras_model
 from fl_client.authoring.client_graph import ClientBuilder
 from fl_client.authoring.recipe import Recipe
 from fl_client.authoring.server_graphs import server_plan
-from fl_client.errors import FlClientError, InvalidArgumentError
+from fl_client.common.errors import FlClientError, InvalidArgumentError
 
 
 def build_files(source: Any, recipe: Recipe) -> dict[str, bytes]:

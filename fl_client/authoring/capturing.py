@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from fl_client.errors import InvalidArgumentError
+from fl_client.common.errors import InvalidArgumentError
 
 _TABLE_DTYPES = (tf.string, tf.int64, tf.int32, tf.float32)
 

@@ -11,9 +11,9 @@ from fl_client.authoring.capturing import new_graph
 from fl_client.authoring.objective import Objective
 from fl_client.authoring.optimizer import PureOptimizer, clip_jointly
 from fl_client.authoring.recipe import Recipe
-from fl_client.errors import InvalidArgumentError
+from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.tensors import Tensor
 from fl_client.proto import plan_pb2
-from fl_client.tensors import Tensor
 
 DELTA_PREFIX = "delta/"
 WEIGHT = "weight"

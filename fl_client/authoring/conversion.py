@@ -11,10 +11,10 @@ from flatbuffers import flexbuffers
 
 from fl_client.authoring.capturing import self_contained
 from fl_client.authoring.custom_ops import OUTPUT_NAMES, real_node
+from fl_client.common.errors import InvalidArgumentError
 from fl_client.engines.tensorflow.graph_editing import node_lists, rename_references
-from fl_client.errors import InvalidArgumentError
 from fl_client.proto import plan_pb2
-from fl_client.runtime.tflite_reader import FLEX_PREFIX
+from fl_client.runtime.readers.tflite import FLEX_PREFIX
 
 
 def client_plan(graph: Any, phase: plan_pb2.ClientPhase) -> plan_pb2.ClientOnlyPlan:

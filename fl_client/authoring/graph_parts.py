@@ -6,8 +6,8 @@ from typing import Any
 import tensorflow as tf
 
 from fl_client.authoring.custom_ops import external_dataset
+from fl_client.common.tensors import shape_to_proto
 from fl_client.proto import plan_pb2, tensor_pb2
-from fl_client.tensors import shape_to_proto
 
 
 def string_feed(name: str) -> Any:

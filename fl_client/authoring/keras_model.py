@@ -9,10 +9,10 @@ import keras
 import numpy as np
 
 from fl_client import checkpoints
-from fl_client.errors import InvalidArgumentError
-from fl_client.files import PathLike
+from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.files import PathLike
+from fl_client.common.tensors import Tensor, describe
 from fl_client.plan import outputs
-from fl_client.tensors import Tensor, describe
 
 WEIGHT_PREFIX = "model/"
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from fl_client.authoring.keras_model import summary
 from fl_client.authoring.recipe import Recipe
-from fl_client.errors import InvalidArgumentError
+from fl_client.common.errors import InvalidArgumentError
 
 _AUTOMATIC_NAME = re.compile(r"(input_layer|input|keras_tensor)(_\d+)?")
 _CROSS_ENTROPIES = {

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from fl_client.errors import InvalidArgumentError
+from fl_client.common.errors import InvalidArgumentError
 
 # Those whose whole rule is in `update_step`.
 _KINDS = {

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import attrs
 
-from fl_client.errors import InvalidArgumentError
+from fl_client.common.errors import InvalidArgumentError
 
 
 def _at_least(lowest: float, kind: Any = numbers.Real, *, strictly: bool = False) -> Callable[..., None]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import attrs
 
-from fl_client.files import atomic_writer, reason
+from fl_client.common.files import atomic_writer, reason
 
 SIZE_LIMIT_BYTES = 512 << 20
 _MAGIC = b"fl-client cache 1\n"

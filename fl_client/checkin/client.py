@@ -10,7 +10,6 @@ from typing import Literal, Self, TypeAlias, get_args
 
 import attrs
 
-from fl_client.arguments import check_counts, check_seconds
 from fl_client.checkin.cache import ResourceCache
 from fl_client.checkin.context import RoundContext
 from fl_client.checkin.journal import Journal
@@ -24,9 +23,10 @@ from fl_client.checkin.transport.call_stats import CallStats
 from fl_client.checkin.transport.link import Link
 from fl_client.checkin.transport.pool import Pool
 from fl_client.checkin.windows import Windows
-from fl_client.errors import FlClientError, InvalidArgumentError
-from fl_client.files import PathLike
-from fl_client.limits import Limits, applied
+from fl_client.common.arguments import check_counts, check_seconds
+from fl_client.common.errors import FlClientError, InvalidArgumentError
+from fl_client.common.files import PathLike
+from fl_client.common.limits import Limits, applied
 from fl_client.opstats.records import local_time
 from fl_client.result import Outcome, outcome_of
 from fl_client.runner import Request, check_settings

@@ -12,8 +12,8 @@ from fl_client.checkin.resources import Resources, Work
 from fl_client.checkin.transport.link import Link
 from fl_client.checkin.transport.loop import FAREWELL_SECONDS, STOPPED
 from fl_client.checkin.windows import Windows
+from fl_client.common.errors import CancelledError
 from fl_client.datasets.factory import ExampleIteratorFactory
-from fl_client.errors import CancelledError
 from fl_client.result import RunResult
 from fl_client.runner import Request, run_request
 

@@ -7,8 +7,8 @@ import attrs
 from fl_client.checkin import policies
 from fl_client.checkin.context import RoundContext
 from fl_client.checkin.resources import Work
+from fl_client.common.errors import FlClientError, InvalidArgumentError
 from fl_client.engines.interruption import Interruption
-from fl_client.errors import FlClientError, InvalidArgumentError
 from fl_client.opstats.records import EventKind
 from fl_client.plan.routers import Eligibility
 from fl_client.proto.checkin_pb2 import EligibilityRules, GreetingReply

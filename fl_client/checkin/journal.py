@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 
 import attrs
 
-from fl_client import errors
 from fl_client.checkin.transport.traffic import Traffic
-from fl_client.files import PathLike
+from fl_client.common import errors
+from fl_client.common.files import PathLike
 from fl_client.opstats.logger import OpStatsLogger
 from fl_client.opstats.records import CollectionStats, EventKind, RunLabels, RunRecord, phase_name
 from fl_client.result import Outcome

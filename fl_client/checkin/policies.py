@@ -12,8 +12,8 @@ import attrs
 import re2
 from google.protobuf.message import DecodeError
 
+from fl_client.common.errors import ExampleIteratorError, MissingExtraError
 from fl_client.datasets.provider import DatasetProvider
-from fl_client.errors import ExampleIteratorError, MissingExtraError
 from fl_client.opstats.records import Contribution, History, RunLabels
 from fl_client.proto.checkin_pb2 import EligibilityRules as Rules
 from fl_client.proto.plan_pb2 import ExampleQueryResult

@@ -12,10 +12,10 @@ from fl_client.checkin.transport import addresses
 from fl_client.checkin.transport.codes import PERMANENT, Code
 from fl_client.checkin.transport.link import Link
 from fl_client.checkin.transport.loop import farewell
-from fl_client.errors import CallError, InvalidReplyError, NetworkError, RejectedError, ServerAbortedError
+from fl_client.common.errors import CallError, InvalidReplyError, NetworkError, RejectedError, ServerAbortedError
+from fl_client.common.version import VERSION
 from fl_client.proto import checkin_pb2 as wire
 from fl_client.proto.plan_pb2 import TaskEligibilityInfo
-from fl_client.version import VERSION
 
 GZIP = 1
 _REPORT_SECONDS = 10

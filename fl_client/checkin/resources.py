@@ -12,10 +12,10 @@ from fl_client.checkin.protocol import GZIP
 from fl_client.checkin.service import parse
 from fl_client.checkin.transport.link import Call, Link, unpacked
 from fl_client.checkin.transport.loop import all_of
-from fl_client.errors import InvalidReplyError
+from fl_client.common.errors import InvalidReplyError
+from fl_client.common.tensors import Tensor
 from fl_client.plan.loading import Plan, parse_plan
 from fl_client.proto.checkin_pb2 import EligibilityRules, Resource
-from fl_client.tensors import Tensor
 
 _Read = TypeVar("_Read")
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 
 import attrs
 
-from fl_client import errors
 from fl_client.checkin import protocol
 from fl_client.checkin.context import RoundContext
 from fl_client.checkin.eligibility import Examination, Wishes
@@ -15,6 +14,7 @@ from fl_client.checkin.task import Task
 from fl_client.checkin.transport.codes import Code
 from fl_client.checkin.transport.loop import STOPPED
 from fl_client.checkin.windows import verdict_on
+from fl_client.common import errors
 from fl_client.proto.checkin_pb2 import Assignment
 from fl_client.result import Outcome, outcome_of
 

@@ -10,9 +10,9 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from fl_client import files
 from fl_client.checkin.transport.loop import STOPPED
-from fl_client.errors import CancelledError, InvalidArgumentError
+from fl_client.common import files
+from fl_client.common.errors import CancelledError, InvalidArgumentError
 from fl_client.plan.outputs import writing
 
 FORMAT_VERSION = 1

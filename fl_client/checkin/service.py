@@ -13,7 +13,7 @@ from fl_client.checkin.transport.addresses import origin
 from fl_client.checkin.transport.codes import Code, refusal
 from fl_client.checkin.transport.link import Call, Link
 from fl_client.checkin.transport.loop import farewell
-from fl_client.errors import CallError, InvalidReplyError
+from fl_client.common.errors import CallError, InvalidReplyError
 from fl_client.proto import checkin_pb2
 
 _POLL_SECONDS, _SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.5, 0.01, 60

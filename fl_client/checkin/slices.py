@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import attrs
 from google.protobuf.message import DecodeError
 
-from fl_client import limits
 from fl_client.checkin.service import segment
 from fl_client.checkin.transport.link import Call, Link
 from fl_client.checkin.transport.loop import all_of
+from fl_client.common import limits
+from fl_client.common.errors import CallError, ExampleIteratorError
 from fl_client.datasets.factory import ExampleIteratorFactory
-from fl_client.errors import CallError, ExampleIteratorError
 from fl_client.proto.plan_pb2 import ExampleSelector, SlicesSelector
 
 

@@ -8,7 +8,6 @@ from collections.abc import Callable
 import attrs
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from fl_client import errors
 from fl_client.checkin.context import RoundContext
 from fl_client.checkin.protocol import Session
 from fl_client.checkin.resources import Work
@@ -16,6 +15,7 @@ from fl_client.checkin.results import TaskResult
 from fl_client.checkin.slices import ServerSlices
 from fl_client.checkin.transport.codes import Code
 from fl_client.checkin.windows import Verdict, verdict_on
+from fl_client.common import errors
 from fl_client.plan.routers import NEVER_IN_THE_CLEAR, check_for_upload
 from fl_client.proto.checkin_pb2 import Assignment
 from fl_client.result import Outcome, RunResult, outcome_of

@@ -8,7 +8,7 @@ import attrs
 
 from fl_client.checkin.schedule import LONGEST_SECONDS, Schedule
 from fl_client.checkin.transport.codes import PERMANENT
-from fl_client.errors import CallError, FlClientError, RejectedError
+from fl_client.common.errors import CallError, FlClientError, RejectedError
 from fl_client.proto.checkin_pb2 import GreetingReply
 
 _TRANSIENT_SECONDS, _PERMANENT_SECONDS, _JITTER = 15 * 60, 4 * 3600, 0.2

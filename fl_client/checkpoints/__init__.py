@@ -10,10 +10,10 @@ from google.protobuf.message import DecodeError
 
 from fl_client.checkpoints import appended, fcv1, table, tf_v1
 from fl_client.checkpoints.slices import SavedSlice, assemble
-from fl_client.errors import CheckpointError
-from fl_client.files import PathLike, reason, write_atomically
-from fl_client.limits import Limits, applied, check, read_within
-from fl_client.tensors import Tensor, as_tensor
+from fl_client.common.errors import CheckpointError
+from fl_client.common.files import PathLike, reason, write_atomically
+from fl_client.common.limits import Limits, applied, check, read_within
+from fl_client.common.tensors import Tensor, as_tensor
 
 CheckpointFormat: TypeAlias = Literal["tf_v1", "fcv1"]
 

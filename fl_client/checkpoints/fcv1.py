@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from fl_client.checkpoints.encoding import Cursor, encode_varint
+from fl_client.common.tensors import MAX_RANK, STRING, Tensor, dtype_from_number, dtype_name, dtype_number, strings
 from fl_client.proto.checkpoint_pb2 import FcV1Tensor
-from fl_client.tensors import MAX_RANK, STRING, Tensor, dtype_from_number, dtype_name, dtype_number, strings
 
 MAGIC = b"FCv1"
 _DTYPE_NAMES = ("float32", "float64", "int32", "int64", "uint64", "string")

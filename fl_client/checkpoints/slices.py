@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import attrs
 import numpy as np
 
-from fl_client.tensors import Shape, Tensor, zeros
+from fl_client.common.tensors import Shape, Tensor, zeros
 
 WHOLE_DIMENSION = (0, -1)
 

@@ -9,9 +9,7 @@ import numpy as np
 from fl_client.checkpoints.encoding import Bytes, field_header
 from fl_client.checkpoints.slices import WHOLE_DIMENSION, Region, SavedSlice
 from fl_client.checkpoints.table import read_table, write_table
-from fl_client.proto.checkpoint_pb2 import Slice, TableRecord
-from fl_client.proto.tensor_pb2 import Tensor as TensorProto
-from fl_client.tensors import (
+from fl_client.common.tensors import (
     PACKED_FIELDS,
     DType,
     dtype_from_number,
@@ -21,6 +19,8 @@ from fl_client.tensors import (
     shape_to_proto,
     write_values,
 )
+from fl_client.proto.checkpoint_pb2 import Slice, TableRecord
+from fl_client.proto.tensor_pb2 import Tensor as TensorProto
 
 _UNSAVEABLE_DTYPES = ("uint32", "uint64")
 _MAX_SLICE_BYTES = 2**31 - 1024  # a slice is one protobuf message

@@ -10,11 +10,11 @@ from typing import NoReturn
 
 from absl import logging as absl_logging
 
-from fl_client import limits
 from fl_client.cli import parser
 from fl_client.cli.console import EXIT_CODES, print_json, printable
+from fl_client.common import limits
+from fl_client.common.errors import FlClientError
 from fl_client.engines.interruption import WORKER_NAME
-from fl_client.errors import FlClientError
 from fl_client.result import Outcome, outcome_of
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000

@@ -15,7 +15,7 @@ import attrs
 from fl_client.authoring import build_plan
 from fl_client.cli import console, options
 from fl_client.cli.inspect import print_tensors
-from fl_client.inspection import inspect_file
+from fl_client.cli.inspection import inspect_file
 
 _OPTIONAL = (
     *("kind", "optimizer", "learning_rate", "batch_size", "epochs", "clip_norm", "noise_multiplier"),

@@ -23,12 +23,12 @@ from typing import Any
 
 import attrs
 
-from fl_client import limits
 from fl_client.checkin.client import CheckInClient, IfEarly
 from fl_client.checkin.results import CheckInResult
 from fl_client.cli import console, options
-from fl_client.errors import InvalidArgumentError
-from fl_client.files import reason
+from fl_client.common import limits
+from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.files import reason
 from fl_client.opstats.records import local_time
 from fl_client.result import Outcome
 from fl_client.stores import locations

@@ -12,7 +12,7 @@ import argparse
 from pathlib import Path
 
 from fl_client.cli import console, options
-from fl_client.conversion import convert
+from fl_client.cli.conversion import convert
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,7 +12,8 @@ import attrs
 
 from fl_client import fleet
 from fl_client.cli import console
-from fl_client.fleet import charts, report
+from fl_client.fleet import report
+from fl_client.reports import charts
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

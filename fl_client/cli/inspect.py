@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from fl_client.cli import console, options
-from fl_client.inspection import inspect_file
+from fl_client.cli.inspection import inspect_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

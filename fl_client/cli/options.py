@@ -9,8 +9,8 @@ from typing import TypeVar
 import attrs
 import platformdirs
 
-from fl_client.errors import InvalidArgumentError
-from fl_client.limits import Limits, parse_limit
+from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.limits import Limits, parse_limit
 from fl_client.stores.locations import named_source
 
 _Number = TypeVar("_Number", int, float)

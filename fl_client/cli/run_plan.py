@@ -24,14 +24,14 @@ import attrs
 
 from fl_client import profiling
 from fl_client.cli import console, options
-from fl_client.errors import InvalidArgumentError
+from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.tensors import describe
 from fl_client.opstats.records import RunLabels
 from fl_client.plan.loading import Plan, load_plan
 from fl_client.plan.routers import LocalInputs, input_checkpoint_feed
 from fl_client.result import Outcome, RunResult
 from fl_client.runner import run_plan
 from fl_client.stores import locations
-from fl_client.tensors import describe
 
 _DEFAULT_OUTPUTS = {"federated": Path("update.ckp"), "example_query": Path("update.ckp"), "local": Path("output")}
 

@@ -5,8 +5,8 @@ from typing import Any, Literal, TypeAlias
 import attrs
 import numpy as np
 
+from fl_client.common.tensors import STRING, DType, Shape
 from fl_client.proto.plan_pb2 import ExampleQuerySpec
-from fl_client.tensors import STRING, DType, Shape
 
 FeatureLayout: TypeAlias = Literal["fixed", "variable", "sequence"]
 

@@ -7,8 +7,8 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from fl_client import limits
-from fl_client.errors import CancelledError, ExampleIteratorError, FlClientError, MissingExtraError
+from fl_client.common import limits
+from fl_client.common.errors import CancelledError, ExampleIteratorError, FlClientError, MissingExtraError
 
 _log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 import attrs
 from google.protobuf.message import DecodeError
 
+from fl_client.common.errors import CancelledError, ExampleIteratorError, FlClientError, KernelError
 from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.datasets.iterator import DatasetIterator, as_iterator_error
-from fl_client.errors import CancelledError, ExampleIteratorError, FlClientError, KernelError
 from fl_client.opstats.records import CollectionStats
 from fl_client.profiling import scopes
 from fl_client.proto.plan_pb2 import ExampleSelector

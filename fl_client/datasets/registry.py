@@ -5,8 +5,8 @@ import os
 import threading
 from collections.abc import Iterator
 
+from fl_client.common.errors import KernelError
 from fl_client.datasets.provider import DatasetProvider
-from fl_client.errors import KernelError
 
 TOKEN_SIZE = 16
 

@@ -7,15 +7,16 @@ import attrs
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from fl_client import checkpoints, limits
+from fl_client import checkpoints
+from fl_client.common import limits
+from fl_client.common.errors import ComputationError, ExampleIteratorError, InsufficientDataError
+from fl_client.common.tensors import STRING, Tensor, strings
 from fl_client.datasets.features import VECTOR_TYPES
 from fl_client.datasets.provider import DatasetProvider
-from fl_client.errors import ComputationError, ExampleIteratorError, InsufficientDataError
 from fl_client.plan.loading import Plan
 from fl_client.plan.validation import aggregation_protocol
 from fl_client.proto.plan_pb2 import ExampleQueryResult, ExampleQuerySpec
 from fl_client.runtime.sizes import POINTER_BYTES
-from fl_client.tensors import STRING, Tensor, strings
 
 
 @attrs.frozen

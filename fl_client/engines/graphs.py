@@ -5,16 +5,16 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from fl_client import limits
-from fl_client.errors import ComputationError, InvalidArgumentError
+from fl_client.common import limits
+from fl_client.common.errors import ComputationError, InvalidArgumentError
+from fl_client.common.tensors import Tensor, describe
 from fl_client.plan.loading import Plan
 from fl_client.plan.routers import input_checkpoint_feed
 from fl_client.runtime.analysis import Analysis, CheckpointTensor, analyse
-from fl_client.runtime.graphdef_reader import read_graph_def
 from fl_client.runtime.ir import Graph
-from fl_client.runtime.tflite_reader import read_tflite
+from fl_client.runtime.readers.graphdef import read_graph_def
+from fl_client.runtime.readers.tflite import read_tflite
 from fl_client.stores.needs import Needs
-from fl_client.tensors import Tensor, describe
 
 CACHED_PLANS = 8
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent import futures
 from typing import TypeVar
 
-from fl_client.errors import CancelledError
+from fl_client.common.errors import CancelledError
 
 WORKER_NAME = "fl-client-run"
 _POLL_SECONDS = 0.01

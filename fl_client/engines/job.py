@@ -5,12 +5,12 @@ from typing import Literal, TypeAlias
 
 import attrs
 
+from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.tensors import Tensor
 from fl_client.datasets.provider import DatasetProvider
 from fl_client.engines.interruption import Interruption
-from fl_client.errors import InvalidArgumentError
 from fl_client.plan.loading import Plan
 from fl_client.plan.workspace import Workspace
-from fl_client.tensors import Tensor
 
 EngineChoice: TypeAlias = Literal["auto", "lite", "tensorflow"]
 EngineName: TypeAlias = Literal["lite", "tensorflow", "example_query"]

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from fl_client.common.errors import ComputationError, InvalidArgumentError
+from fl_client.common.tensors import Tensor, dtype_name
 from fl_client.engines import graphs
 from fl_client.engines.job import Job
 from fl_client.engines.thread_limit import limited_threads
-from fl_client.errors import ComputationError, InvalidArgumentError
 from fl_client.profiling import registry, scopes
 from fl_client.runtime import native
 from fl_client.runtime.compiler import C_OPTIMIZATIONS, OPTIMIZATIONS
@@ -20,7 +21,6 @@ from fl_client.runtime.context import RunContext
 from fl_client.runtime.executor import Executable
 from fl_client.runtime.ir import Graph, Value
 from fl_client.runtime.resolver import resolve
-from fl_client.tensors import Tensor, dtype_name
 
 DISABLE_VARIABLE = "FL_CLIENT_DISABLE"
 _log = logging.getLogger(__name__)

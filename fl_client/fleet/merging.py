@@ -12,7 +12,7 @@ from typing import Literal, TypeAlias
 
 import attrs
 
-from fl_client.errors import InvalidArgumentError
+from fl_client.common.errors import InvalidArgumentError
 from fl_client.fleet import analysis
 from fl_client.opstats.records import History, RunRecord
 from fl_client.opstats.store import FILE_NAME, OpStatsError, read_untouched

@@ -5,8 +5,8 @@ import sqlite3
 from pathlib import Path
 from typing import Any
 
-from fl_client.fleet import charts
 from fl_client.fleet.analysis import STRAGGLER_FACTOR
+from fl_client.reports import charts
 
 _MOST_ROWS = 15
 

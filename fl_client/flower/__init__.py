@@ -1,6 +1,6 @@
 """Flower apps that run plans. Name them in your app's pyproject.toml, as `fl_client.flower:client_app`."""
 
-from fl_client import extras
+from fl_client.common import extras
 
 extras.require("flwr", extra="flower", purpose="fl_client.flower")
 

@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 import attrs
 
-from fl_client.arguments import check_counts, check_seconds
-from fl_client.errors import InvalidArgumentError
-from fl_client.limits import Limits, parse_limit
+from fl_client.common.arguments import check_counts, check_seconds
+from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.limits import Limits, parse_limit
+from fl_client.common.tags import parse_tags
 from fl_client.stores.locations import by_uri, named_source
-from fl_client.tags import parse_tags
 
 _Config = TypeVar("_Config")
 _KINDS = {str: "a text in quotes", int: "a whole number", float: "a number", bool: "true or false"}

@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from flwr.app import ConfigRecord, Error, Message, RecordDict
 
-from fl_client.errors import InvalidArgumentError
+from fl_client.common.errors import InvalidArgumentError
 from fl_client.result import Outcome
 from fl_client.server.rounds import DROPPED
 

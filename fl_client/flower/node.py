@@ -5,7 +5,7 @@ import logging
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
-from fl_client.errors import FlClientError
+from fl_client.common.errors import FlClientError
 from fl_client.flower import config, messages
 from fl_client.opstats.records import RunLabels
 from fl_client.plan.loading import load_plan

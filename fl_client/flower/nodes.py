@@ -9,9 +9,9 @@ import attrs
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
 
-from fl_client.errors import InvalidArgumentError
+from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.tags import parse_tags
 from fl_client.flower import messages
-from fl_client.tags import parse_tags
 
 _POLL_SECONDS = 0.25
 _REPLIES_AT_A_TIME = 16

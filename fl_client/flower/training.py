@@ -7,14 +7,14 @@ from pathlib import Path
 from flwr.app import Context, Message
 from flwr.serverapp import Grid, ServerApp
 
-from fl_client.errors import FlClientError, InvalidArgumentError
+from fl_client.common.errors import FlClientError, InvalidArgumentError
+from fl_client.common.tags import parse_tags
 from fl_client.flower import config, messages
 from fl_client.flower.nodes import Nodes
 from fl_client.server import load_server_plan, open_phase
 from fl_client.server.journal import open_journal
 from fl_client.server.rounds import DROPPED, OpenRound, brief
 from fl_client.server.server_plan import read_state, state_beside
-from fl_client.tags import parse_tags
 
 server_app = ServerApp()
 _log = logging.getLogger("flwr")

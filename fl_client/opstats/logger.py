@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import attrs
 
-from fl_client.files import PathLike
+from fl_client.common.files import PathLike
 from fl_client.opstats.records import CollectionStats, Event, EventKind, History, RunLabels, RunRecord
 from fl_client.opstats.store import OpStatsError, OpStatsStore
 

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import attrs
 
-from fl_client.errors import InvalidArgumentError
-from fl_client.files import PathLike, locked, reason
+from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.files import PathLike, locked, reason
 from fl_client.opstats import tables
 from fl_client.opstats.records import History, RunRecord
 from fl_client.opstats.tables import SCHEMA_VERSION

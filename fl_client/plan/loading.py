@@ -8,9 +8,9 @@ import attrs
 from google.protobuf.message import DecodeError
 
 from fl_client import checkpoints
-from fl_client.errors import InvalidArgumentError
-from fl_client.files import PathLike, reason
-from fl_client.limits import Limits, applied, check, gunzip_within, read_within
+from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.files import PathLike, reason
+from fl_client.common.limits import Limits, applied, check, gunzip_within, read_within
 from fl_client.plan.validation import validate
 from fl_client.proto import plan_pb2
 

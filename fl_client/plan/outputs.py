@@ -6,8 +6,8 @@ import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from fl_client.errors import InvalidArgumentError
-from fl_client.files import PathLike, exchange, reason, scratch_directory, sweep, write_atomically
+from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.files import PathLike, exchange, reason, scratch_directory, sweep, write_atomically
 
 _STAGING = ".fl-client-staging-"
 

@@ -9,12 +9,12 @@ import attrs
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from fl_client.errors import ComputationError, DeclinedError, InvalidArgumentError
-from fl_client.files import PathLike
+from fl_client.common.errors import ComputationError, DeclinedError, InvalidArgumentError
+from fl_client.common.files import PathLike
+from fl_client.common.tensors import STRING, Shape, Tensor, describe, shape_from_proto, string_scalar, tensor_from_proto
 from fl_client.plan.loading import Plan
 from fl_client.plan.workspace import Workspace
 from fl_client.proto import plan_pb2
-from fl_client.tensors import STRING, Shape, Tensor, describe, shape_from_proto, string_scalar, tensor_from_proto
 
 LocalInputs: TypeAlias = PathLike | Mapping[str, PathLike] | None
 

@@ -3,9 +3,9 @@
 import collections
 from collections.abc import Collection
 
-from fl_client.errors import InvalidArgumentError
+from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.tensors import MAX_RANK, tensor_from_proto
 from fl_client.proto import plan_pb2
-from fl_client.tensors import MAX_RANK, tensor_from_proto
 
 
 def invalid(problem: str) -> InvalidArgumentError:

@@ -11,10 +11,11 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from fl_client import checkpoints, limits
-from fl_client.errors import CancelledError, CheckpointError, ComputationError, KernelError
-from fl_client.files import reason, scratch_directory, sweep
-from fl_client.tensors import Tensor
+from fl_client import checkpoints
+from fl_client.common import limits
+from fl_client.common.errors import CancelledError, CheckpointError, ComputationError, KernelError
+from fl_client.common.files import reason, scratch_directory, sweep
+from fl_client.common.tensors import Tensor
 
 SCRATCH_PREFIX = "fl-client-run-"
 _BYTES_PER_ENTRY = 256

@@ -9,8 +9,8 @@ from typing import Any, Literal, TypeAlias
 
 import attrs
 
-from fl_client.errors import InvalidArgumentError
-from fl_client.files import reason, write_atomically
+from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.files import reason, write_atomically
 from fl_client.profiling.tree import Label, Tree
 
 Format: TypeAlias = Literal["hatchet", "chrome"]

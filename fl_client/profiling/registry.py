@@ -6,8 +6,8 @@ import threading
 import typing
 from pathlib import Path
 
-from fl_client.errors import InvalidArgumentError
-from fl_client.files import PathLike
+from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.files import PathLike
 from fl_client.profiling.profile import Context, Format, Profile
 
 _lock = threading.RLock()

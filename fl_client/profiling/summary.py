@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fl_client.errors import InvalidArgumentError
-from fl_client.files import reason
+from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.files import reason
 from fl_client.profiling.profile import TREE_KEY
 from fl_client.profiling.tree import INCLUSIVE_TIME, OWN_METRICS
 

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import attrs
 
+from fl_client.common.errors import KernelError
+from fl_client.common.tensors import DType, Shape, Tensor, fits
 from fl_client.datasets.features import FeatureSpec
 from fl_client.datasets.provider import parse_selector
-from fl_client.errors import KernelError
 from fl_client.runtime.ir import Graph, Node, Value
 from fl_client.runtime.parsed_features import parsed_features
-from fl_client.tensors import DType, Shape, Tensor, fits
 
 _PASSES_THROUGH = ("Identity", "IdentityN", "StopGradient", "EnsureShape")
 _PLAIN_CALLS = ("PartitionedCall", "StatefulPartitionedCall")

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import attrs
 
-from fl_client.errors import CancelledError
+from fl_client.common.errors import CancelledError
 from fl_client.plan.workspace import Workspace
 
 _Resource = TypeVar("_Resource")

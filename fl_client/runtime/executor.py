@@ -15,16 +15,16 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
-from fl_client import limits
-from fl_client.errors import ComputationError, KernelError
+from fl_client.common import limits
+from fl_client.common.errors import ComputationError, KernelError
 from fl_client.profiling import scopes
 from fl_client.runtime import compiler, failures, native, sizes
-from fl_client.runtime.codegen import Program
+from fl_client.runtime.compiler.codegen import Program
+from fl_client.runtime.compiler.passes.specialize import trace
 from fl_client.runtime.context import RunContext
 from fl_client.runtime.ir import Graph, Node
 from fl_client.runtime.kernels import KERNELS, Function
 from fl_client.runtime.ownership import exclusive_copy
-from fl_client.runtime.passes.specialize import trace
 
 Signature: TypeAlias = tuple[Any, ...]
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from fl_client import limits
-from fl_client.errors import ComputationError, FlClientError, KernelError
+from fl_client.common import limits
+from fl_client.common.errors import ComputationError, FlClientError, KernelError
+from fl_client.common.tensors import describe
 from fl_client.runtime.ir import Node
-from fl_client.tensors import describe
 
 OUT_OF_MEMORY = "there is not enough memory, or an isolated run has reached the limit memory_bytes"
 _MAX_LISTED_INPUTS = 12

@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from fl_client.tensors import DType, Shape
+from fl_client.common.tensors import DType, Shape
 
 
 @attrs.frozen(eq=False)

@@ -10,9 +10,9 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from fl_client import limits
-from fl_client.errors import KernelError
-from fl_client.tensors import STRING, Tensor
+from fl_client.common import limits
+from fl_client.common.errors import KernelError
+from fl_client.common.tensors import STRING, Tensor
 
 _UNSUPPORTED_TYPES = (schema.TensorType.RESOURCE, schema.TensorType.VARIANT, schema.TensorType.STRING)
 

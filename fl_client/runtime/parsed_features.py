@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from fl_client.common.tensors import DType, Shape, Tensor
 from fl_client.datasets.features import FeatureSpec
 from fl_client.runtime.ir import Node
-from fl_client.tensors import DType, Shape, Tensor
 
 
 def parsed_features(node: Node, constants: Sequence[Tensor | None]) -> Iterator[FeatureSpec]:

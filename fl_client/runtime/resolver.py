@@ -7,14 +7,14 @@ from typing import Any
 import attrs
 import numpy as np
 
-from fl_client import extras
-from fl_client.errors import ComputationError
+from fl_client.common import extras
+from fl_client.common.errors import ComputationError
+from fl_client.common.tensors import STRING
 from fl_client.runtime import tensorflow_fallback
 from fl_client.runtime.allowed_ops import is_allowed
 from fl_client.runtime.ir import Graph, Node
 from fl_client.runtime.kernels import KERNELS, Kernel, find_kernel
 from fl_client.runtime.litert_fallback import LiteRtOp
-from fl_client.tensors import STRING
 
 
 class Support(enum.Enum):

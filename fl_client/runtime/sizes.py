@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from fl_client import limits
+from fl_client.common import limits
 
 
 @attrs.frozen(eq=False)

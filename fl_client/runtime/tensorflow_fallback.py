@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fl_client import extras, limits
-from fl_client.errors import KernelError
+from fl_client.common import extras, limits
+from fl_client.common.errors import KernelError
+from fl_client.common.tensors import HANDLE, STRING, DType, Tensor, dtype_number
 from fl_client.proto.graph_pb2 import NodeDef
 from fl_client.runtime.ir import Node
 from fl_client.runtime.kernels import KERNELS
 from fl_client.runtime.sizes import POINTER_BYTES
-from fl_client.tensors import HANDLE, STRING, DType, Tensor, dtype_number
 
 # Should our kernel decline one of these, TensorFlow's would reach any file.
 _ONLY_EVER_OURS = {

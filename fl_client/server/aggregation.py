@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from fl_client import checkpoints
-from fl_client.errors import CheckpointError, InvalidArgumentError
+from fl_client.common.errors import CheckpointError, InvalidArgumentError
+from fl_client.common.tensors import Tensor, describe, dtype_number, fits, shape_from_proto
 from fl_client.proto import plan_pb2, tensor_pb2
 from fl_client.server.phase import RejectedUpdateError
-from fl_client.tensors import Tensor, describe, dtype_number, fits, shape_from_proto
 
 _ARGUMENT_COUNTS = {"federated_sum": 1, "federated_mean": 1, "federated_weighted_mean": 2}
 

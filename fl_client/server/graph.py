@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from fl_client import extras
+from fl_client.common import extras
+from fl_client.common.errors import ComputationError
+from fl_client.common.tensors import Tensor
 from fl_client.engines.tensorflow import failures
 from fl_client.engines.tensorflow.confinement import confine
 from fl_client.engines.tensorflow.custom_ops import CustomOps
-from fl_client.errors import ComputationError
 from fl_client.plan.workspace import Workspace
 from fl_client.runtime.context import RunContext
-from fl_client.tensors import Tensor
 
 
 class ServerGraph:

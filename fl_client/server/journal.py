@@ -13,8 +13,8 @@ from typing import Any
 
 import attrs
 
-from fl_client import files
-from fl_client.errors import InvalidArgumentError
+from fl_client.common import files
+from fl_client.common.errors import InvalidArgumentError
 from fl_client.plan.outputs import publish_file, writing
 from fl_client.server.phase import ServerPhase
 from fl_client.server.rounds import RoundResult

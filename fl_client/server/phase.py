@@ -2,8 +2,8 @@
 
 from typing import Protocol
 
-from fl_client.errors import FlClientError
-from fl_client.tensors import Tensor
+from fl_client.common.errors import FlClientError
+from fl_client.common.tensors import Tensor
 
 
 class RejectedUpdateError(FlClientError):

@@ -5,12 +5,12 @@ A real server runs the three stages in fresh sessions. Each stage initialises al
 
 import contextlib
 
-from fl_client.errors import ComputationError
+from fl_client.common.errors import ComputationError
+from fl_client.common.tensors import Tensor
 from fl_client.plan.workspace import Workspace
 from fl_client.proto import plan_pb2
 from fl_client.server.graph import ServerGraph
 from fl_client.server.phase import RejectedUpdateError
-from fl_client.tensors import Tensor
 
 
 class PhaseV1:

@@ -3,11 +3,11 @@
 import contextlib
 
 from fl_client import checkpoints
+from fl_client.common.tensors import Tensor
 from fl_client.plan.workspace import Workspace
 from fl_client.proto import plan_pb2
 from fl_client.server.aggregation import Aggregation
 from fl_client.server.graph import ServerGraph
-from fl_client.tensors import Tensor
 
 
 class PhaseV2:

@@ -7,9 +7,9 @@ from typing import Any
 
 import attrs
 
-from fl_client.errors import ComputationError
+from fl_client.common.errors import ComputationError
+from fl_client.common.tensors import Tensor
 from fl_client.server.phase import RejectedUpdateError, ServerPhase
-from fl_client.tensors import Tensor
 
 DROPPED = "DROPPED"
 

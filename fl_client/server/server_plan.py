@@ -8,8 +8,8 @@ from typing import Any
 import attrs
 
 from fl_client import checkpoints
-from fl_client.errors import InvalidArgumentError
-from fl_client.files import PathLike
+from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.files import PathLike
 from fl_client.plan.loading import Plan, client_part, parse_plan, read_plan
 from fl_client.proto import plan_pb2
 

@@ -13,12 +13,13 @@ import attrs
 import numpy as np
 
 from fl_client import checkpoints
-from fl_client.arguments import check_counts
+from fl_client.common.arguments import check_counts
+from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.files import PathLike
+from fl_client.common.limits import Limits, applied
+from fl_client.common.tensors import Tensor
 from fl_client.engines.graphs import needs_of
 from fl_client.engines.job import choose_engine
-from fl_client.errors import InvalidArgumentError
-from fl_client.files import PathLike
-from fl_client.limits import Limits, applied
 from fl_client.plan import outputs
 from fl_client.server import load_server_plan, open_phase
 from fl_client.server.journal import open_journal
@@ -32,7 +33,6 @@ from fl_client.simulation.population import split_examples
 from fl_client.simulation.report import write_report
 from fl_client.simulation.results import SimulationResult
 from fl_client.simulation.rounds import Rounds
-from fl_client.tensors import Tensor
 
 __all__ = ["RoundResult", "SimulationResult", "simulate"]
 _log = logging.getLogger(__name__)

@@ -15,9 +15,9 @@ from unittest import mock
 
 import attrs
 
-from fl_client import extras
-from fl_client.errors import ComputationError, InvalidArgumentError
-from fl_client.files import reason, scratch_directory
+from fl_client.common import extras
+from fl_client.common.errors import ComputationError, InvalidArgumentError
+from fl_client.common.files import reason, scratch_directory
 from fl_client.plan.workspace import SCRATCH_PREFIX
 from fl_client.runtime.native import processor_count
 from fl_client.simulation.client import Report, Turn, take_turn

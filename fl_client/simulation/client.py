@@ -5,9 +5,9 @@ from typing import Literal, TypeAlias
 
 import attrs
 
-from fl_client import limits
-from fl_client.errors import CancelledError
-from fl_client.files import PathLike
+from fl_client.common import limits
+from fl_client.common.errors import CancelledError
+from fl_client.common.files import PathLike
 from fl_client.opstats.records import CollectionStats
 from fl_client.result import Outcome
 from fl_client.runner import run_plan

@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from fl_client.errors import ComputationError
-from fl_client.files import PathLike
+from fl_client.common.errors import ComputationError
+from fl_client.common.files import PathLike
+from fl_client.common.tensors import Tensor
 from fl_client.plan.loading import load_plan
 from fl_client.result import Outcome, RunResult
 from fl_client.runner import run_plan
 from fl_client.server import ServerPhase, load_server_plan, open_phase
-from fl_client.tensors import Tensor
 
 
 @contextlib.contextmanager

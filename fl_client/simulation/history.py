@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fl_client import extras
-from fl_client.errors import InvalidArgumentError
-from fl_client.tensors import Tensor
+from fl_client.common import extras
+from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.tensors import Tensor
 
 FORMAT_VERSION = 1
 _VERSION = "fl_client_history_version"

@@ -12,15 +12,15 @@ import attrs
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from fl_client.common.errors import ExampleIteratorError, InvalidArgumentError
+from fl_client.common.tensors import STRING, Tensor
 from fl_client.datasets.features import FeatureSpec
 from fl_client.datasets.provider import DatasetProvider
-from fl_client.errors import ExampleIteratorError, InvalidArgumentError
 from fl_client.proto.example_pb2 import SequenceExample
 from fl_client.proto.plan_pb2 import ExampleSelector
 from fl_client.stores.locations import files_at, split_source
 from fl_client.stores.needs import Needs
 from fl_client.stores.sources import as_factories, maps_uris
-from fl_client.tensors import STRING, Tensor
 
 _SPLITS = "even, dirichlet:ALPHA, column:NAME or files"
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fl_client import fleet
-from fl_client.fleet import charts
 from fl_client.fleet.report import sections as fleet_sections
+from fl_client.reports import charts
 from fl_client.server.rounds import RoundResult
 
 

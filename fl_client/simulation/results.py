@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import attrs
 
 from fl_client import checkpoints
+from fl_client.common.tensors import Tensor
 from fl_client.server.rounds import RoundResult
-from fl_client.tensors import Tensor
 
 
 @attrs.frozen(kw_only=True, slots=False)

@@ -7,7 +7,8 @@ from pathlib import Path
 import attrs
 import numpy as np
 
-from fl_client import errors, limits
+from fl_client.common import errors, limits
+from fl_client.common.tensors import Tensor
 from fl_client.opstats.records import Event, EventKind, RunLabels, RunRecord, Transfer
 from fl_client.opstats.store import OpStatsError, OpStatsStore
 from fl_client.result import FINAL_EVENTS, Outcome
@@ -16,7 +17,6 @@ from fl_client.server.rounds import DROPPED, OpenRound, RoundResult
 from fl_client.simulation.backends import Backend
 from fl_client.simulation.client import Fault, Report, Turn
 from fl_client.simulation.population import Population
-from fl_client.tensors import Tensor
 
 _log = logging.getLogger(__name__)
 _ENDPOINT = "simulated server"

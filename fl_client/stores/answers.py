@@ -4,7 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Generator, Mapping
 
-from fl_client.errors import ExampleIteratorError
+from fl_client.common.errors import ExampleIteratorError
 from fl_client.proto.plan_pb2 import ExampleQueryResult, ExampleSelector
 from fl_client.stores.needs import Needs
 from fl_client.stores.tables.examples import serialize

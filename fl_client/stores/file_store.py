@@ -7,9 +7,9 @@ from pathlib import Path
 
 import attrs
 
+from fl_client.common.errors import ExampleIteratorError
+from fl_client.common.files import PathLike
 from fl_client.datasets.factory import ExampleIteratorFactory
-from fl_client.errors import ExampleIteratorError
-from fl_client.files import PathLike
 from fl_client.proto.plan_pb2 import ExampleSelector
 from fl_client.stores.answers import answer
 from fl_client.stores.formats import SQLITE, Format, plan_sql

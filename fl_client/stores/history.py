@@ -7,13 +7,13 @@ import attrs
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from fl_client.common.errors import ExampleIteratorError
+from fl_client.common.tensors import strings
 from fl_client.datasets.factory import ExampleIteratorFactory
-from fl_client.errors import ExampleIteratorError
 from fl_client.opstats.records import History, RunLabels, RunRecord
 from fl_client.proto.criteria_pb2 import OpStatsCriteria
 from fl_client.proto.plan_pb2 import ExampleSelector
 from fl_client.stores.tables.examples import example
-from fl_client.tensors import strings
 
 URI = "internal:/opstats"
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fl_client.errors import ExampleIteratorError, InvalidArgumentError
+from fl_client.common.errors import ExampleIteratorError, InvalidArgumentError
 from fl_client.stores.formats import Format, format_of
 from fl_client.stores.formats.failures import reading
 from fl_client.stores.options import split_options

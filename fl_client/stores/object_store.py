@@ -8,9 +8,9 @@ from typing import Any
 
 import attrs
 
+from fl_client.common.errors import ExampleIteratorError
 from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.datasets.iterator import close_source
-from fl_client.errors import ExampleIteratorError
 from fl_client.proto.plan_pb2 import ExampleSelector
 from fl_client.stores.answers import answer
 from fl_client.stores.formats import memory, plan_sql

@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from fl_client.errors import InvalidArgumentError
+from fl_client.common.errors import InvalidArgumentError
 
 
 def _names(names: Any) -> tuple[str, ...]:

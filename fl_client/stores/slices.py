@@ -6,9 +6,9 @@ from pathlib import Path
 
 import attrs
 
+from fl_client.common.errors import ExampleIteratorError
 from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.datasets.iterator import close_source
-from fl_client.errors import ExampleIteratorError
 from fl_client.proto.plan_pb2 import ExampleSelector
 
 URI = "internal:/federated_select"

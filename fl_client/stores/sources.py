@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import attrs
 
+from fl_client.common.errors import ExampleIteratorError, InvalidArgumentError
+from fl_client.common.files import PathLike
 from fl_client.datasets.factory import ExampleIteratorFactory
-from fl_client.errors import ExampleIteratorError, InvalidArgumentError
-from fl_client.files import PathLike
 from fl_client.proto.plan_pb2 import ExampleSelector
 from fl_client.stores.file_store import FileStore
 from fl_client.stores.formats import memory

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from fl_client.extras import install_command
+from fl_client.common.extras import install_command
 from tests.support.cli import finish, in_process, start_command
 from tests.support.fcp_server import POPULATION
 from tests.support.paths import DIGITS

@@ -16,10 +16,11 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 import fl_client
-from fl_client import checkpoints, limits
+from fl_client import checkpoints
 from fl_client.checkpoints import table
+from fl_client.cli.inspection import inspect_plan
+from fl_client.common import limits
 from fl_client.datasets.features import FeatureSpec
-from fl_client.inspection import inspect_plan
 from fl_client.plan.loading import parse_plan
 from fl_client.proto import plan_pb2
 from fl_client.runtime import native

@@ -5,9 +5,9 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from fl_client.runtime.builtins import TRANSLATORS
+from fl_client.runtime.readers.builtins import TRANSLATORS
+from fl_client.runtime.readers.tflite import read_tflite
 from fl_client.runtime.resolver import Support, survey
-from fl_client.runtime.tflite_reader import read_tflite
 from tests.support.draw import Draw
 from tests.support.flatbuffer import Input, one_op_model
 from tests.support.runtime import assert_same, call_repeatedly

@@ -3,9 +3,9 @@
 import numpy as np
 import tensorflow as tf
 
+from fl_client.common.tensors import strings
 from fl_client.proto.example_pb2 import SequenceExample
 from fl_client.stores.tables.examples import example, feature
-from fl_client.tensors import strings
 from tests.support.tensorflow_oracle import each_op, raw, seeded
 
 

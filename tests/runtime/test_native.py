@@ -8,9 +8,11 @@ import threading
 import numpy as np
 import pytest
 
-from fl_client.errors import ComputationError
+from fl_client.common.errors import ComputationError
+from fl_client.common.tensors import strings
 from fl_client.runtime import native
 from fl_client.runtime.compiler import compile_graph
+from fl_client.runtime.compiler.passes.specialize import trace
 from fl_client.runtime.ir import Graph, Node, Origin, Value, constant
 from fl_client.runtime.kernels import KERNELS
 from fl_client.runtime.kernels.parsing import parse_fixed_length
@@ -18,9 +20,7 @@ from fl_client.runtime.kernels.philox import Philox
 from fl_client.runtime.kernels.windows import place_windows
 from fl_client.runtime.native import assembly
 from fl_client.runtime.native.parsing import parse_in_c
-from fl_client.runtime.passes.specialize import trace
 from fl_client.stores.tables.examples import example
-from fl_client.tensors import strings
 from tests.support.runtime import INSTRUCTION_SETS, assert_same, call_repeatedly, through_views
 
 SIZES = [1, 2, 3, 5, 8, 15, 16, 17, 33, 64, 70, 130, 300]

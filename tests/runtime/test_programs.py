@@ -9,9 +9,9 @@ from ai_edge_litert import schema_py_generated as schema
 
 from fl_client import Outcome, load_plan, run_plan
 from fl_client.authoring.conversion import pack
+from fl_client.common.errors import ComputationError
 from fl_client.engines import graphs, lite
-from fl_client.errors import ComputationError
-from fl_client.runtime.tflite_reader import read_tflite
+from fl_client.runtime.readers.tflite import read_tflite
 from fl_client.stores.tables.examples import example
 from tests.support.paths import DIGITS, assert_update_matches, files_of
 from tests.support.plans import edited, numbers, plan_of, succeeded, summing, total

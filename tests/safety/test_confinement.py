@@ -12,9 +12,9 @@ from fl_client.authoring import graph_parts
 from fl_client.authoring.capturing import new_graph
 from fl_client.authoring.conversion import client_plan, flex_options, pack
 from fl_client.authoring.custom_ops import custom_op
+from fl_client.common.extras import tensorflow_op_definition
 from fl_client.engines.tensorflow.confinement import session_settings
 from fl_client.engines.tensorflow.custom_ops import CUSTOM_OPS
-from fl_client.extras import tensorflow_op_definition
 from fl_client.proto import plan_pb2
 from fl_client.runtime.allowed_ops import is_allowed
 from fl_client.stores.tables.examples import example

@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 from fl_client import Outcome, read_checkpoint, run_plan
-from fl_client.files import scratch_directory, sweep
+from fl_client.common.files import scratch_directory, sweep
 from fl_client.opstats.store import OpStatsStore
 from fl_client.plan.outputs import publish_files
 from tests.support.cli import finish, python

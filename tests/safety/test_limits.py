@@ -13,9 +13,9 @@ from ai_edge_litert import schema_py_generated as schema
 
 from fl_client import InvalidArgumentError, Limits, Outcome, load_plan, read_checkpoint, run_plan
 from fl_client.authoring.conversion import pack
-from fl_client.errors import ComputationError
+from fl_client.common.errors import ComputationError
 from fl_client.runtime import native
-from fl_client.runtime.tflite_reader import read_tflite
+from fl_client.runtime.readers.tflite import read_tflite
 from fl_client.stores.formats import tfrecord
 from fl_client.stores.tables.examples import example
 from tests.support.cli import in_process

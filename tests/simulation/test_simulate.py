@@ -15,7 +15,7 @@ import ray
 
 import fl_client
 from fl_client import FlClientError, InvalidArgumentError, Outcome, read_checkpoint, run_plan, testing
-from fl_client.extras import install_command
+from fl_client.common.extras import install_command
 from fl_client.simulation.backends import open_backend
 from fl_client.simulation.population import split_examples
 from fl_client.stores.formats.tfrecord import read_records

@@ -10,8 +10,8 @@ import pytest
 import tensorflow as tf
 
 from fl_client import ExampleSelector, FileStore, InvalidArgumentError, Outcome, run_plan
-from fl_client.errors import ExampleIteratorError
-from fl_client.extras import install_command
+from fl_client.common.errors import ExampleIteratorError
+from fl_client.common.extras import install_command
 from fl_client.stores.formats import npz
 from fl_client.stores.formats.tfrecord import read_records, write_records
 from fl_client.stores.needs import Needs

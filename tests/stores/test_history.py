@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from fl_client import ExampleSelector, RunLabels, run_plan
-from fl_client.errors import ExampleIteratorError
+from fl_client.common.errors import ExampleIteratorError
 from fl_client.opstats.records import Event, EventKind, History, RunRecord
 from fl_client.proto.criteria_pb2 import OpStatsCriteria
 from fl_client.stores.history import URI, HistoryStore

@@ -3,7 +3,7 @@
 import pytest
 import tensorflow as tf
 
-from fl_client.errors import ExampleIteratorError
+from fl_client.common.errors import ExampleIteratorError
 from fl_client.stores.formats.tfrecord import read_records, write_records
 
 RECORDS = [b"first", b"", b"x" * 200_000, b"last"]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fl_client.tensors import strings
+from fl_client.common.tensors import strings
 
 WORDS = [b"", b"a", b"Tea  time", b" x,y;;z ", "Grüße ÀÖ 日本".encode(), b"nul\0", b"42", b"AB cd EF"]
 

@@ -7,7 +7,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from fl_client.authoring.conversion import pack
-from fl_client.runtime.tflite_reader import DTYPES
+from fl_client.runtime.readers.tflite import DTYPES
 
 _TYPES = {dtype: number for number, dtype in DTYPES.items()}
 

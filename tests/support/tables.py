@@ -14,8 +14,8 @@ import pytest
 import tensorflow as tf
 
 from fl_client import ExampleSelector
+from fl_client.common.errors import ExampleIteratorError
 from fl_client.datasets.features import FeatureSpec
-from fl_client.errors import ExampleIteratorError
 from fl_client.stores.formats.tfrecord import write_records
 from fl_client.stores.needs import Needs
 from fl_client.stores.sources import as_factories

@@ -6,11 +6,11 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
 
+from fl_client.common.tensors import dtype_from_number
 from fl_client.proto.graph_pb2 import NodeDef
-from fl_client.runtime.attributes import decode_attributes
 from fl_client.runtime.ir import Graph, Node, Origin, Value, constant
+from fl_client.runtime.readers.attributes import decode_attributes
 from fl_client.runtime.resolver import Support, survey
-from fl_client.tensors import dtype_from_number
 from tests.support.draw import Draw
 from tests.support.runtime import BACK_ENDS, assert_same, call_repeatedly, through_views
 

@@ -5,8 +5,8 @@ import re
 import urllib.parse
 from collections.abc import Sequence
 
-from fl_client.errors import InvalidArgumentError
-from fl_client.tags import parse_tags
+from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.tags import parse_tags
 
 _AUTHORITY = re.compile(r"(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::\d{1,5})?")
 

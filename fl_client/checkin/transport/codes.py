@@ -2,7 +2,7 @@
 
 import enum
 
-from fl_client.errors import CallError, ServerAbortedError
+from fl_client.common.errors import CallError, ServerAbortedError
 
 
 class Code(enum.IntEnum):

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, TypeVar
 
 import attrs
 
-from fl_client import limits
 from fl_client.checkin.transport import addresses
 from fl_client.checkin.transport.codes import Code, code_of, refusal
 from fl_client.checkin.transport.pool import Pool
 from fl_client.checkin.transport.traffic import Meter, Traffic
-from fl_client.errors import CallError, InvalidReplyError, NetworkError
-from fl_client.files import reason
+from fl_client.common import limits
+from fl_client.common.errors import CallError, InvalidReplyError, NetworkError
+from fl_client.common.files import reason
 
 if TYPE_CHECKING:
     import httpx

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from concurrent import futures
 from typing import Any, TypeVar
 
-from fl_client.errors import CancelledError, FlClientError
+from fl_client.common.errors import CancelledError, FlClientError
 
 THREAD_NAME = "fl-client-network"
 STOPPED = "The check-in was stopped on request."

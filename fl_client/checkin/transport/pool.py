@@ -7,11 +7,11 @@ import ssl
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
-from fl_client import extras
 from fl_client.checkin.transport import loop
 from fl_client.checkin.transport.call_stats import CallLog
-from fl_client.errors import InvalidArgumentError
-from fl_client.files import PathLike, reason
+from fl_client.common import extras
+from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.files import PathLike, reason
 
 if TYPE_CHECKING:
     import httpx

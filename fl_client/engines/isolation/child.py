@@ -14,7 +14,8 @@ from pathlib import Path
 
 import attrs
 
-from fl_client import errors, extras, limits
+from fl_client.common import errors, extras, limits
+from fl_client.common.tensors import Tensor, string_scalar, tensor_to_proto
 from fl_client.datasets import registry
 from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.datasets.provider import DatasetProvider
@@ -23,7 +24,6 @@ from fl_client.engines.interruption import Interruption
 from fl_client.engines.isolation.channel import OUT_OF_MEMORY_EXIT_CODE, Channel, Kind
 from fl_client.engines.job import Job
 from fl_client.proto.plan_pb2 import ExampleSelector
-from fl_client.tensors import Tensor, string_scalar, tensor_to_proto
 
 _WATCH_SECONDS = 0.02
 

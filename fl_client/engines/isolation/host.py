@@ -11,13 +11,13 @@ import sys
 import attrs
 from google.protobuf.message import DecodeError
 
-from fl_client import errors, limits
+from fl_client.common import errors, limits
+from fl_client.common.files import reason
+from fl_client.common.tensors import Tensor, tensor_from_proto
 from fl_client.datasets.iterator import DatasetIterator
 from fl_client.engines.isolation.channel import OUT_OF_MEMORY_EXIT_CODE, Channel, Kind
 from fl_client.engines.job import Job
-from fl_client.files import reason
 from fl_client.proto import plan_pb2, tensor_pb2
-from fl_client.tensors import Tensor, tensor_from_proto
 
 _BOOTSTRAP = """import json, sys
 sys.path[:] = json.loads(sys.argv[1])

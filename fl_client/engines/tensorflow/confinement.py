@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from fl_client import extras
+from fl_client.common import extras
+from fl_client.common.errors import ComputationError
 from fl_client.engines.tensorflow.graph_editing import add_constant, node_lists
-from fl_client.errors import ComputationError
 from fl_client.runtime.allowed_ops import is_allowed
 
 _KEPT_SETTINGS = (

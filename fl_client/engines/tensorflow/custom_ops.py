@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from fl_client import limits
+from fl_client.common import limits
+from fl_client.common.errors import FlClientError
+from fl_client.common.tensors import STRING, string_scalar
 from fl_client.datasets.iterator import DatasetIterator
 from fl_client.engines.tensorflow.graph_editing import node_lists, rename_references
-from fl_client.errors import FlClientError
 from fl_client.proto.graph_pb2 import NodeDef
 from fl_client.runtime import failures
-from fl_client.runtime.attributes import decode_attributes
 from fl_client.runtime.context import RunContext
 from fl_client.runtime.ir import Graph, Node, Origin
 from fl_client.runtime.kernels import KERNELS
 from fl_client.runtime.kernels.datasets import external_dataset
-from fl_client.tensors import STRING, string_scalar
+from fl_client.runtime.readers.attributes import decode_attributes
 
 # Each op's inputs, then its outputs: a dtype, or the attribute that holds the dtypes.
 _SIGNATURES: dict[str, tuple[str, str]] = {

@@ -3,13 +3,13 @@
 import re
 from typing import Any
 
-from fl_client import limits
+from fl_client.common import limits
+from fl_client.common.errors import ComputationError
+from fl_client.common.tensors import describe, dtype_from_number
 from fl_client.engines.job import Job
 from fl_client.engines.tensorflow import size_guards
 from fl_client.engines.tensorflow.numerics import MARK
-from fl_client.errors import ComputationError
 from fl_client.runtime.failures import OUT_OF_MEMORY
-from fl_client.tensors import describe, dtype_from_number
 
 _NODE = re.compile(r"\[\[\{\{node ([^}]+)\}\}\]\]")
 _PREAMBLE = re.compile(r"\{\{function_node [^}]*\}\}|Error in user-defined function passed to .*? with iterator: \S+: ")

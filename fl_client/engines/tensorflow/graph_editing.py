@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from fl_client import extras
-from fl_client.tensors import as_tensor, tensor_to_proto
+from fl_client.common import extras
+from fl_client.common.tensors import as_tensor, tensor_to_proto
 
 
 def node_lists(graph_def: Any) -> list[tuple[Any, Any]]:

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from fl_client import extras
+from fl_client.common import extras
+from fl_client.common.errors import ComputationError, FlClientError
+from fl_client.common.tensors import STRING, Tensor
 from fl_client.engines.job import Job
 from fl_client.engines.tensorflow import failures
 from fl_client.engines.tensorflow.confinement import confine, session_settings
@@ -13,13 +15,11 @@ from fl_client.engines.tensorflow.laziness import forbid_reading_ahead
 from fl_client.engines.tensorflow.numerics import add_numerics_checks
 from fl_client.engines.tensorflow.size_guards import add_size_guards, check_inferred_sizes
 from fl_client.engines.tensorflow.statistics import step_statistics
-from fl_client.errors import ComputationError, FlClientError
 from fl_client.profiling import scopes
 from fl_client.runtime.allowed_ops import is_allowed
 from fl_client.runtime.context import RunContext
 from fl_client.runtime.ir import Graph
 from fl_client.runtime.resolver import Support
-from fl_client.tensors import STRING, Tensor
 
 
 def run(job: Job) -> list[Tensor]:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fl_client import limits
+from fl_client.common import limits
+from fl_client.common.errors import ComputationError
 from fl_client.engines.tensorflow.graph_editing import add_constant, node_lists, reference_to, typed_arguments
-from fl_client.errors import ComputationError
 from fl_client.runtime import sizes
 from fl_client.runtime.tensorflow_fallback import inferred_bytes
 

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from fl_client.common.tensors import Tensor
 from fl_client.runtime.kernels.arithmetic import erfc
 from fl_client.runtime.kernels.registry import computes, elementwise
-from fl_client.tensors import Tensor
 
 _SELU_SCALE = 1.0507009873554805
 _SELU_SCALED_ALPHA = 1.7580993408473768

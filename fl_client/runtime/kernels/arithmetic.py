@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from fl_client.errors import KernelError
+from fl_client.common.errors import KernelError
+from fl_client.common.tensors import STRING, DType, Tensor
 from fl_client.runtime.kernels.lists import TensorList, add_lists
 from fl_client.runtime.kernels.registry import computes, elementwise, views
-from fl_client.tensors import STRING, DType, Tensor
 
 
 def _fails_on_other_shapes(attributes: Mapping[str, Any]) -> bool:

@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fl_client.errors import KernelError
+from fl_client.common.errors import KernelError
+from fl_client.common.tensors import STRING, Tensor, fits
 from fl_client.runtime.context import RunContext
 from fl_client.runtime.kernels.datasets import Dataset, Elements, dataset_op, map_, positive, rows_of
 from fl_client.runtime.kernels.registry import Function, acts
 from fl_client.runtime.kernels.slicing import Index
-from fl_client.tensors import STRING, Tensor, fits
 
 _Item = TypeVar("_Item")
 

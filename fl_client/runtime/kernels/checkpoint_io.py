@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
-from fl_client import limits
 from fl_client.checkpoints import appended, tf_v1
 from fl_client.checkpoints.slices import Region, SavedSlice
-from fl_client.errors import KernelError
+from fl_client.common import limits
+from fl_client.common.errors import KernelError
+from fl_client.common.tensors import DType, Tensor, describe, dtype_name, string_scalar, strings
 from fl_client.runtime.context import RunContext
 from fl_client.runtime.kernels.registry import acts
-from fl_client.tensors import DType, Tensor, describe, dtype_name, string_scalar, strings
 
 
 def _restore(saved: Mapping[str, Tensor], name: str, spec: bytes, dtype: DType) -> Tensor:

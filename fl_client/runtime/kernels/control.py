@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fl_client.errors import KernelError
+from fl_client.common.errors import KernelError
+from fl_client.common.tensors import Shape, Tensor, fits
 from fl_client.runtime.context import RunContext
 from fl_client.runtime.kernels.registry import Function, acts, computes, views
 from fl_client.runtime.ownership import exclusive_copy
-from fl_client.tensors import Shape, Tensor, fits
 
 
 def is_true(condition: Tensor) -> bool:

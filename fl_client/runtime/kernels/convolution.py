@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from fl_client.errors import KernelError
+from fl_client.common.errors import KernelError
+from fl_client.common.tensors import Shape, Tensor
 from fl_client.runtime.kernels.registry import computes, views
 from fl_client.runtime.kernels.windows import WINDOW_ATTRIBUTES, Windows, channels_last, place_windows
-from fl_client.tensors import Shape, Tensor
 
 _TRAITS: dict[str, Any] = {"when": channels_last, "more_attributes": WINDOW_ATTRIBUTES}
 _MAX_PATCH_ELEMENTS = 1 << 20

@@ -10,18 +10,18 @@ from typing import Any, ParamSpec, TypeAlias
 import attrs
 import numpy as np
 
-from fl_client import limits
+from fl_client.common import limits
+from fl_client.common.errors import KernelError
+from fl_client.common.tensors import DType, Tensor, string_scalar
 from fl_client.datasets import registry as providers
 from fl_client.datasets.iterator import DatasetIterator
 from fl_client.datasets.provider import parse_selector
-from fl_client.errors import KernelError
 from fl_client.runtime.context import RunContext
 from fl_client.runtime.kernels.control import is_true
 from fl_client.runtime.kernels.handle import Handle
 from fl_client.runtime.kernels.philox import Philox
 from fl_client.runtime.kernels.registry import Function, acts, views
 from fl_client.runtime.sizes import POINTER_BYTES
-from fl_client.tensors import DType, Tensor, string_scalar
 
 Element: TypeAlias = tuple[Any, ...]
 Elements: TypeAlias = Generator[Element, None, None]

@@ -1,7 +1,7 @@
 """Ops that another runtime computes."""
 
+from fl_client.common.tensors import Tensor
 from fl_client.runtime.kernels.registry import DATA, Function, acts, views
-from fl_client.tensors import Tensor
 
 
 @acts("_LiteRt")  # some builtins draw random numbers

@@ -12,9 +12,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fl_client.checkpoints.encoding import encode_varint
-from fl_client.errors import KernelError
+from fl_client.common.errors import KernelError
+from fl_client.common.tensors import FLOAT32, INT64, STRING, DType, Shape, Tensor, dtype_name
 from fl_client.proto.example_pb2 import Feature
-from fl_client.tensors import FLOAT32, INT64, STRING, DType, Shape, Tensor, dtype_name
 
 Column: TypeAlias = Sequence[bytes | None]
 

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from fl_client.tensors import HANDLE, DType, Shape
+from fl_client.common.tensors import HANDLE, DType, Shape
 
 
 class Handle:

@@ -4,10 +4,10 @@ import struct
 
 import numpy as np
 
+from fl_client.common.tensors import INT64, STRING, Tensor
 from fl_client.runtime.kernels.farmhash import fingerprint64
 from fl_client.runtime.kernels.registry import computes
 from fl_client.runtime.kernels.text import each
-from fl_client.tensors import INT64, STRING, Tensor
 
 _MASK = (1 << 64) - 1
 _MURMUR_MULTIPLIER = 0xC6A4A7935BD1E995

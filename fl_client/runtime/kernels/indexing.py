@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fl_client.errors import KernelError
+from fl_client.common.errors import KernelError
+from fl_client.common.tensors import DType, Tensor, zeros
 from fl_client.runtime.kernels.registry import DATA, computes
-from fl_client.tensors import DType, Tensor, zeros
 
 SCATTERS: dict[str, np.ufunc | None] = {
     "Update": None, "Add": np.add, "Sub": np.subtract, "Max": np.maximum, "Min": np.minimum,

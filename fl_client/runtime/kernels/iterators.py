@@ -6,14 +6,14 @@ from typing import Any
 import attrs
 import numpy as np
 
-from fl_client.errors import EndOfDataError, KernelError
+from fl_client.common.errors import EndOfDataError, KernelError
+from fl_client.common.tensors import DType, Tensor
 from fl_client.runtime.context import RunContext
 from fl_client.runtime.ir import Node
 from fl_client.runtime.kernels.control import take_ownership
 from fl_client.runtime.kernels.datasets import Dataset, Element, Elements
 from fl_client.runtime.kernels.handle import Handle
 from fl_client.runtime.kernels.registry import DATA, Function, acts, views
-from fl_client.tensors import DType, Tensor
 
 
 @attrs.define(eq=False)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fl_client.errors import KernelError
+from fl_client.common.errors import KernelError
+from fl_client.common.tensors import Tensor
 from fl_client.runtime.kernels.registry import computes
-from fl_client.tensors import Tensor
 
 _THIN_ROWS = 4
 _MIN_UNPACKED_ELEMENTS = 1 << 14

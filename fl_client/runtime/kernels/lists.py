@@ -6,12 +6,12 @@ from typing import Any
 import attrs
 import numpy as np
 
-from fl_client import limits
-from fl_client.errors import KernelError
+from fl_client.common import limits
+from fl_client.common.errors import KernelError
+from fl_client.common.tensors import HANDLE, INT32, DType, Shape, Tensor, zeros
 from fl_client.runtime.kernels.handle import Handle
 from fl_client.runtime.kernels.registry import DATA, views
 from fl_client.runtime.sizes import POINTER_BYTES
-from fl_client.tensors import HANDLE, INT32, DType, Shape, Tensor, zeros
 
 
 @attrs.frozen(eq=False)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from fl_client.errors import KernelError
+from fl_client.common.errors import KernelError
+from fl_client.common.tensors import Tensor
 from fl_client.runtime.kernels.activations import log_softmax
 from fl_client.runtime.kernels.indexing import all_below
 from fl_client.runtime.kernels.registry import computes
-from fl_client.tensors import Tensor
 
 
 def label_problem(classes: int) -> str:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from fl_client.common.tensors import Tensor
 from fl_client.runtime.kernels.registry import computes
-from fl_client.tensors import Tensor
 
 
 @computes("_L2Normalize")

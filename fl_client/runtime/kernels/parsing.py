@@ -7,12 +7,12 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
-from fl_client.errors import KernelError
+from fl_client.common.errors import KernelError
+from fl_client.common.tensors import INT64, DType, Shape, Tensor, strings, zeros
 from fl_client.proto.example_pb2 import Example, SequenceExample
 from fl_client.runtime.kernels import features
 from fl_client.runtime.kernels.datasets import Dataset, map_
 from fl_client.runtime.kernels.registry import DATA, acts, computes
-from fl_client.tensors import INT64, DType, Shape, Tensor, strings, zeros
 
 DTypes: TypeAlias = tuple[DType, ...]
 

@@ -10,8 +10,8 @@ from typing import Any
 import attrs
 import numpy as np
 
+from fl_client.common.tensors import Tensor
 from fl_client.runtime import native
-from fl_client.tensors import Tensor
 
 _WORD = 0xFFFFFFFF
 _LONG = (1 << 64) - 1

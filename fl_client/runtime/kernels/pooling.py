@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from fl_client.common.tensors import DType, Shape, Tensor
 from fl_client.runtime.kernels.reductions import lowest
 from fl_client.runtime.kernels.registry import computes
 from fl_client.runtime.kernels.windows import WINDOW_ATTRIBUTES, Windows, channels_last, place_windows
-from fl_client.tensors import DType, Shape, Tensor
 
 _TRAITS: dict[str, Any] = {"when": channels_last, "more_attributes": WINDOW_ATTRIBUTES}
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
-from fl_client.errors import KernelError
+from fl_client.common.errors import KernelError
+from fl_client.common.tensors import INT64, DType, Tensor, zeros
 from fl_client.runtime.kernels import features, indexing, searching, shapes
 from fl_client.runtime.kernels.registry import DATA, computes, views
 from fl_client.runtime.kernels.slicing import Index
 from fl_client.runtime.kernels.sparse import boxed
-from fl_client.tensors import INT64, DType, Tensor, zeros
 
 
 @attrs.frozen(eq=False)

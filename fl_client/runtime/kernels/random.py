@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fl_client.errors import KernelError
+from fl_client.common.errors import KernelError
+from fl_client.common.tensors import FLOAT32, DType, Tensor
 from fl_client.runtime.context import RunContext
 from fl_client.runtime.ir import Node
 from fl_client.runtime.kernels.philox import Philox
 from fl_client.runtime.kernels.registry import acts, computes
-from fl_client.tensors import FLOAT32, DType, Tensor
 
 _PHILOX_ALGORITHMS = (1, 3)  # by name, and as the CPU's automatic choice
 _BLOCKS_RESERVED_PER_VALUE = 256

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fl_client.errors import KernelError
+from fl_client.common.errors import KernelError
+from fl_client.common.tensors import INT64, DType, Tensor
 from fl_client.runtime.kernels.arithmetic import divide
 from fl_client.runtime.kernels.registry import computes
-from fl_client.tensors import INT64, DType, Tensor
 
 _add_reduce: Any = np.add.reduce
 

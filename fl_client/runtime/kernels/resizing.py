@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from fl_client.common.tensors import Tensor
 from fl_client.runtime.kernels.registry import computes
-from fl_client.tensors import Tensor
 
 _OPTIONS = ("align_corners", "half_pixel_centers")
 

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from fl_client.errors import KernelError
+from fl_client.common.errors import KernelError
+from fl_client.common.tensors import INT32, DType, Tensor
 from fl_client.runtime.kernels.registry import DATA, computes
-from fl_client.tensors import INT32, DType, Tensor
 
 
 @computes("Where", shaped_by=DATA)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fl_client.errors import KernelError
+from fl_client.common.errors import KernelError
+from fl_client.common.tensors import INT32, DType, Shape, Tensor, zeros
 from fl_client.runtime.kernels.lists import TensorList, zeros_like_list
 from fl_client.runtime.kernels.registry import EVERY_INPUT, computes, views
-from fl_client.tensors import INT32, DType, Shape, Tensor, zeros
 
 
 def sizes_of(shape: Tensor) -> list[int]:

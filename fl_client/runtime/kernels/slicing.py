@@ -5,9 +5,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fl_client.errors import KernelError
+from fl_client.common.errors import KernelError
+from fl_client.common.tensors import Shape, Tensor, zeros
 from fl_client.runtime.kernels.registry import computes, views
-from fl_client.tensors import Shape, Tensor, zeros
 
 Index: TypeAlias = tuple[Any, ...]
 """A NumPy index. It always holds an ellipsis, so that the result is an array even at rank 0."""

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fl_client.errors import KernelError
+from fl_client.common.errors import KernelError
+from fl_client.common.tensors import HANDLE, INT64, DType, Tensor
 from fl_client.runtime.kernels import indexing, searching
 from fl_client.runtime.kernels.registry import DATA, computes, views
-from fl_client.tensors import HANDLE, INT64, DType, Tensor
 
 
 def boxed(*items: Any) -> Tensor:

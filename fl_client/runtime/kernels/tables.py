@@ -5,12 +5,12 @@ from typing import Any
 import attrs
 import numpy as np
 
-from fl_client.errors import KernelError
+from fl_client.common.errors import KernelError
+from fl_client.common.tensors import DType, Tensor
 from fl_client.runtime.context import RunContext
 from fl_client.runtime.ir import Node
 from fl_client.runtime.kernels.handle import Handle
 from fl_client.runtime.kernels.registry import acts
-from fl_client.tensors import DType, Tensor
 
 
 @attrs.define(eq=False)

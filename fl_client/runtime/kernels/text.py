@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from fl_client import limits
-from fl_client.errors import KernelError
-from fl_client.runtime.attributes import text_bytes
+from fl_client.common import limits
+from fl_client.common.errors import KernelError
+from fl_client.common.tensors import FLOAT32, INT32, INT64, STRING, DType, Tensor, string_scalar, strings
 from fl_client.runtime.kernels import features
 from fl_client.runtime.kernels.reductions import axis_tuple
 from fl_client.runtime.kernels.registry import DATA, computes
+from fl_client.runtime.readers.attributes import text_bytes
 from fl_client.runtime.sizes import POINTER_BYTES
-from fl_client.tensors import FLOAT32, INT32, INT64, STRING, DType, Tensor, string_scalar, strings
 
 _INTEGER = re.compile(rb"\s*-?\d+\s*")
 _DECIMAL = re.compile(rb"\s*[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|inf(inity)?|nan)\s*", re.IGNORECASE)

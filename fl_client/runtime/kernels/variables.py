@@ -5,13 +5,13 @@ from typing import Any
 import attrs
 import numpy as np
 
-from fl_client.errors import KernelError
+from fl_client.common.errors import KernelError
+from fl_client.common.tensors import DType, Tensor, dtype_name
 from fl_client.runtime.context import RunContext
 from fl_client.runtime.ir import Node
 from fl_client.runtime.kernels import indexing
 from fl_client.runtime.kernels.handle import Handle
 from fl_client.runtime.kernels.registry import acts
-from fl_client.tensors import DType, Tensor, dtype_name
 
 ANONYMOUS_NAME = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 """The shared name by which TensorFlow asks for a new, unshared resource."""

@@ -10,9 +10,9 @@ import attrs
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from fl_client import limits
-from fl_client.errors import KernelError
-from fl_client.tensors import DType, Shape, Tensor
+from fl_client.common import limits
+from fl_client.common.errors import KernelError
+from fl_client.common.tensors import DType, Shape, Tensor
 
 WINDOW_ATTRIBUTES = ("strides", "padding", "dilations", "explicit_paddings")
 _BYTES_PER_TAP = 256

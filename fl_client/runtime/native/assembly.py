@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fl_client.common.tensors import Shape
 from fl_client.runtime import native
 from fl_client.runtime.native.instructions import Buffer, Instruction, Kind, Operand, Step
 from fl_client.runtime.native.layout import Axes
-from fl_client.tensors import Shape
 
 _TEMPORARY = -1
 _CACHE_LINE = 64

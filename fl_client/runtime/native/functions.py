@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from fl_client.common.tensors import FLOAT32
 from fl_client.runtime.native.instructions import MAXIMUM, MINIMUM, PRODUCTS, SUM, Kind, UnsupportedError
 from fl_client.runtime.native.layout import Layout
 from fl_client.runtime.native.symbols import FUNCTIONS, Symbol, apply
-from fl_client.tensors import FLOAT32
 
 
 def first_symbol(values: Sequence[Any]) -> Symbol:

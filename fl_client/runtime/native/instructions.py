@@ -7,9 +7,9 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
+from fl_client.common.tensors import DType, Tensor
 from fl_client.runtime.ir import Node
 from fl_client.runtime.native.layout import Axes, Layout, merged
-from fl_client.tensors import DType, Tensor
 
 TYPE_CODES: dict[DType, str] = {
     np.dtype(np.float32): "f", np.dtype(np.int32): "i", np.dtype(np.int64): "l", np.dtype(bool): "b",

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from fl_client.tensors import Shape
+from fl_client.common.tensors import Shape
 
 Axes: TypeAlias = tuple[tuple[int, int], ...]
 """A size and a stride for each."""

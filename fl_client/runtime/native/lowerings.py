@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fl_client.common.tensors import FLOAT32, INT64, DType, Shape, Tensor
 from fl_client.runtime.ir import Node
 from fl_client.runtime.kernels import KERNELS, activations, arithmetic, losses
 from fl_client.runtime.kernels.slicing import Index
@@ -13,7 +14,6 @@ from fl_client.runtime.native import functions, products, sliding
 from fl_client.runtime.native.instructions import ADD, SUBTRACT, Kind, UnsupportedError
 from fl_client.runtime.native.recorder import Recorder
 from fl_client.runtime.native.symbols import Symbol, apply
-from fl_client.tensors import FLOAT32, INT64, DType, Shape, Tensor
 
 _Lowering = TypeVar("_Lowering", bound=Callable[..., Any])
 _LOWERINGS: dict[str, Callable[..., Any]] = {"_Product": products.product, **sliding.LOWERINGS}

@@ -6,11 +6,11 @@ from typing import Any
 import attrs
 import numpy as np
 
+from fl_client.common.tensors import FLOAT32, INT64, STRING, DType, Shape, Tensor, strings
 from fl_client.runtime import native
 from fl_client.runtime.ir import Graph, Node
 from fl_client.runtime.kernels.parsing import parse_fixed_length
 from fl_client.runtime.kernels.registry import computes
-from fl_client.tensors import FLOAT32, INT64, STRING, DType, Shape, Tensor, strings
 
 _FIRST_DEFAULT = 5
 _KEYS = 3

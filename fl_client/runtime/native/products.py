@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from fl_client.common.tensors import FLOAT32
 from fl_client.runtime.native.instructions import ADD, ASSIGN, PRODUCTS, Kind, UnsupportedError
 from fl_client.runtime.native.symbols import Symbol
-from fl_client.tensors import FLOAT32
 
 _LANES = 16
 """The same on every processor, so that all of them choose alike."""

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fl_client.common.tensors import DType, Tensor
 from fl_client.runtime import native
 from fl_client.runtime.ir import Node
 from fl_client.runtime.native.instructions import (
@@ -21,7 +22,6 @@ from fl_client.runtime.native.instructions import (
     UnsupportedError,
 )
 from fl_client.runtime.native.layout import Layout
-from fl_client.tensors import DType, Tensor
 
 _Made = TypeVar("_Made")
 _MAX_SHARED_CONSTANT = 64

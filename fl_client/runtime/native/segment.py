@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
-from fl_client.errors import CancelledError, KernelError
+from fl_client.common.errors import CancelledError, KernelError
+from fl_client.common.tensors import Shape
 from fl_client.profiling import registry, scopes
 from fl_client.profiling.tree import Label
 from fl_client.runtime import failures, native
@@ -22,7 +23,6 @@ from fl_client.runtime.native.instructions import Buffer, Instruction
 from fl_client.runtime.native.layout import Layout
 from fl_client.runtime.native.recorder import Recorder
 from fl_client.runtime.native.symbols import Symbol
-from fl_client.tensors import Shape
 
 _Orders: TypeAlias = tuple[tuple[int, Shape], ...]
 """For the inputs that arrive transposed, the position and the order of the axes in memory."""

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from fl_client.common.tensors import FLOAT32, Shape, Tensor
 from fl_client.runtime.kernels import pooling
 from fl_client.runtime.kernels.windows import Windows, place_windows
 from fl_client.runtime.native.instructions import ADD, ASSIGN, MAXIMUM, PRODUCTS, SUM, Kind, UnsupportedError
 from fl_client.runtime.native.layout import Layout
 from fl_client.runtime.native.products import contract
 from fl_client.runtime.native.symbols import Symbol
-from fl_client.tensors import FLOAT32, Shape, Tensor
 
 
 def _padded(x: Symbol, before: Shape, sizes: Shape, value: float) -> Symbol:

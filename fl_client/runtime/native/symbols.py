@@ -11,10 +11,10 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from fl_client.common.tensors import DType, Shape
 from fl_client.runtime.native.instructions import Buffer, Operand, UnsupportedError
 from fl_client.runtime.native.layout import Layout, merged
 from fl_client.runtime.native.recorder import Recorder
-from fl_client.tensors import DType, Shape
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 """Our versions of NumPy's functions, and of the `reduce` of its ufuncs. `functions` fills it."""

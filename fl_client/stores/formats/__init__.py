@@ -7,7 +7,7 @@ from pathlib import Path
 
 import attrs
 
-from fl_client.errors import ExampleIteratorError
+from fl_client.common.errors import ExampleIteratorError
 from fl_client.stores.formats import delimited, json_rows, npz, parquet, runner_data, sqlite, tfrecord
 from fl_client.stores.formats.failures import reading
 from fl_client.stores.formats.text import open_bytes

@@ -13,15 +13,15 @@ from typing import IO, Any
 
 import attrs
 
-from fl_client import limits
-from fl_client.errors import ExampleIteratorError
+from fl_client.common import limits
+from fl_client.common.errors import ExampleIteratorError
+from fl_client.common.tensors import STRING
 from fl_client.stores.formats.failures import check_size
 from fl_client.stores.formats.text import encoding_of, open_text
 from fl_client.stores.options import Options
 from fl_client.stores.tables.columns import Wanted
 from fl_client.stores.tables.notation import Notation, decimal_mark_in
 from fl_client.stores.tables.rows import Header, Rows
-from fl_client.tensors import STRING
 
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"

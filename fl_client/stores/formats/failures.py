@@ -6,9 +6,9 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from fl_client import limits
-from fl_client.errors import ExampleIteratorError
-from fl_client.files import reason
+from fl_client.common import limits
+from fl_client.common.errors import ExampleIteratorError
+from fl_client.common.files import reason
 
 
 def damaged(path: object, problem: str) -> ExampleIteratorError:

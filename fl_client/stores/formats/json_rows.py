@@ -6,7 +6,7 @@ from collections.abc import Generator
 from pathlib import Path
 from typing import IO, Any
 
-from fl_client.errors import ExampleIteratorError
+from fl_client.common.errors import ExampleIteratorError
 from fl_client.stores.formats import memory
 from fl_client.stores.formats.failures import check_size, damaged
 from fl_client.stores.formats.text import encoding_of, open_text

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from fl_client.errors import ExampleIteratorError
+from fl_client.common.errors import ExampleIteratorError
 from fl_client.stores.tables.columns import Wanted
 from fl_client.stores.tables.rows import Header, Rows
 

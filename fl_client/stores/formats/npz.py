@@ -11,13 +11,13 @@ from typing import IO, Any
 import attrs
 import numpy as np
 
-from fl_client.errors import ExampleIteratorError
+from fl_client.common.errors import ExampleIteratorError
+from fl_client.common.tensors import DType, Shape
 from fl_client.stores.formats import memory
 from fl_client.stores.formats.failures import check_size, damaged, reading
 from fl_client.stores.options import Options
 from fl_client.stores.tables.columns import Wanted
 from fl_client.stores.tables.rows import Header, Rows
-from fl_client.tensors import DType, Shape
 
 _SLICE_BYTES = 1 << 16
 _TRANSPOSED_SLICE_BYTES = 1 << 24

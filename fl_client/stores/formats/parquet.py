@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fl_client import extras
+from fl_client.common import extras
 from fl_client.stores.formats import memory
 from fl_client.stores.formats.failures import damaged, reading
 from fl_client.stores.options import Options

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
-from fl_client.errors import CancelledError, ExampleIteratorError
+from fl_client.common.errors import CancelledError, ExampleIteratorError
 from fl_client.proto.criteria_pb2 import SqlCriteria
 from fl_client.proto.plan_pb2 import ExampleSelector
 from fl_client.stores.formats import sqlite

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from fl_client.checkpoints.encoding import Cursor
-from fl_client.errors import ExampleIteratorError
+from fl_client.common.errors import ExampleIteratorError
 from fl_client.stores.formats.failures import check_size, damaged, reading
 
 _ENTRY = _KEY = _EXAMPLE = 0x0A

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from fl_client import limits
-from fl_client.errors import ExampleIteratorError
+from fl_client.common import limits
+from fl_client.common.errors import ExampleIteratorError
 from fl_client.stores.formats.failures import damaged
 from fl_client.stores.options import Options
 from fl_client.stores.tables.columns import Wanted, listing

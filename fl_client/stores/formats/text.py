@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from fl_client.errors import ExampleIteratorError
+from fl_client.common.errors import ExampleIteratorError
 from fl_client.stores.formats.failures import reading
 
 _CHUNK = 1 << 20

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from fl_client.checkpoints.encoding import masked_crc32c
-from fl_client.errors import ExampleIteratorError
-from fl_client.files import PathLike, atomic_writer
+from fl_client.common.errors import ExampleIteratorError
+from fl_client.common.files import PathLike, atomic_writer
 from fl_client.stores.formats.failures import check_size, reading
 
 _HEADER = struct.Struct("<QI")

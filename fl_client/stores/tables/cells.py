@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from fl_client.common.tensors import STRING, DType, Tensor
 from fl_client.stores.tables.notation import BadCellError, Notation
-from fl_client.tensors import STRING, DType, Tensor
 
 _NO_NUMBER = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"])
 _TRUTH = {"true": 1, "false": 0}

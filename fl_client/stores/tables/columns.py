@@ -10,10 +10,10 @@ from collections.abc import Sequence
 
 import attrs
 
+from fl_client.common.errors import ExampleIteratorError
+from fl_client.common.tensors import describe
 from fl_client.datasets.features import FeatureSpec
-from fl_client.errors import ExampleIteratorError
 from fl_client.stores.tables.rows import Header
-from fl_client.tensors import describe
 
 _log = logging.getLogger(__name__)
 _NUMBERED = re.compile(r"(.+)_(\d{1,9})", re.ASCII | re.DOTALL)

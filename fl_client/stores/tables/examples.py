@@ -7,9 +7,9 @@ import numpy as np
 import numpy.typing as npt
 
 from fl_client.checkpoints.encoding import encode_varint
+from fl_client.common.tensors import DType, as_tensor
 from fl_client.proto.example_pb2 import Feature
 from fl_client.stores.tables.typed_rows import TypedRow
-from fl_client.tensors import DType, as_tensor
 
 
 def _field(tag: bytes, payload: bytes) -> bytes:

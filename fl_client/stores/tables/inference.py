@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from fl_client.common.tensors import FLOAT32, INT64, STRING
 from fl_client.datasets.features import FeatureSpec
 from fl_client.stores.tables import cells
 from fl_client.stores.tables.columns import Wanted, numbered_groups
 from fl_client.stores.tables.notation import BadCellError, Notation
 from fl_client.stores.tables.typed_rows import Table
-from fl_client.tensors import FLOAT32, INT64, STRING
 
 _DTYPES = (INT64, FLOAT32, STRING)
 """Each can hold what those before it do. A column's rank is its position here."""

@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fl_client.common.errors import ExampleIteratorError
+from fl_client.common.tensors import STRING
 from fl_client.datasets.features import FeatureSpec
-from fl_client.errors import ExampleIteratorError
 from fl_client.stores.tables import cells
 from fl_client.stores.tables.columns import Feed, Wanted, expectation, missing_columns, size_of
 from fl_client.stores.tables.notation import BadCellError, Notation
 from fl_client.stores.tables.rows import Header, Rows
-from fl_client.tensors import STRING
 
 Table: TypeAlias = Callable[[Wanted], Rows]
 """Starts a pass over some rows."""

@@ -3,9 +3,9 @@
 import contextlib
 from collections.abc import Sequence
 
-from fl_client import limits
+from fl_client.common import limits
+from fl_client.common.errors import ExampleIteratorError
 from fl_client.datasets.features import VECTOR_TYPES, FeatureSpec
-from fl_client.errors import ExampleIteratorError
 from fl_client.proto.plan_pb2 import ExampleQueryResult, ExampleQuerySpec
 from fl_client.stores.tables.typed_rows import Table, typed_rows
 

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from fl_client.errors import MissingExtraError
+from fl_client.common.errors import MissingExtraError
 
 
 def is_installed(module: str) -> bool:
@@ -22,7 +22,7 @@ def install_command(extra: str) -> str:
     has_pip, python = is_installed("pip"), shlex.quote(sys.executable)
     installer = f"{python} -m pip install" if has_pip else f"uv pip install --python {python}"
     is_ours = any(found.read_text("INSTALLER") for found in importlib.metadata.distributions(name="fl-client"))
-    target = "fl-client" if is_ours else Path(__file__).parent.parent
+    target = "fl-client" if is_ours else Path(__file__).parents[2]
     return f"{installer} {shlex.quote(f'{target}[{extra}]')}"
 
 

@@ -1,7 +1,7 @@
 """Rules that swap a general kernel for a primitive whose arguments are worked out in advance."""
 
+from fl_client.runtime.compiler.passes.rewriting import Match, Replacement, RuleSet, shape_of
 from fl_client.runtime.kernels import reductions, slicing
-from fl_client.runtime.passes.rewriting import Match, Replacement, RuleSet, shape_of
 
 RULES = RuleSet()
 

@@ -5,17 +5,18 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from fl_client import checkpoints, extras, limits
+from fl_client import checkpoints
+from fl_client.common import extras, limits
+from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.files import PathLike, reason
+from fl_client.common.tensors import STRING, DType, Shape, dtype_from_number, dtype_name, shape_from_proto
 from fl_client.datasets.features import VECTOR_TYPES, FeatureSpec
 from fl_client.engines import graphs
 from fl_client.engines.job import choose_engine
 from fl_client.engines.tensorflow import survey as survey_tensorflow
-from fl_client.errors import InvalidArgumentError
-from fl_client.files import PathLike, reason
 from fl_client.plan.loading import Plan, parse_plan
 from fl_client.runtime import resolver
 from fl_client.runtime.analysis import CheckpointTensor
-from fl_client.tensors import STRING, DType, Shape, dtype_from_number, dtype_name, shape_from_proto
 
 
 def inspect_file(path: PathLike) -> dict[str, Any]:

@@ -12,15 +12,15 @@ from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 from google.protobuf.message import DecodeError
 
-from fl_client import limits
-from fl_client.errors import ComputationError
+from fl_client.common import limits
+from fl_client.common.errors import ComputationError
+from fl_client.common.tensors import HANDLE, MAX_RANK, STRING, DType, Shape, Tensor, strings, zeros
 from fl_client.proto.graph_pb2 import NodeDef
-from fl_client.runtime import builtins
-from fl_client.runtime.attributes import decode_attributes
 from fl_client.runtime.ir import Graph, Node, Origin, Value, constant
-from fl_client.runtime.linking import Linker
 from fl_client.runtime.litert_fallback import LiteRtOp
-from fl_client.tensors import HANDLE, MAX_RANK, STRING, DType, Shape, Tensor, strings, zeros
+from fl_client.runtime.readers import builtins
+from fl_client.runtime.readers.attributes import decode_attributes
+from fl_client.runtime.readers.linking import Linker
 
 FLEX_PREFIX = "Flex"
 _BUDGET_PER_BYTE = 16

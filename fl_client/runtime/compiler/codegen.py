@@ -12,9 +12,9 @@ import attrs
 import numpy as np
 
 from fl_client.runtime import failures
+from fl_client.runtime.compiler.passes.buffers import BufferPlan, Scratch
 from fl_client.runtime.ir import Node, Value
 from fl_client.runtime.kernels import KERNELS, Function
-from fl_client.runtime.passes.buffers import BufferPlan, Scratch
 
 _LARGE = 1 << 16
 """From this many elements on, a value is worth freeing early and its op worth an abort check."""

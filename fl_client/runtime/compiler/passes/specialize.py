@@ -10,12 +10,12 @@ from typing import Any, TypeAlias
 
 import attrs
 
+from fl_client.common.tensors import HANDLE
+from fl_client.runtime.compiler.passes.list_forwarding import ListForwarder
+from fl_client.runtime.compiler.passes.traced import Traced
 from fl_client.runtime.ir import Graph, Node, Value, constant
 from fl_client.runtime.kernels import KERNELS, has_effects
 from fl_client.runtime.kernels.control import is_true
-from fl_client.runtime.passes.list_forwarding import ListForwarder
-from fl_client.runtime.passes.traced import Traced
-from fl_client.tensors import HANDLE
 
 Apply: TypeAlias = Callable[[Node, Sequence[Any]], Sequence[Any]]
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import attrs
 
-from fl_client.errors import FlClientError, InvalidArgumentError, KernelError
+from fl_client.common.errors import FlClientError, InvalidArgumentError, KernelError
 
 DEEPEST_CALL_DEPTH = 64
 """Each level takes a dozen Python frames."""

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from fl_client.errors import ComputationError
+from fl_client.common.errors import ComputationError
+from fl_client.common.tensors import shape_from_proto
 from fl_client.proto.graph_pb2 import GraphDef, NodeDef
-from fl_client.runtime.attributes import decode_attributes
 from fl_client.runtime.ir import Graph, Node, Origin, Value, constant
-from fl_client.runtime.linking import Linker
-from fl_client.tensors import shape_from_proto
+from fl_client.runtime.readers.attributes import decode_attributes
+from fl_client.runtime.readers.linking import Linker
 
 
 def read_graph_def(content: bytes, feeds: Sequence[str], wanted: Sequence[str]) -> Graph:

@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
+from fl_client.runtime.compiler.passes.rewriting import Match, Replacement, RuleSet, shape_of
 from fl_client.runtime.ir import Value, constant
-from fl_client.runtime.passes.rewriting import Match, Replacement, RuleSet, shape_of
 
 RULES = RuleSet()
 

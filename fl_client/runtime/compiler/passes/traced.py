@@ -4,8 +4,8 @@ from typing import Any
 
 import attrs
 
+from fl_client.common.tensors import HANDLE
 from fl_client.runtime.ir import Value
-from fl_client.tensors import HANDLE
 
 
 @attrs.frozen(eq=False)

@@ -9,10 +9,10 @@ from typing import Any
 
 import attrs
 
+from fl_client.common.tensors import DType, Shape
 from fl_client.runtime.ir import Graph, Node, Origin, Value
 from fl_client.runtime.kernels import KERNELS
 from fl_client.runtime.ownership import MIN_OWNED_SIZE
-from fl_client.tensors import DType, Shape
 
 _CALLS = {"PartitionedCall": 0, "If": 1}
 """Ops that just call a function, and the position of its first argument."""

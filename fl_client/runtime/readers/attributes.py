@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from fl_client.common.tensors import DType, dtype_from_number, shape_from_proto, tensor_from_proto
 from fl_client.proto.graph_pb2 import Attribute, NodeDef
 from fl_client.runtime.ir import Graph
-from fl_client.tensors import DType, dtype_from_number, shape_from_proto, tensor_from_proto
 
 
 def decode_attributes(node: NodeDef, function_named: Callable[[str], Graph]) -> dict[str, Any]:

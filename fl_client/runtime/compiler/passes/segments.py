@@ -8,14 +8,14 @@ import collections
 import enum
 from collections.abc import Hashable
 
+from fl_client.runtime.compiler.passes.dead_code import remove_dead_code
+from fl_client.runtime.compiler.passes.rewriting import has_known_shapes, value_key
 from fl_client.runtime.ir import Graph, Node, Origin, Value
 from fl_client.runtime.kernels import KERNELS, has_effects
 from fl_client.runtime.native import lowerings
 from fl_client.runtime.native.instructions import UnsupportedError
 from fl_client.runtime.native.recorder import Recorder
 from fl_client.runtime.native.segment import Segment, input_symbol
-from fl_client.runtime.passes.dead_code import remove_dead_code
-from fl_client.runtime.passes.rewriting import has_known_shapes, value_key
 
 
 class _Side(enum.Enum):

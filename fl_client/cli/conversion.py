@@ -6,11 +6,11 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
+from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.files import PathLike
 from fl_client.datasets.provider import DatasetProvider
 from fl_client.engines.graphs import needs_of
 from fl_client.engines.job import choose_engine
-from fl_client.errors import InvalidArgumentError
-from fl_client.files import PathLike
 from fl_client.plan import outputs
 from fl_client.plan.loading import load_plan
 from fl_client.proto.plan_pb2 import ExampleSelector

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from fl_client import limits
+from fl_client.common import limits
 from fl_client.proto import tensor_pb2
 
 Tensor: TypeAlias = npt.NDArray[Any]

@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
+from fl_client.common.tensors import HANDLE, STRING, DType, Shape
 from fl_client.runtime.ir import Graph, Node, Origin, Value, constant
 from fl_client.runtime.kernels import has_effects
-from fl_client.tensors import HANDLE, STRING, DType, Shape
 
 Replacement: TypeAlias = Value | Sequence[Value] | None
 Rule: TypeAlias = Callable[["Match"], Replacement]

@@ -2,7 +2,7 @@
 
 import re
 
-from fl_client.errors import InvalidArgumentError
+from fl_client.common.errors import InvalidArgumentError
 
 _TAG = re.compile(r"([\w.-]+)\s*:\s*([\w./-]+)")
 

@@ -2,7 +2,7 @@
 
 import numbers
 
-from fl_client.errors import InvalidArgumentError
+from fl_client.common.errors import InvalidArgumentError
 
 
 def check_counts(**counts: object) -> None:

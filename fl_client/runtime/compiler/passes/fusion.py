@@ -2,7 +2,7 @@
 
 import math
 
-from fl_client.runtime.passes.rewriting import Match, Replacement, RuleSet, shape_of
+from fl_client.runtime.compiler.passes.rewriting import Match, Replacement, RuleSet, shape_of
 
 RULES = RuleSet()
 

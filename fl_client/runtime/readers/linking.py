@@ -3,8 +3,8 @@
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
-from fl_client import limits
-from fl_client.errors import ComputationError
+from fl_client.common import limits
+from fl_client.common.errors import ComputationError
 from fl_client.runtime.ir import Graph
 
 _Key = TypeVar("_Key", bound=Hashable)

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 
-from fl_client.runtime import codegen, native
+from fl_client.runtime import native
+from fl_client.runtime.compiler import codegen
+from fl_client.runtime.compiler.passes import fusion, lowering, simplify
+from fl_client.runtime.compiler.passes.buffers import plan_buffers
+from fl_client.runtime.compiler.passes.dead_code import remove_dead_code
+from fl_client.runtime.compiler.passes.dynamic_tail import outline_dynamic_tail
+from fl_client.runtime.compiler.passes.rewriting import rewrite
+from fl_client.runtime.compiler.passes.segments import form_segments
 from fl_client.runtime.ir import Graph
 from fl_client.runtime.native.parsing import parse_in_c
-from fl_client.runtime.passes import fusion, lowering, simplify
-from fl_client.runtime.passes.buffers import plan_buffers
-from fl_client.runtime.passes.dead_code import remove_dead_code
-from fl_client.runtime.passes.dynamic_tail import outline_dynamic_tail
-from fl_client.runtime.passes.rewriting import rewrite
-from fl_client.runtime.passes.segments import form_segments
 
 C_OPTIMIZATIONS = frozenset({"compute_in_c", "parse_in_c", "draw_in_c"})
 OPTIMIZATIONS = frozenset(

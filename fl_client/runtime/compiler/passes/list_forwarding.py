@@ -7,9 +7,9 @@ each list op; once all reads are forwarded, they are dead code.
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from fl_client.runtime.compiler.passes.traced import Traced
 from fl_client.runtime.ir import Node, Value, constant
 from fl_client.runtime.kernels.lists import TensorList
-from fl_client.runtime.passes.traced import Traced
 
 Items: TypeAlias = tuple[Traced | None, ...]
 """None is an item that was never set."""

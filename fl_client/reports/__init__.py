@@ -1,0 +1,1 @@
+"""HTML reports, which need no script and no network."""

@@ -1,0 +1,1 @@
+"""Readers from a graph format, TFLite or GraphDef, into the IR."""
