@@ -5,6 +5,7 @@ import functools
 from collections.abc import Mapping
 
 import attrs
+import numpy as np
 
 from fl_client import checkpoints
 from fl_client.common import errors
@@ -95,3 +96,31 @@ class RunResult:
         """The update's tensors by name. Empty unless the run succeeded."""
         unlimited = Limits(checkpoint_bytes=len(self.update_bytes or "-"))  # it has passed the output's limit
         return checkpoints.read_checkpoint(self.update_bytes, limits=unlimited) if self.update_bytes else {}
+
+    @functools.cached_property
+    def warnings(self) -> tuple[str, ...]:
+        """Why the update of a successful run may be of no use: there were no examples, or training diverged."""
+        if self.outcome is not Outcome.SUCCESS:
+            return ()
+        empty = [uri for uri, stats in self.collections.items() if not stats.example_count]
+        warnings = [
+            f"The plan got no examples from {f'collection {uri!r}' if uri else 'its source'}. Check that it has data."
+            for uri in empty
+        ]
+        if self.example_count and self.engine != "example_query":
+            warnings += _signs_of_divergence(checkpoints.decode(self.update_bytes, "") if self.update_bytes else {})
+        return tuple(warnings)
+
+
+def _signs_of_divergence(update: Mapping[str, Tensor]) -> list[str]:
+    fix = "Lower the learning rate, and look for NaN or very large values in the examples."
+    floats = {name: tensor for name, tensor in update.items() if tensor.dtype.kind == "f"}
+    if spoilt := [name for name, tensor in floats.items() if not np.isfinite(tensor).all()]:
+        return [f"The computation diverged: {spoilt[0]!r} in the update is NaN or infinite. {fix}"]
+    # Plans from build-plan and from TensorFlow Federated send zeros in place of changes that are not finite.
+    changes = [tensor for tensor in floats.values() if tensor.size > 1]
+    if "weight" in floats and not floats["weight"].any():
+        return [f"Training diverged, so the plan sends no change, with weight 0. {fix}"]
+    if changes and not any(tensor.any() for tensor in changes):
+        return [f"The update is all zeros, as plans make it when training has diverged. {fix}"]
+    return []

@@ -4,7 +4,7 @@ import contextlib
 import os
 import time
 from collections.abc import Callable, Mapping
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import attrs
 import numpy as np
@@ -22,8 +22,9 @@ from fl_client.datasets.provider import DatasetProvider
 from fl_client.engines import example_query, graphs, lite, tensorflow
 from fl_client.engines.interruption import Interruption
 from fl_client.engines.job import EngineChoice, Job, choose_engine
+from fl_client.engines.options import RunOptions
 from fl_client.opstats.logger import OpStatsLogger
-from fl_client.opstats.records import EventKind, RunLabels
+from fl_client.opstats.records import CollectionStats, EventKind, History, RunLabels
 from fl_client.plan import outputs, routers
 from fl_client.plan.loading import Plan, load_plan
 from fl_client.plan.workspace import Workspace
@@ -93,6 +94,39 @@ def run_plan(
     return run_request(request, OpStatsLogger(state_dir, labels or RunLabels()))
 
 
+class Recorder(Protocol):
+    """Where a run's events go, and where the device's history comes from."""
+
+    @property
+    def labels(self) -> RunLabels: ...
+
+    def earlier_runs(self) -> History: ...
+
+    def add_event(self, kind: EventKind, when: float | None = None) -> None: ...
+
+    def end_computation(
+        self, kind: EventKind, *, outcome: str, error: str, collections: Mapping[str, CollectionStats]
+    ) -> None: ...
+
+
+def run(
+    plan: PathLike | bytes | Plan,
+    options: RunOptions,
+    recorder: Recorder,
+    *,
+    examples: Examples = None,
+    checkpoint: Checkpoint = None,
+    slices: ExampleIteratorFactory | None = None,
+    should_abort: Callable[[], bool] | None = None,
+) -> RunResult:
+    """`run_plan`, for callers that hold their options, and whose record covers more than the computation."""
+    settings = attrs.asdict(options, recurse=False, filter=lambda field, _: field.name != "disabled")
+    request = Request(
+        plan=plan, examples=examples, checkpoint=checkpoint, slices=slices, should_abort=should_abort, **settings
+    )
+    return run_request(request, recorder)
+
+
 @attrs.frozen(kw_only=True)
 class Request:
     """The arguments of `run_plan`, for callers whose record in opstats covers more than the computation."""
@@ -113,7 +147,7 @@ class Request:
     slices: ExampleIteratorFactory | None = None
 
 
-def run_request(request: Request, opstats: OpStatsLogger) -> RunResult:
+def run_request(request: Request, opstats: Recorder | OpStatsLogger) -> RunResult:
     with scopes.phase("run_plan"), applied(request.limits if isinstance(request.limits, Limits) else None):
         run = _Run(request, opstats)
         try:
@@ -130,7 +164,7 @@ def run_request(request: Request, opstats: OpStatsLogger) -> RunResult:
 class _Run:
     """What a run knows so far, so that it can report however it ends."""
 
-    def __init__(self, request: Request, opstats: OpStatsLogger) -> None:
+    def __init__(self, request: Request, opstats: Recorder | OpStatsLogger) -> None:
         self._request = request
         self._interruption = Interruption(request.should_abort, request.timeout)
         self._opstats = opstats
@@ -243,7 +277,8 @@ class _Run:
         collections = self._provider.collections()
         event = EventKind[self._event_prefix + FINAL_EVENTS[result.outcome]]
         error = "" if result.outcome is Outcome.SUCCESS else result.message
-        self._opstats.finish(event, outcome=result.outcome.name, error=error, collections=collections)
+        end = self._opstats.finish if isinstance(self._opstats, OpStatsLogger) else self._opstats.end_computation
+        end(event, outcome=result.outcome.name, error=error, collections=collections)
         answered_rows = self._engine == "example_query" and result.outcome is Outcome.SUCCESS
         return attrs.evolve(
             result,

@@ -72,6 +72,10 @@ def add_computation(parser: argparse.ArgumentParser) -> None:
     add_limits(parser)
 
 
+def limits_of(arguments: argparse.Namespace) -> Limits:
+    return Limits(**dict(arguments.limit))
+
+
 def add_limits(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--limit",

@@ -4,16 +4,15 @@ import contextlib
 import contextvars
 import gzip
 import io
-import numbers
 import os
 import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import attrs
 
+from fl_client.common import validators
 from fl_client.common.errors import FlClientError, InvalidArgumentError, KernelError
 
 DEEPEST_CALL_DEPTH = 64
@@ -21,14 +20,8 @@ DEEPEST_CALL_DEPTH = 64
 _CHUNK = 1 << 20
 
 
-def _check_value(_: object, field: Any, value: object) -> None:
-    most = DEEPEST_CALL_DEPTH if field.name == "call_depth" else 1 << 60
-    if not (isinstance(value, numbers.Integral) and 1 <= int(value) <= most):
-        raise InvalidArgumentError(f"The limit {field.name} must be a whole number from 1 to {most:,}, not {value!r}.")
-
-
-def _limit(default: int) -> Any:
-    return attrs.field(default=default, validator=_check_value)
+def _limit(default: int, most: int = 1 << 60) -> int:
+    return attrs.field(default=default, validator=validators.whole_number(1, most))
 
 
 @attrs.frozen(kw_only=True)
@@ -44,8 +37,50 @@ class Limits:
     """The update, or all the files that the plan has written."""
     memory_bytes: int = _limit(4 << 30)
     """What an isolated computation may take on top of its libraries."""
-    call_depth: int = _limit(32)
+    call_depth: int = _limit(32, DEEPEST_CALL_DEPTH)
     """How deep the plan's functions may nest. They may never recurse."""
+
+    def exceeded(self, name: str) -> str:
+        """The end of a sentence about a limit. It leaves out the actual size, which can come from an example."""
+        return (
+            f"exceeds the limit {name}={getattr(self, name):,}. "
+            f"If that is as it should be, raise it: --limit {name}=SIZE, or limits= in Python"
+        )
+
+    def check(self, name: str, size: float, subject: str, error: type[FlClientError]) -> None:
+        if size > getattr(self, name):
+            raise error(f"{subject} {self.exceeded(name)}.")
+
+    def check_tensor(self, size: float) -> None:
+        self.check("tensor_bytes", size, "a tensor", KernelError)
+
+    def read(self, path: Path, name: str, subject: str, error: type[FlClientError]) -> bytes:
+        """Reads a file within a limit. A pipe or a device does not tell its size, and may never end."""
+        with path.open("rb") as file:
+            self.check(name, size := os.fstat(file.fileno()).st_size, subject, error)
+            chunks = [file.read(size)]
+            while chunk := file.read(_CHUNK):
+                chunks.append(chunk)
+                self.check(name, size := size + len(chunk), subject, error)
+        return b"".join(chunks)
+
+    def gunzip(self, content: bytes, name: str, subject: str, error: type[FlClientError]) -> bytes:
+        """Unpacks within a limit. It measures first, so that what unpacks to too much takes no memory."""
+        try:
+            with gzip.GzipFile(fileobj=io.BytesIO(content)) as file:
+                while file.read(_CHUNK):
+                    self.check(name, file.tell(), f"{subject}, unpacked,", error)
+                file.rewind()
+                return file.read()
+        except (OSError, EOFError, zlib.error) as cause:
+            raise error(f"{subject} is a damaged or truncated gzip file. Get a fresh copy.") from cause
+
+
+def or_default(limits: Limits | None) -> Limits:
+    """What a caller passed as `limits=`, checked."""
+    if not isinstance(limits, Limits | None):
+        raise InvalidArgumentError(f"limits must be an fl_client.Limits, not {type(limits).__name__}.")
+    return limits or Limits()
 
 
 def parse_limit(text: str) -> tuple[str, int]:
@@ -78,40 +113,20 @@ def applied(limits: Limits | None) -> Iterator[None]:
 
 
 def exceeded(name: str) -> str:
-    """The end of a sentence. It leaves out the actual size, which can come from an example."""
-    return (
-        f"exceeds the limit {name}={getattr(current(), name):,}. "
-        f"If that is as it should be, raise it: --limit {name}=SIZE, or limits= in Python"
-    )
+    return current().exceeded(name)
 
 
 def check(name: str, size: float, subject: str, error: type[FlClientError]) -> None:
-    if size > getattr(current(), name):
-        raise error(f"{subject} {exceeded(name)}.")
+    current().check(name, size, subject, error)
 
 
 def check_tensor(size: float) -> None:
-    check("tensor_bytes", size, "a tensor", KernelError)
+    current().check_tensor(size)
 
 
 def read_within(path: Path, name: str, subject: str, error: type[FlClientError]) -> bytes:
-    """A pipe or a device does not tell its size, and may never end."""
-    with path.open("rb") as file:
-        check(name, size := os.fstat(file.fileno()).st_size, subject, error)
-        chunks = [file.read(size)]
-        while chunk := file.read(_CHUNK):
-            chunks.append(chunk)
-            check(name, size := size + len(chunk), subject, error)
-    return b"".join(chunks)
+    return current().read(path, name, subject, error)
 
 
 def gunzip_within(content: bytes, name: str, subject: str, error: type[FlClientError]) -> bytes:
-    """Measures first, so that what unpacks to too much takes no memory."""
-    try:
-        with gzip.GzipFile(fileobj=io.BytesIO(content)) as file:
-            while file.read(_CHUNK):
-                check(name, file.tell(), f"{subject}, unpacked,", error)
-            file.rewind()
-            return file.read()
-    except (OSError, EOFError, zlib.error) as cause:
-        raise error(f"{subject} is a damaged or truncated gzip file. Get a fresh copy.") from cause
+    return current().gunzip(content, name, subject, error)

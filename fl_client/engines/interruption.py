@@ -1,7 +1,6 @@
 """Stops a computation when the host asks, or when its time is up."""
 
 import contextlib
-import contextvars
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -9,6 +8,7 @@ from concurrent import futures
 from typing import TypeVar
 
 from fl_client.common.errors import CancelledError
+from fl_client.common.threads import in_background
 
 WORKER_NAME = "fl-client-run"
 _POLL_SECONDS = 0.01
@@ -80,21 +80,3 @@ class Interruption:
             return False
         self.stop.set()
         return True
-
-
-def in_background(work: Callable[[], _Result], name: str) -> tuple[threading.Thread, futures.Future[_Result]]:
-    """Not an executor: the interpreter joins those at exit, and a store may block for ever."""
-    future: futures.Future[_Result] = futures.Future()
-    future.set_running_or_notify_cancel()
-    worker = threading.Thread(
-        target=contextvars.copy_context().run, args=(_fulfil, future, work), name=name, daemon=True
-    )
-    worker.start()
-    return worker, future
-
-
-def _fulfil(future: futures.Future[_Result], work: Callable[[], _Result]) -> None:
-    try:
-        future.set_result(work())
-    except BaseException as error:
-        future.set_exception(error)
