@@ -1,6 +1,7 @@
 """Flower's simulation of the network of android-cnn-train, with a Keras client. It runs in an environment of its own.
 
-It takes an .npz of images and a number of rounds, and prints when each round ended.
+`benchmarks.simulation` starts it, in the environment that keeps Ray on loopback. It takes an .npz of images, a number
+of rounds and Ray's arguments, and prints when each round ended.
 """
 
 import functools
@@ -9,6 +10,7 @@ import os
 import sys
 import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -33,7 +35,7 @@ def model() -> Any:
     return network
 
 
-def main(path: str, rounds: int) -> None:
+def main(path: str, rounds: int, cluster: Any) -> None:
     from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
     from flwr.clientapp import ClientApp
     from flwr.serverapp import ServerApp
@@ -64,15 +66,15 @@ def main(path: str, rounds: int) -> None:
 
     client.train()(train)
     server.main()(serve)
-    cluster: Any = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
     run_simulation(server, client, CLIENTS, backend_config={"client_resources": {"num_cpus": 1}, "init_args": cluster})
     print(json.dumps(ends[1:]))
 
 
 if __name__ == "__main__":
+    if not (Path.home() / "ray_bootstrap_config.yaml").exists():
+        sys.exit("Run benchmarks.simulation instead: started by itself, Ray would contact cloud metadata servers.")
     with tempfile.TemporaryDirectory() as home:
         os.environ.update(
             FLWR_HOME=home, FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1", PYTHONPATH=os.curdir
         )
-        os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
-        main(sys.argv[1], int(sys.argv[2]))
+        main(sys.argv[1], int(sys.argv[2]), json.loads(sys.argv[3]))

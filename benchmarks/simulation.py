@@ -16,6 +16,7 @@ from benchmarks.measuring import Measurement, measure, print_heading, print_row
 from fl_client.common.tensors import Tensor, strings
 from fl_client.runtime.kernels import convolution, pooling
 from fl_client.runtime.kernels.parsing import parse_fixed_length
+from fl_client.simulation import ray_cluster
 from fl_client.stores.formats.tfrecord import read_records, write_records
 
 ROUNDS, FLOWER_ROUNDS = 20, 6
@@ -82,7 +83,9 @@ def against_flower(kit: Path, flower_python: str, scratch: Path) -> None:
     print(f"\nandroid-cnn-train: {score:.1%} test accuracy after {ROUNDS} rounds, in {seconds:.0f} s")
     x, y = images(training)
     np.savez(scratch / "images.npz", x=x, y=y)
-    flower = measure([flower_python, "-m", "benchmarks.flower_baseline", scratch / "images.npz", FLOWER_ROUNDS])
+    with ray_cluster.loopback_environment(scratch):
+        arguments = [scratch / "images.npz", FLOWER_ROUNDS, json.dumps(ray_cluster.LOCAL_CLUSTER)]
+        flower = measure([flower_python, "-m", "benchmarks.flower_baseline", *arguments])
     ours, theirs = (
         CLIENTS_PER_ROUND / np.median(np.diff(each)) for each in (ends, json.loads(flower.output.splitlines()[-1]))
     )

@@ -11,7 +11,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
-from unittest import mock
 
 import attrs
 
@@ -20,6 +19,7 @@ from fl_client.common.errors import ComputationError, InvalidArgumentError
 from fl_client.common.files import reason, scratch_directory
 from fl_client.plan.workspace import SCRATCH_PREFIX
 from fl_client.runtime.native import processor_count
+from fl_client.simulation import ray_cluster
 from fl_client.simulation.client import Report, Turn, take_turn
 
 Backend: TypeAlias = Callable[[bytes, bytes, Iterable[Turn]], Iterator[Report]]
@@ -110,22 +110,8 @@ def _start_worker(parent: int) -> None:
 
 @contextlib.contextmanager
 def _ray(address: str | None, workers: int | None) -> Iterator[Backend]:
-    """Joins the cluster that this process is in, or the one at `address`, or else starts one on loopback."""
     ray = extras.require("ray", extra="ray", purpose="The Ray back end")
-    address = address or os.environ.get("RAY_ADDRESS")
-    with contextlib.ExitStack() as stack:
-        if not ray.is_initialized():
-            local = {"num_cpus": workers or processor_count(), "include_dashboard": False}
-            stack.enter_context(mock.patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"))
-            if not address:
-                # Ray's one switch for staying on loopback, whatever the system. It reads it when it is imported.
-                stack.enter_context(mock.patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"))
-                stack.enter_context(mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
-            try:
-                ray.init(address or "local", log_to_driver=False, logging_level="error", **({} if address else local))
-            except (ConnectionError, ValueError) as error:
-                raise InvalidArgumentError(f"Cannot use Ray at {address or 'this machine'}: {error}") from error
-            stack.callback(ray.shutdown)
+    with ray_cluster.connected(ray, address or os.environ.get("RAY_ADDRESS"), workers or processor_count()):
         remote = ray.remote(num_cpus=1)(take_turn)
 
         def run(plan: bytes, checkpoint: bytes, turns: Iterable[Turn]) -> Iterator[Report]:

@@ -162,7 +162,8 @@ def test_every_back_end_gives_the_same_result():
     assert (addresses - {"::1"}, ray.is_initialized()) == ({"127.0.0.1"}, False)
 
 
-def test_a_cluster_that_is_already_running(tmp_path):
+def test_a_cluster_that_is_already_running(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "shared-with-the-command")
     flags = ["--examples", DIGITS / "examples.tfrecord", "--clients", 4, "--clients-per-round", 4, "--rounds", 1]
     with open_backend("ray", workers=2, busiest=2, ray_address=None):
         joined = testing.simulate_rounds(DIGITS, EXAMPLES, rounds=1, backend="ray")
