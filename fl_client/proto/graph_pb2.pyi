@@ -73,7 +73,7 @@ class NodeDef(_message.Message):
     def __init__(self, name: _Optional[str] = ..., op: _Optional[str] = ..., inputs: _Optional[_Iterable[str]] = ..., attributes: _Optional[_Mapping[str, Attribute]] = ...) -> None: ...
 
 class FunctionDef(_message.Message):
-    __slots__ = ("signature", "nodes", "returns", "attributes")
+    __slots__ = ("signature", "nodes", "returns", "attributes", "control_returns")
     class Argument(_message.Message):
         __slots__ = ("name", "dtype")
         NAME_FIELD_NUMBER: _ClassVar[int]
@@ -104,15 +104,24 @@ class FunctionDef(_message.Message):
         key: str
         value: Attribute
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Attribute, _Mapping]] = ...) -> None: ...
+    class ControlReturnsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     SIGNATURE_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
     RETURNS_FIELD_NUMBER: _ClassVar[int]
     ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
+    CONTROL_RETURNS_FIELD_NUMBER: _ClassVar[int]
     signature: FunctionDef.Signature
     nodes: _containers.RepeatedCompositeFieldContainer[NodeDef]
     returns: _containers.ScalarMap[str, str]
     attributes: _containers.MessageMap[str, Attribute]
-    def __init__(self, signature: _Optional[_Union[FunctionDef.Signature, _Mapping]] = ..., nodes: _Optional[_Iterable[_Union[NodeDef, _Mapping]]] = ..., returns: _Optional[_Mapping[str, str]] = ..., attributes: _Optional[_Mapping[str, Attribute]] = ...) -> None: ...
+    control_returns: _containers.ScalarMap[str, str]
+    def __init__(self, signature: _Optional[_Union[FunctionDef.Signature, _Mapping]] = ..., nodes: _Optional[_Iterable[_Union[NodeDef, _Mapping]]] = ..., returns: _Optional[_Mapping[str, str]] = ..., attributes: _Optional[_Mapping[str, Attribute]] = ..., control_returns: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class GraphDef(_message.Message):
     __slots__ = ("nodes", "library")

@@ -102,7 +102,7 @@ class _Walker:
 
     def _visit(self, node: Node, inputs: list[_Facts], always: bool) -> Sequence[_Facts]:
         if node.op in _PASSES_THROUGH:
-            _expect_shape(inputs[0], node.attributes.get("shape"))
+            _expect_shape(inputs[0], node.attributes.get("shape", node.outputs[0].declared_shape))
             return inputs
         if node.op == "Reshape" and inputs[0].constant is not None and inputs[1].constant is not None:
             return [_Facts(inputs[0].constant.reshape(inputs[1].constant.tolist()))]  # as a parser's defaults are

@@ -2,21 +2,38 @@
 
 import threading
 import time
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, Protocol, TypeVar
 
 import attrs
 
 from fl_client.common.errors import CancelledError
-from fl_client.plan.workspace import Workspace
+from fl_client.common.tensors import Tensor
 
 _Resource = TypeVar("_Resource")
 _SECONDS_BETWEEN_PAUSES = 0.02
 
 
+class Files(Protocol):
+    """The files that a graph may use. Paths come as the graph computed them; each method refuses with KernelError."""
+
+    def read(self, path: bytes) -> bytes: ...
+
+    def read_checkpoint(self, path: bytes) -> Mapping[str, Tensor]: ...
+
+    def write(self, path: bytes, content: bytes) -> None: ...
+
+    def append(self, path: bytes, content_at: Callable[[int], bytes]) -> None:
+        """`content_at` gets the offset at which its result will start."""
+
+    def delete_file(self, path: bytes) -> None: ...
+
+    def delete_directory(self, path: bytes, *, recursively: bool) -> None: ...
+
+
 @attrs.define(eq=False)
 class RunContext:
-    workspace: Workspace
+    workspace: Files
     stop: threading.Event
     machine: Any = None
     """The C module's, if it is built."""
@@ -34,7 +51,7 @@ class RunContext:
             self._next_pause = time.monotonic() + _SECONDS_BETWEEN_PAUSES
 
     def resource(self, key: Hashable, create: Callable[[], _Resource]) -> _Resource:
-        """State that lasts for the run: a variable, a table, a random stream."""
+        """State that lasts as long as the context: a variable, a table, a random stream."""
         if key not in self._resources:
             self._resources[key] = create()
         return self._resources[key]

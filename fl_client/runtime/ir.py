@@ -4,7 +4,7 @@ Ops go by TensorFlow's names, with TensorFlow's inputs and attributes. A name th
 underscore is our own. Values, nodes and graphs compare by identity.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -53,6 +53,14 @@ class Node:
             for item in attribute if isinstance(attribute, tuple) else (attribute,):
                 if isinstance(item, Graph):
                     yield item
+
+    def with_callees(self, replace: Callable[["Graph"], "Graph"]) -> "Node":
+        def replaced(attribute: Any) -> Any:
+            if isinstance(attribute, tuple) and attribute and isinstance(attribute[0], Graph):
+                return tuple(map(replace, attribute))
+            return replace(attribute) if isinstance(attribute, Graph) else attribute
+
+        return attrs.evolve(self, attributes={name: replaced(value) for name, value in self.attributes.items()})
 
 
 @attrs.frozen(eq=False)

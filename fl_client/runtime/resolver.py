@@ -37,14 +37,19 @@ def support_for(node: Node) -> Support:
         return Support.LITERT if op.is_runnable() else Support.MISSING
     names_a_primitive = node.op.startswith("_") and "node_def" in node.attributes
     if not names_a_primitive and find_kernel(node.op, node.attributes):
-        return Support.NATIVE
+        return Support.MISSING if _has_foreign_dtype(node) else Support.NATIVE
     if not is_allowed(node.op):
         return Support.FORBIDDEN
     if not tensorflow_fallback.could_run(node):
         return Support.MISSING
     if not extras.is_installed("tensorflow"):
         return Support.NEEDS_EXTRA
-    return Support.TENSORFLOW if tensorflow_fallback.is_pure(node) else Support.MISSING
+    return Support.TENSORFLOW if tensorflow_fallback.is_pure(node) and not _has_foreign_dtype(node) else Support.MISSING
+
+
+def _has_foreign_dtype(node: Node) -> bool:
+    """Whether one of TensorFlow's ops gives a dtype that NumPy lacks, such as bfloat16."""
+    return "node_def" in node.attributes and any(value.dtype is None for value in node.outputs)
 
 
 def survey(main: Graph) -> dict[str, Support]:
@@ -66,15 +71,13 @@ def _worst_by_op(supports: Iterable[tuple[Node, Support]]) -> dict[str, Support]
 
 def _refuse_unsupported(supports: dict[str, Support]) -> None:
     if unsupported := [op for op, support in supports.items() if not support.can_run]:
-        fix = "Rebuild the plan without them, or run its GraphDef with the tensorflow engine."
+        fix = "Rebuild the plan without them, or run its GraphDef with the tensorflow engine: --engine tensorflow."
         if with_extra := [op for op in unsupported if supports[op] is Support.NEEDS_EXTRA]:
             fix = f"TensorFlow may supply {', '.join(with_extra)}: {extras.install_command('tensorflow')}."
         if forbidden := [op for op in unsupported if supports[op] is Support.FORBIDDEN]:
-            fix = (
-                f"Rebuild the plan without those that are not on the allow-list: {', '.join(forbidden)}. "
-                + fix * bool(with_extra)
-            )
-        raise ComputationError(f"The plan uses ops that cannot run here: {', '.join(unsupported)}. {fix.strip()}")
+            removal = f"Rebuild the plan without those that are not on the allow-list: {', '.join(forbidden)}."
+            fix = f"{removal} {fix}" if with_extra else removal
+        raise ComputationError(f"The plan uses ops that cannot run here: {', '.join(unsupported)}. {fix}")
 
 
 class _Resolver:
@@ -97,14 +100,10 @@ class _Resolver:
             raise ComputationError(
                 f"Node {node.origin.name!r} ({node.origin.op}) must have {kernel.function.nin} inputs."
             )
-        offered = {**node.attributes, **_facts_about(node, kernel)}
-        attributes = {name: self._attribute(offered[name]) for name in kernel.attribute_names if name in offered}
-        return _donate_loop_state(attrs.evolve(node, op=kernel.name, attributes=attributes))
-
-    def _attribute(self, value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(self._attribute, value))
-        return self.graph(value) if isinstance(value, Graph) else value
+        offered = {**_facts_about(node, kernel), **node.attributes}
+        attributes = {name: offered[name] for name in kernel.attribute_names if name in offered}
+        resolved = Node(kernel.name, node.inputs, node.outputs, attributes, node.origin)
+        return _donate_loop_state(resolved.with_callees(self.graph)) if any(resolved.callees()) else resolved
 
 
 def _tensorflow_op(node: Node) -> tensorflow_fallback.TensorFlowOp:
@@ -116,8 +115,8 @@ def _tensorflow_op(node: Node) -> tensorflow_fallback.TensorFlowOp:
 
 
 def _facts_about(node: Node, kernel: Kernel) -> dict[str, Any]:
-    """What a kernel can ask for beside the op's attributes."""
-    facts: dict[str, Any] = {"site": node}
+    """What a kernel can ask for beside the op's attributes, unless the reader has supplied it."""
+    facts: dict[str, Any] = {"site": node, "origin": node.origin}
     if "constant_text" in kernel.attribute_names:
         texts = (value.constant for value in node.inputs if value.constant is not None and value.dtype == STRING)
         facts["constant_text"] = " ".join(item.decode(errors="replace") for text in texts for item in text.flat)

@@ -1,4 +1,4 @@
-"""Runs a Flex op that has no kernel of ours on TensorFlow's, if that extra is installed."""
+"""Runs an op that has no kernel of ours on TensorFlow's, if that extra is installed."""
 
 import contextlib
 import math
@@ -13,29 +13,37 @@ from fl_client.common.tensors import HANDLE, STRING, DType, Tensor, dtype_number
 from fl_client.proto.graph_pb2 import NodeDef
 from fl_client.runtime.ir import Node
 from fl_client.runtime.kernels import KERNELS
+from fl_client.runtime.kernels.variables import REFERENCE_TWINS
 from fl_client.runtime.sizes import POINTER_BYTES
 
 # Should our kernel decline one of these, TensorFlow's would reach any file.
 _ONLY_EVER_OURS = {
     name for kernel in KERNELS.values() if kernel.needs_context or kernel.stateful for name in kernel.names
 }
+_NEED_TENSORFLOWS_EXECUTOR = {
+    *(prefix + op for prefix in ("", "Ref") for op in ("Enter", "Exit", "NextIteration")),
+    *("LoopCond", "ControlTrigger", "Const", *REFERENCE_TWINS),
+}
 _LARGEST_SHAPE_OPERAND = 64
 
 
 def could_run(node: Node) -> bool:
-    """Whether `node` is of the kind that the fallback takes: a Flex op from arrays to arrays."""
+    """Whether `node` is of the kind that the fallback takes: one of TensorFlow's ops, from arrays to arrays."""
     return (
         "node_def" in node.attributes
         and not any(node.callees())
         and all(value.dtype != HANDLE for value in (*node.inputs, *node.outputs))
         and node.op not in _ONLY_EVER_OURS
+        and node.op not in _NEED_TENSORFLOWS_EXECUTOR
     )
 
 
 def is_pure(node: Node) -> bool:
     """Whether the installed TensorFlow knows the op, and knows it to have no side effects."""
     definition = extras.tensorflow_op_definition(node.op)
-    return definition is not None and not definition.is_stateful
+    if definition is None or definition.is_stateful:
+        return False
+    return not any(argument.is_ref for argument in (*definition.input_arg, *definition.output_arg))
 
 
 def inferred_bytes(tensor: Any) -> int:

@@ -31,6 +31,6 @@ from fl_client.runtime.kernels import (  # noqa: F401
     text,
     variables,
 )
-from fl_client.runtime.kernels.registry import KERNELS, Function, Kernel, find_kernel, has_effects
+from fl_client.runtime.kernels.registry import KERNELS, Function, Kernel, find_kernel, has_effects, is_pure_op
 
-__all__ = ["KERNELS", "Function", "Kernel", "find_kernel", "has_effects"]
+__all__ = ["KERNELS", "Function", "Kernel", "find_kernel", "has_effects", "is_pure_op"]

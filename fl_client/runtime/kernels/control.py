@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from fl_client.common.errors import KernelError
-from fl_client.common.tensors import Shape, Tensor, fits
+from fl_client.common.tensors import HANDLE, DType, Shape, Tensor, fits, zeros
 from fl_client.runtime.context import RunContext
-from fl_client.runtime.kernels.registry import Function, acts, computes, views
+from fl_client.runtime.kernels.handle import Handle
+from fl_client.runtime.kernels.registry import DATA, Function, acts, computes, views
 from fl_client.runtime.ownership import exclusive_copy
 
 
@@ -55,7 +56,27 @@ def copy(value: Any) -> Any:
     return value.copy() if type(value) is np.ndarray else value
 
 
-@views("Identity", "StopGradient", "PreventGradient", "Snapshot", "PlaceholderWithDefault", "DeepCopy")
+@views("_FirstAlive", shaped_by=DATA)
+def first_alive(*inputs: Any) -> tuple[Any, Tensor]:
+    """What Merge becomes. It gets the values, and then whether each is alive."""
+    position = [is_true(flag) for flag in inputs[len(inputs) // 2 :]].index(True)
+    return inputs[position], np.array(position, np.int32)
+
+
+@computes("ToBool")
+def to_bool(x: Tensor) -> Tensor:
+    return np.array(x.size > 0 if x.ndim else bool(x.item()))
+
+
+@views("FakeParam")
+def fake_parameter(*, dtype: DType) -> Any:
+    """What one branch returns in the place of the other's intermediate result. Nothing reads it."""
+    return Handle() if dtype == HANDLE else zeros((), dtype)
+
+
+@views(
+    "Identity", "StopGradient", "PreventGradient", "Snapshot", "PlaceholderWithDefault", "DeepCopy", "GuaranteeConst"
+)
 def identity(value: Any) -> Any:
     return value
 
@@ -65,7 +86,15 @@ def identity_n(*values: Any) -> tuple[Any, ...]:
     return values
 
 
-@views("NoOp", "PrintV2", "DeleteIterator", "DeleteMemoryCache", "DeleteSeedGenerator", "DeleteRandomSeedGenerator")
+@views(
+    "NoOp",
+    "PrintV2",
+    "DisableCopyOnRead",
+    "DeleteIterator",
+    "DeleteMemoryCache",
+    "DeleteSeedGenerator",
+    "DeleteRandomSeedGenerator",
+)
 def do_nothing(*_: Any) -> tuple[()]:
     """PrintV2 is among them because what a plan prints may come from examples."""
     return ()

@@ -14,8 +14,8 @@ from fl_client.proto.graph_pb2 import NodeDef
 from fl_client.runtime.kernels.registry import computes
 from fl_client.runtime.kernels.text import each
 from fl_client.runtime.readers.attributes import text_bytes
-from fl_client.stores import slices
 
+_SLICES_URI = "internal:/federated_select"
 _SLICES_SELECTOR_TYPE = "type.googleapis.com/google.internal.federated.plan.SlicesSelector"
 
 
@@ -72,7 +72,7 @@ def fuse_resumption_token(selector: Tensor, type_url: Tensor, content: Tensor) -
 @computes("MakeSlicesSelectorExampleSelector")
 def make_slices_selector(served_at_id: Tensor, keys: Tensor) -> Tensor:
     criteria = plan_pb2.SlicesSelector(served_at_id=served_at_id.item().decode(), keys=keys.ravel().tolist())
-    selector = plan_pb2.ExampleSelector(collection_uri=slices.URI)
+    selector = plan_pb2.ExampleSelector(collection_uri=_SLICES_URI)
     selector.criteria.type_url, selector.criteria.value = _SLICES_SELECTOR_TYPE, criteria.SerializeToString()
     return string_scalar(selector.SerializeToString())
 

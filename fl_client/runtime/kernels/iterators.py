@@ -1,6 +1,7 @@
 """The ways in which a graph consumes a dataset."""
 
 import itertools
+from collections.abc import Hashable
 from typing import Any
 
 import attrs
@@ -9,7 +10,6 @@ import numpy as np
 from fl_client.common.errors import EndOfDataError, KernelError
 from fl_client.common.tensors import DType, Tensor
 from fl_client.runtime.context import RunContext
-from fl_client.runtime.ir import Node
 from fl_client.runtime.kernels.control import take_ownership
 from fl_client.runtime.kernels.datasets import Dataset, Element, Elements
 from fl_client.runtime.kernels.handle import Handle
@@ -63,7 +63,7 @@ def anonymous_iterator_and_deleter() -> tuple[GraphIterator, Handle]:
 
 
 @acts("IteratorV2", "Iterator")
-def named_iterator(*, shared_name: str = "", site: Node, run: RunContext) -> GraphIterator:
+def named_iterator(*, shared_name: str = "", site: Hashable, run: RunContext) -> GraphIterator:
     return run.resource(("iterator", shared_name or site), GraphIterator)
 
 

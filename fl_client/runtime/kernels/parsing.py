@@ -66,7 +66,7 @@ def _by_part(results: Sequence[tuple[Tensor, ...]]) -> list[Tensor]:
 
 def _has_fixed_shapes(attributes: Mapping[str, Any]) -> bool:
     variable = attributes.get("sparse_types") or attributes.get("ragged_value_types")
-    return not variable and all(-1 not in shape for shape in attributes.get("dense_shapes", ()))
+    return not variable and all(shape is not None and -1 not in shape for shape in attributes.get("dense_shapes", ()))
 
 
 @computes("_ParseFixedLength", "ParseExampleV2", when=_has_fixed_shapes)

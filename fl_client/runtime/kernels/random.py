@@ -2,14 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
 from fl_client.common.errors import KernelError
 from fl_client.common.tensors import FLOAT32, DType, Tensor
 from fl_client.runtime.context import RunContext
-from fl_client.runtime.ir import Node
 from fl_client.runtime.kernels.philox import Philox
 from fl_client.runtime.kernels.registry import acts, computes
 
@@ -72,8 +72,8 @@ def _keyed(key: Tensor, counter: Tensor, algorithm: Tensor) -> Philox:
     return Philox.from_tensors(key, counter)
 
 
-def _stream(run: RunContext, site: Node, seed: int, seed2: int) -> Philox:
-    return run.resource(site, lambda: Philox.from_op_seeds(seed, seed2))
+def _stream(run: RunContext, site: Hashable, seed: int, seed2: int) -> Philox:
+    return run.resource(("stream", site), lambda: Philox.from_op_seeds(seed, seed2))
 
 
 def _count(shape: Tensor) -> int:
@@ -89,7 +89,7 @@ def _register(stateful: str, stateless: str, draw: Callable[[Philox, int, DType]
         seed: int = 0,
         seed2: int = 0,
         contiguous_stream: bool = False,
-        site: Node,
+        site: Hashable,
         run: RunContext,
     ) -> Tensor:
         """TFLite's builtins go on where they stopped; TensorFlow's ops leave a gap."""
@@ -113,7 +113,7 @@ _register("TruncatedNormal", "StatelessTruncatedNormal", _truncated_normal)
 
 @acts("RandomUniformInt", shaped_by=["shape"])
 def random_integers(
-    shape: Tensor, low: Tensor, high: Tensor, *, seed: int = 0, seed2: int = 0, site: Node, run: RunContext
+    shape: Tensor, low: Tensor, high: Tensor, *, seed: int = 0, seed2: int = 0, site: Hashable, run: RunContext
 ) -> Tensor:
     generator = _stream(run, site, seed, seed2).reserve(_count(shape) * _BLOCKS_RESERVED_PER_VALUE)
     return _integers(generator, _count(shape), low, high).reshape(shape.tolist())
@@ -146,6 +146,12 @@ def key_counter_and_algorithm(seed: Tensor) -> tuple[Tensor, ...]:
     return (*key_and_counter(seed), default_algorithm())
 
 
+@acts("Timestamp", shaped_by=())
+def timestamp() -> Tensor:
+    """Some plans seed their stateless ops with it."""
+    return np.array(time.time())
+
+
 def _shuffled(x: Tensor, generator: Philox) -> Tensor:
     order = list(range(len(x)))
     for position, word in enumerate(generator.words(len(x) - 1).tolist()):
@@ -155,7 +161,7 @@ def _shuffled(x: Tensor, generator: Philox) -> Tensor:
 
 
 @acts("RandomShuffle", shaped_by=())
-def random_shuffle(x: Tensor, *, seed: int = 0, seed2: int = 0, site: Node, run: RunContext) -> Tensor:
+def random_shuffle(x: Tensor, *, seed: int = 0, seed2: int = 0, site: Hashable, run: RunContext) -> Tensor:
     if x.size <= 1 or len(x) <= 1:
         return x
     return _shuffled(x, _stream(run, site, seed, seed2).reserve(-(-(len(x) - 1) // 4)))

@@ -5,8 +5,9 @@ an input. It may also ask for these keywords:
 
 - `out`: an array to write the result to.
 - `run`: the `RunContext`.
-- `site`: the node, as a key for state of its own.
-- `node_def`, `constant_text`: the Flex node as serialized, and its constant string inputs.
+- `site`: a key for state of the node's own.
+- `origin`: how the plan names the node.
+- `node_def`, `constant_text`: the node as serialized, and its constant string inputs.
 
 If its return annotation is a tuple or list, it returns all its outputs as a sequence.
 """
@@ -72,6 +73,11 @@ EVERY_INPUT = range(1 << 30)
 
 def find_kernel(op: str, attributes: Mapping[str, Any]) -> Kernel | None:
     return next((kernel for kernel in _CANDIDATES.get(op, ()) if kernel.when is None or kernel.when(attributes)), None)
+
+
+def is_pure_op(op: str) -> bool:
+    """Whether we have kernels for the op, and none of them has effects."""
+    return op in _CANDIDATES and not any(kernel.stateful for kernel in _CANDIDATES[op])
 
 
 def has_effects(node: Node) -> bool:

@@ -1,5 +1,6 @@
 """Lookup tables."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import attrs
@@ -8,7 +9,6 @@ import numpy as np
 from fl_client.common.errors import KernelError
 from fl_client.common.tensors import DType, Tensor
 from fl_client.runtime.context import RunContext
-from fl_client.runtime.ir import Node
 from fl_client.runtime.kernels.handle import Handle
 from fl_client.runtime.kernels.registry import acts
 
@@ -25,12 +25,12 @@ class Table(Handle):
 
 
 @acts("HashTableV2")
-def static_table(*, shared_name: str | int = "", site: Node, run: RunContext) -> Table:
+def static_table(*, shared_name: str | int = "", site: Hashable, run: RunContext) -> Table:
     return run.resource(("table", site if shared_name == "" else shared_name), lambda: Table(mutable=False))
 
 
 @acts("MutableHashTableV2")
-def mutable_table(*, shared_name: str = "", site: Node, run: RunContext) -> Table:
+def mutable_table(*, shared_name: str = "", site: Hashable, run: RunContext) -> Table:
     return run.resource(("table", shared_name or site), lambda: Table(mutable=True, entries={}))
 
 

@@ -1,6 +1,7 @@
 """Resource variables. An assignment replaces the array, so that earlier reads stay as they were."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import attrs
 import numpy as np
@@ -8,13 +9,27 @@ import numpy as np
 from fl_client.common.errors import KernelError
 from fl_client.common.tensors import DType, Tensor, dtype_name
 from fl_client.runtime.context import RunContext
-from fl_client.runtime.ir import Node
+from fl_client.runtime.ir import Origin
 from fl_client.runtime.kernels import indexing
 from fl_client.runtime.kernels.handle import Handle
-from fl_client.runtime.kernels.registry import acts
+from fl_client.runtime.kernels.registry import acts, computes, views
 
 ANONYMOUS_NAME = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 """The shared name by which TensorFlow asks for a new, unshared resource."""
+_Formula = TypeVar("_Formula", bound=Callable[..., tuple[Tensor, ...]])
+
+
+@attrs.frozen
+class Twin:
+    op: str
+    variables: int = 1
+    """How many of its first inputs are variables."""
+
+
+REFERENCE_TWINS = {"Assign": Twin("AssignVariableOp"), "IsVariableInitialized": Twin("VarIsInitializedOp")}
+"""For each op on TensorFlow 1's reference variables, the one that does the same to resources."""
+UPDATES: dict[str, int] = {}
+"""The ops that compute new values from old ones, and how many of their first inputs are variables."""
 
 
 @attrs.define(eq=False)
@@ -27,18 +42,12 @@ class Variable(Handle):
             raise KernelError(f"variable {self.name!r} is read before it is assigned")
         return self.value
 
-    def update(self, value: Tensor) -> tuple[()]:
-        if value.shape != self.read().shape:
-            raise KernelError(f"the update does not have the shape of variable {self.name!r}")
-        self.value = value
-        return ()
-
 
 @acts("VarHandleOp")
-def variable_handle(*, container: str = "", shared_name: str = "", site: Node, run: RunContext) -> Variable:
+def variable_handle(*, container: str = "", shared_name: str = "", origin: Origin, run: RunContext) -> Variable:
     if shared_name == ANONYMOUS_NAME:
-        return Variable(site.origin.name)
-    name = shared_name or site.origin.name
+        return Variable(origin.name)
+    name = shared_name or origin.name
     return run.resource(("variable", container, name), lambda: Variable(name))
 
 
@@ -50,19 +59,11 @@ def read(variable: Variable, *, dtype: DType) -> Any:
 
 
 @acts("AssignVariableOp")
-def assign(variable: Variable, value: Any) -> tuple[()]:
+def assign(variable: Variable, value: Any, *, validate_shape: bool = False) -> tuple[()]:
+    if validate_shape and variable.value is not None:
+        check_update(variable.value, value)
     variable.value = value
     return ()
-
-
-@acts("AssignAddVariableOp")
-def assign_add(variable: Variable, delta: Tensor) -> tuple[()]:
-    return variable.update(variable.read() + delta)
-
-
-@acts("AssignSubVariableOp")
-def assign_subtract(variable: Variable, delta: Tensor) -> tuple[()]:
-    return variable.update(variable.read() - delta)
 
 
 @acts("VarIsInitializedOp", shaped_by=())
@@ -90,50 +91,89 @@ def gather_nd(variable: Variable, indices: Tensor) -> Tensor:
     return indexing.gather_nd(variable.read(), indices)
 
 
-def _register_scatters(name: str, ufunc: np.ufunc | None) -> None:
-    @acts(f"ResourceScatter{name}")
-    def scatter_rows(variable: Variable, rows: Tensor, updates: Tensor) -> tuple[()]:
-        result = np.array(variable.read(), order="C")
-        indexing.combine_rows(ufunc, result, rows, updates)
-        return variable.update(result)
+@views("_CheckUpdate", shape_only_inputs=[0, 1])
+def check_update(old: Tensor, update: Tensor) -> tuple[()]:
+    if update.shape != old.shape:
+        raise KernelError("the update does not have the variable's shape")
+    return ()
 
-    @acts(f"ResourceScatterNd{name}")
-    def scatter_nd(variable: Variable, indices: Tensor, updates: Tensor) -> tuple[()]:
-        return variable.update(indexing.scatter(ufunc, variable.read(), indices, updates))
+
+def _updates(op: str, variables: int = 1, reference_op: str | None = None) -> Callable[[_Formula], _Formula]:
+    """Registers a formula from old values to new ones as `_op`, and as `op` on the variables that hold them."""
+
+    def register(formula: _Formula) -> _Formula:
+        @acts(op, more_attributes=["use_nesterov"])
+        def update(*inputs: Any, **attributes: Any) -> tuple[()]:
+            old = [variable.read() for variable in inputs[:variables]]
+            for variable, new in zip(inputs, formula(*old, *inputs[variables:], **attributes), strict=False):
+                check_update(variable.value, new)
+                variable.value = new
+            return ()
+
+        UPDATES[op] = variables
+        if reference_op:
+            REFERENCE_TWINS[reference_op] = Twin(op, variables)
+        return computes(f"_{op}")(formula)
+
+    return register
+
+
+@_updates("AssignAddVariableOp", reference_op="AssignAdd")
+def add(old: Tensor, delta: Tensor) -> tuple[Tensor]:
+    check_update(old, delta)
+    return (old + delta,)
+
+
+@_updates("AssignSubVariableOp", reference_op="AssignSub")
+def subtract(old: Tensor, delta: Tensor) -> tuple[Tensor]:
+    check_update(old, delta)
+    return (old - delta,)
+
+
+def _register_scatters(name: str, ufunc: np.ufunc | None) -> None:
+    @_updates(f"ResourceScatter{name}", reference_op=f"Scatter{name}")
+    def scatter_rows(old: Tensor, rows: Tensor, updates: Tensor) -> tuple[Tensor]:
+        result = np.array(old, order="C")
+        indexing.combine_rows(ufunc, result, rows, updates)
+        return (result,)
+
+    @_updates(f"ResourceScatterNd{name}", reference_op=f"ScatterNd{name}")
+    def scatter_nd(old: Tensor, indices: Tensor, updates: Tensor) -> tuple[Tensor]:
+        return (indexing.scatter(ufunc, old, indices, updates),)
 
 
 for _name, _ufunc in indexing.SCATTERS.items():
     _register_scatters(_name, _ufunc)
 
 
-@acts("ResourceApplyGradientDescent")
-def apply_gradient_descent(variable: Variable, rate: Tensor, gradient: Tensor) -> tuple[()]:
-    return assign_subtract(variable, rate * gradient)
+@_updates("ResourceApplyGradientDescent", reference_op="ApplyGradientDescent")
+def gradient_descent(weights: Tensor, rate: Tensor, gradient: Tensor) -> tuple[Tensor]:
+    return subtract(weights, rate * gradient)
 
 
-@acts("ResourceApplyMomentum")
-def apply_momentum(
-    variable: Variable, total: Variable, rate: Tensor, gradient: Tensor, momentum: Tensor, *, use_nesterov: bool = False
-) -> tuple[()]:
-    total.update(total.read() * momentum + gradient)
-    return assign_subtract(variable, rate * (gradient + total.read() * momentum if use_nesterov else total.read()))
+@_updates("ResourceApplyMomentum", 2, "ApplyMomentum")
+def momentum_step(
+    weights: Tensor, total: Tensor, rate: Tensor, gradient: Tensor, momentum: Tensor, *, use_nesterov: bool = False
+) -> tuple[Tensor, ...]:
+    total = total * momentum + gradient
+    return (*subtract(weights, rate * (gradient + total * momentum if use_nesterov else total)), total)
 
 
-@acts("ResourceApplyKerasMomentum")
-def apply_keras_momentum(
-    variable: Variable, speed: Variable, rate: Tensor, gradient: Tensor, momentum: Tensor, *, use_nesterov: bool = False
-) -> tuple[()]:
-    speed.update(speed.read() * momentum - rate * gradient)
-    return assign_add(variable, speed.read() * momentum - rate * gradient if use_nesterov else speed.read())
+@_updates("ResourceApplyKerasMomentum", 2)
+def keras_momentum_step(
+    weights: Tensor, speed: Tensor, rate: Tensor, gradient: Tensor, momentum: Tensor, *, use_nesterov: bool = False
+) -> tuple[Tensor, ...]:
+    speed = speed * momentum - rate * gradient
+    return (*add(weights, speed * momentum - rate * gradient if use_nesterov else speed), speed)
 
 
-@acts("ResourceApplyAdam")
-def apply_adam(
-    variable: Variable, first: Variable, second: Variable, *inputs: Tensor, use_nesterov: bool = False
-) -> tuple[()]:
+@_updates("ResourceApplyAdam", 3, "ApplyAdam")
+def adam_step(
+    weights: Tensor, first: Tensor, second: Tensor, *inputs: Tensor, use_nesterov: bool = False
+) -> tuple[Tensor, ...]:
     beta1_power, beta2_power, rate, beta1, beta2, epsilon, gradient = inputs
-    first.update(first.read() + (gradient - first.read()) * (1 - beta1))
-    second.update(second.read() + (gradient * gradient - second.read()) * (1 - beta2))
-    direction = first.read() * beta1 + gradient * (1 - beta1) if use_nesterov else first.read()
+    first = first + (gradient - first) * (1 - beta1)
+    second = second + (gradient * gradient - second) * (1 - beta2)
+    direction = first * beta1 + gradient * (1 - beta1) if use_nesterov else first
     step = rate * np.sqrt(1 - beta2_power) / (1 - beta1_power)
-    return assign_subtract(variable, direction * step / (np.sqrt(second.read()) + epsilon))
+    return (*subtract(weights, direction * step / (np.sqrt(second) + epsilon)), first, second)

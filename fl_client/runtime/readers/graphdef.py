@@ -1,99 +1,117 @@
-"""Reads a GraphDef into the IR, well enough to explain it. TensorFlow itself runs such graphs."""
+"""Reads a GraphDef into the IR."""
 
-import collections
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import contextlib
+import itertools
+import threading
+from collections.abc import Iterator, Sequence
 
-import numpy as np
 from google.protobuf.message import DecodeError
 
 from fl_client.common.errors import ComputationError
 from fl_client.common.tensors import shape_from_proto
-from fl_client.proto.graph_pb2 import GraphDef, NodeDef
-from fl_client.runtime.ir import Graph, Node, Origin, Value, constant
-from fl_client.runtime.readers.attributes import decode_attributes
+from fl_client.proto.graph_pb2 import FunctionDef, GraphDef
+from fl_client.runtime.ir import Graph, Value
+from fl_client.runtime.kernels import is_pure_op
+from fl_client.runtime.readers.attributes import dtype_or_none
+from fl_client.runtime.readers.graph_builder import GraphBuilder
 from fl_client.runtime.readers.linking import Linker
+from fl_client.runtime.readers.loop_variables import carry_variables
+from fl_client.runtime.readers.node_list import PLACEHOLDERS, Endpoint, NodeList
+
+_BASE_ALLOWANCE = 1 << 16
+"""How many outputs, and how many inlined values, a graph may have beyond one for each of the file's bytes."""
+_ONLY_IF_NEEDED = ("Const", *PLACEHOLDERS)
+
+
+class GraphDefReader:
+    """A parsed GraphDef, from which any number of graphs can be cut. Threads may share it.
+
+    Graphs of one reader that run with the same `RunContext` share their variables, tables and random streams.
+    Raises ComputationError for whatever is malformed.
+    """
+
+    def __init__(self, content: bytes) -> None:
+        self._lock = threading.Lock()
+        with _reading():
+            graph_def = GraphDef.FromString(content)
+            self._library = _Library(graph_def.library.functions, len(content) + _BASE_ALLOWANCE)
+            self._nodes = NodeList(graph_def.nodes, self._library)
+
+    def graph(self, feeds: Sequence[str], fetches: Sequence[str], targets: Sequence[str]) -> Graph:
+        """What the fetches and targets need, as a function from the feeds to the fetches.
+
+        A name is `node` or `node:0`.
+        """
+        with self._lock, _reading():
+            for name in (*feeds, *fetches, *targets):
+                if Endpoint.parse(name).node not in self._nodes.definitions:
+                    raise ValueError(f"the spec names {name!r}, which the graph does not contain")
+            self._library.renew_allowances()
+            inputs = {Endpoint.parse(name): self._feed(name) for name in feeds}
+            if len(inputs) != len(feeds):
+                raise ValueError("the spec feeds a tensor twice")
+            outputs = list(map(Endpoint.parse, fetches))
+            operations = self._nodes.needed(outputs, [Endpoint.parse(name).node for name in targets], inputs)
+            return carry_variables(GraphBuilder(inputs, self._library.may_inline).build("main", operations, outputs))
+
+    def _feed(self, name: str) -> Value:
+        endpoint = Endpoint.parse(name)
+        operation = self._nodes.operation(endpoint.node)
+        if endpoint not in operation.outputs:
+            raise ValueError(f"the spec feeds {name!r}, an output that the node does not have")
+        shape = operation.attributes["shape"] if operation.op in PLACEHOLDERS else None
+        return Value(operation.outputs[endpoint], name=name, declared_shape=shape)
 
 
 def read_graph_def(content: bytes, feeds: Sequence[str], wanted: Sequence[str]) -> Graph:
-    """The nodes that `wanted`, tensor or node names, depend on."""
+    return GraphDefReader(content).graph(list(dict.fromkeys(feeds)), [], wanted)
+
+
+@contextlib.contextmanager
+def _reading() -> Iterator[None]:
     try:
-        return _Reader(GraphDef.FromString(content)).main(feeds, wanted)
+        yield
     except (ValueError, LookupError, TypeError, OverflowError, DecodeError) as error:
         detail = error if type(error) is ValueError else "it is damaged"
         raise ComputationError(f"The plan's GraphDef cannot be read: {detail}. Rebuild the plan.") from error
 
 
-def _endpoint(reference: str) -> tuple[str, int]:
-    """The node and output in `^node`, `node`, `node:1` or, inside a function, `node:argument:1`."""
-    name, *rest = reference.removeprefix("^").split(":")
-    return name, int(rest[-1]) if rest and rest[-1].isdigit() else 0
+class _Library:
+    """The functions, each read on first use."""
 
+    def __init__(self, functions: Sequence[FunctionDef], allowance: int) -> None:
+        self.definitions = {function.signature.name: function for function in functions}
+        self.function = Linker(self._read)
+        self._allowance = allowance
+        self.renew_allowances()
 
-def _dependencies_first(nodes: Mapping[str, NodeDef], wanted: Iterable[str]) -> Iterator[NodeDef]:
-    """A depth-first order that tolerates the cycles of TF v1 loops."""
-    seen: set[str] = set()
-    stack: list[tuple[NodeDef | None, Iterator[str]]] = [(None, iter(wanted))]
-    while stack:
-        node, references = stack[-1]
-        name = next((name for name, _ in map(_endpoint, references) if name in nodes and name not in seen), None)
-        if name is not None:
-            seen.add(name)
-            stack.append((nodes[name], iter(nodes[name].inputs)))
-        elif stack.pop() and node is not None:
-            yield node
+    def renew_allowances(self) -> None:
+        self._spare_outputs = self._spare_copies = self._allowance
 
+    def spend(self, cost: int) -> None:
+        self._spare_outputs -= cost
+        if self._spare_outputs < 0:
+            raise ValueError("its nodes have far more outputs than it can use")
 
-class _Reader:
-    def __init__(self, graph_def: GraphDef) -> None:
-        self._graph_def = graph_def
-        self._spare_outputs = graph_def.ByteSize() + (1 << 16)
-        self._functions = {function.signature.name: function for function in graph_def.library.functions}
-        self._function = Linker(self._read_function)
+    def may_inline(self, callee: Graph) -> bool:
+        """Functions that each call the next one twice would grow without bound, so at some point calls stay calls."""
+        if self._spare_copies > 0:
+            self._spare_copies -= sum(1 + len(node.inputs) + len(node.outputs) for node in callee.nodes)
+        return self._spare_copies > 0
 
-    def main(self, feeds: Sequence[str], wanted: Sequence[str]) -> Graph:
-        names = {node.name for node in self._graph_def.nodes}
-        if missing := [name for name in (*feeds, *wanted) if _endpoint(name)[0] not in names]:
-            raise ValueError(f"the spec names {missing[0]!r}, which the graph does not contain")
-        return self._read("main", [Value(name=name) for name in feeds], self._graph_def.nodes, wanted)
-
-    def _read_function(self, name: str) -> Graph:
-        if name not in self._functions:
+    def _read(self, name: str) -> Graph:
+        if name not in self.definitions:
             raise ValueError(f"it calls function {name!r}, which it does not contain")
-        function = self._functions[name]
-        shapes = iter(function.attributes["_input_shapes"].list.shapes)
-        inputs = [
-            Value(name=argument.name, declared_shape=shape_from_proto(shape) if (shape := next(shapes, None)) else None)
-            for argument in function.signature.inputs
-        ]
-        returned = [function.returns[argument.name] for argument in function.signature.outputs]
-        return self._read(name, inputs, function.nodes, [*returned, *(f"^{node.name}" for node in function.nodes)])
-
-    def _read(self, name: str, inputs: list[Value], node_defs: Sequence[NodeDef], wanted: Sequence[str]) -> Graph:
-        values: dict[tuple[str, int], Value] = collections.defaultdict(Value)
-        values.update({_endpoint(value.name): value for value in inputs})
-        fed = {node for node, _ in values}
-        output_counts: collections.Counter[str] = collections.Counter()
-        for reference in (*wanted, *(reference for node in node_defs for reference in node.inputs)):
-            producer, index = _endpoint(reference)
-            output_counts[producer] = max(output_counts[producer], min(index + 1, 1 << 16))
-
-        def data(references: Iterable[str]) -> tuple[Value, ...]:
-            return tuple(values[_endpoint(reference)] for reference in references if not reference.startswith("^"))
-
-        nodes = []
-        for node in _dependencies_first({node.name: node for node in node_defs if node.name not in fed}, wanted):
-            attributes = decode_attributes(node, self._function)
-            if node.op == "Const":
-                if not isinstance(attributes.get("value"), np.ndarray):
-                    raise ValueError(f"constant {node.name!r} has no tensor")
-                values[node.name, 0] = constant(attributes["value"])
-                continue
-            op = node.op
-            if op in self._functions:
-                op, attributes = "PartitionedCall", {"f": self._function(op)}
-            self._spare_outputs -= output_counts[node.name]
-            if self._spare_outputs < 0:
-                raise ValueError("it refers to far more outputs than it can have")
-            outputs = tuple(values[node.name, index] for index in range(output_counts[node.name]))
-            nodes.append(Node(op, data(node.inputs), outputs, attributes, Origin(node.name, op)))
-        return Graph(name, tuple(inputs), tuple(nodes), data(wanted))
+        function = self.definitions[name]
+        nodes = NodeList(function.nodes, self, function)
+        shapes = function.attributes["_input_shapes"].list.shapes if "_input_shapes" in function.attributes else ()
+        declared = itertools.chain(map(shape_from_proto, shapes), itertools.repeat(None))
+        inputs = {
+            Endpoint(argument.name): Value(dtype_or_none(argument.dtype), name=argument.name, declared_shape=shape)
+            for argument, shape in zip(function.signature.inputs, declared, strict=False)
+        }
+        outputs = [Endpoint.parse(function.returns.get(result.name, "")) for result in function.signature.outputs]
+        # As in TensorFlow, a function's side effects happen whether or not its results depend on them.
+        effects = [node.name for node in function.nodes if node.op not in _ONLY_IF_NEEDED and not is_pure_op(node.op)]
+        operations = nodes.needed(outputs, [*effects, *function.control_returns.values()], inputs)
+        return GraphBuilder(inputs, self.may_inline).build(name, operations, outputs)

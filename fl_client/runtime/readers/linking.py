@@ -24,13 +24,20 @@ class Linker(Generic[_Key]):
             raise ValueError(f"function {key!r} calls itself")
         self._check_depth(len(self._reading))
         self._reading.append(key)
-        graph = self._graphs[key] = self._read(key)
-        self._reading.pop()
-        callees = (callee for node in graph.nodes for callee in node.callees())
-        self._depths[graph] = self._check_depth(max((self._depths[callee] + 1 for callee in callees), default=0))
+        try:
+            graph = self._read(key)
+        finally:
+            self._reading.pop()
+        self._check_depth(self._depth(graph))
+        self._graphs[key] = graph
         return graph
 
+    def _depth(self, graph: Graph) -> int:
+        if graph not in self._depths:
+            callees = (callee for node in graph.nodes for callee in node.callees())
+            self._depths[graph] = max((self._depth(callee) + 1 for callee in callees), default=0)
+        return self._depths[graph]
+
     @staticmethod
-    def _check_depth(depth: int) -> int:
+    def _check_depth(depth: int) -> None:
         limits.check("call_depth", depth, "The nesting of the plan's functions", ComputationError)
-        return depth
