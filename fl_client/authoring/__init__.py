@@ -35,6 +35,7 @@ def build_plan(
     *,
     loss: Any,
     output: PathLike,
+    from_logits: bool | None = None,
     kind: Literal["train", "eval"] = "train",
     optimizer: Any = "sgd",
     learning_rate: float | None = None,
@@ -52,9 +53,10 @@ def build_plan(
 
     Args:
         model: A Keras model with one output, or the path of one.
-        loss: A Keras loss or its name. A cross-entropy given by name takes logits if the model's
-            last layer has no activation.
+        loss: A Keras loss or its name. It may be None if the model overrides `compute_loss`.
         output: The directory for the four files; created if need be.
+        from_logits: Whether a cross-entropy given by name takes logits or probabilities. By default
+            this is read from what the model computes, and asked for where that does not tell.
         kind: An `eval` plan sends metrics only.
         optimizer: A Keras optimizer or its name; `momentum` is SGD with a momentum of 0.9.
         learning_rate: Replaces the optimizer's own.
@@ -74,6 +76,7 @@ def build_plan(
     """
     recipe = Recipe(
         loss=loss,
+        from_logits=from_logits,
         kind=kind,
         optimizer=optimizer,
         learning_rate=learning_rate,
@@ -89,8 +92,10 @@ def build_plan(
     )
     extras.require_tensorflow("Building a plan")
     from fl_client.authoring.building import build_files
+    from fl_client.authoring.keras import trainer
 
-    files = build_files(model, recipe)
+    with trainer.front_end(model, recipe) as front_end:
+        files = build_files(front_end, recipe)
     supports = survey(tflite_graph(load_plan(files["plan.pb"]).tflite_graph))
     unsupported = tuple(op for op, support in supports.items() if support not in (Support.NATIVE, Support.LITERT))
     if unsupported:
@@ -106,6 +111,6 @@ def export_model(model: Any, state: PathLike | bytes, *, output: PathLike | None
     Returns the model, and also saves it if `output`, a path that ends in `.keras`, is given.
     """
     extras.require_tensorflow("Exporting a model")
-    from fl_client.authoring import keras_model
+    from fl_client.authoring.keras.model import export
 
-    return keras_model.export(model, state, output)
+    return export(model, state, output)

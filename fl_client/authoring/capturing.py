@@ -24,19 +24,22 @@ def self_contained(graph: Any) -> Any:
     graph_def = graph.as_graph_def()
     nodes = {node.name: node for node in graph_def.node}
     for captured, placeholder in graph.captures:
+        if placeholder.op.type != "Placeholder":
+            continue
         name = placeholder.op.name
-        if placeholder.op.type == "Placeholder":
-            contents = _table_contents(captured) if captured.dtype == tf.resource else captured.numpy()
+        if captured.dtype == tf.resource:
+            definition = _table_graph(name, *_table_contents(captured))
+        else:
             with tf.Graph().as_default() as definition:
-                _define_table(name, *contents) if captured.dtype == tf.resource else tf.constant(contents, name=name)
-            *helpers, replacement = definition.as_graph_def().node
-            nodes[name].CopyFrom(replacement)
-            graph_def.node.extend(helpers)
+                tf.constant(captured.numpy(), name=name)
+        *helpers, replacement = definition.as_graph_def().node
+        nodes[name].CopyFrom(replacement)
+        graph_def.node.extend(helpers)
     return graph_def
 
 
 def _table_contents(handle: Any) -> tuple[Any, Any]:
-    """A handle does not tell what it refers to, so each type of table is tried."""
+    """A table's keys and values. A handle does not tell what it refers to, so each type of table is tried."""
     for key_dtype, value_dtype in itertools.product(_TABLE_DTYPES, repeat=2):
         try:  # a lookup reports the wrong type, where an export would abort the process
             tf.raw_ops.LookupTableFindV2(
@@ -53,11 +56,14 @@ def _table_contents(handle: Any) -> tuple[Any, Any]:
     )
 
 
-def _define_table(name: str, keys: Any, values: Any) -> None:
-    keys, values = tf.constant(keys, name=f"{name}-keys"), tf.constant(values, name=f"{name}-values")
-    table = tf.raw_ops.HashTableV2(
-        key_dtype=keys.dtype, value_dtype=values.dtype, shared_name=name, name=f"{name}-table"
-    )
-    filled = tf.raw_ops.LookupTableImportV2(table_handle=table, keys=keys, values=values, name=f"{name}-fill")
-    with tf.control_dependencies([filled]):
-        tf.identity(table, name)
+def _table_graph(name: str, keys: Any, values: Any) -> Any:
+    """A graph whose last node, `name`, is the handle of a filled table."""
+    with tf.Graph().as_default() as graph:
+        keys, values = tf.constant(keys, name=f"{name}-keys"), tf.constant(values, name=f"{name}-values")
+        table = tf.raw_ops.HashTableV2(
+            key_dtype=keys.dtype, value_dtype=values.dtype, shared_name=name, name=f"{name}-table"
+        )
+        filled = tf.raw_ops.LookupTableImportV2(table_handle=table, keys=keys, values=values, name=f"{name}-fill")
+        with tf.control_dependencies([filled]):
+            tf.identity(table, name)
+    return graph

@@ -77,12 +77,13 @@ def _with_real_flex_ops(flatbuffer: bytes) -> bytes:
     for operator in operators:
         if codes[operator.opcodeIndex].customCode != f"{FLEX_PREFIX}PyFunc".encode():
             continue
-        stand_in = flexbuffers.GetRoot(bytes(operator.customOptions)).AsVector[1].AsStringBytes
-        if (real := real_node(tf.compat.v1.NodeDef.FromString(bytes(stand_in)))) is not None:
-            if real_codes.setdefault(real.op, len(codes)) == len(codes):
+        py_func = flexbuffers.GetRoot(bytes(operator.customOptions)).AsVector[1].AsStringBytes
+        if (real := real_node(tf.compat.v1.NodeDef.FromString(bytes(py_func)))) is not None:
+            if real.op not in real_codes:
+                real_codes[real.op] = len(codes)
                 codes.append(flex_operator_code(real.op))
             operator.opcodeIndex, operator.customOptions = real_codes[real.op], flex_options(real)
-    # A runtime resolves every code that a model lists, so the stand-in's must go.
+    # A runtime resolves every code that a model lists, so PyFunc's must go.
     used = sorted({operator.opcodeIndex for operator in operators})
     model.operatorCodes = [codes[index] for index in used]
     for operator in operators:

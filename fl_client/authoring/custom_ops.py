@@ -44,12 +44,12 @@ def custom_op(op: str, inputs: Sequence[Any], result: Any = None, **attributes: 
     return outputs if result is None else outputs[0]
 
 
-def real_node(stand_in: Any) -> Any:
-    """The NodeDef that `stand_in` stands for, or None if it is an ordinary node."""
-    if stand_in.op != "PyFunc" or not (token := stand_in.attr["token"].s).startswith(_TOKEN_PREFIX):
+def real_node(py_func: Any) -> Any:
+    """The NodeDef that `py_func` holds in its token, or None if it is an ordinary node."""
+    if py_func.op != "PyFunc" or not (token := py_func.attr["token"].s).startswith(_TOKEN_PREFIX):
         return None
     node = tf.compat.v1.NodeDef.FromString(base64.b64decode(token.removeprefix(_TOKEN_PREFIX)))
-    node.name = stand_in.name
+    node.name = py_func.name
     return node
 
 

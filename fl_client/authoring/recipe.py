@@ -15,18 +15,18 @@ def _at_least(lowest: float, kind: Any = numbers.Real, *, strictly: bool = False
         if value is None and field.default is None:
             return
         if not (isinstance(value, kind) and lowest <= value < math.inf) or (strictly and value == lowest):
-            wanted = f"{'a whole' if kind is numbers.Integral else 'a'} number {'above' if strictly else 'of at least'}"
-            raise InvalidArgumentError(f"{field.name} must be {wanted} {lowest}, not {value!r}.")
+            number = "a whole number" if kind is numbers.Integral else "a number"
+            relation = "above" if strictly else "of at least"
+            raise InvalidArgumentError(f"{field.name} must be {number} {relation} {lowest}, not {value!r}.")
 
     return check
 
 
-def _one_of(*choices: str | None) -> Callable[..., None]:
+def _one_of(*choices: object) -> Callable[..., None]:
     def check(_recipe: object, field: Any, value: Any) -> None:
         if value not in choices:
-            raise InvalidArgumentError(
-                f"{field.name} must be one of {', '.join(filter(None, choices))}, not {value!r}."
-            )
+            listed = ", ".join(str(choice) for choice in choices if choice is not None)
+            raise InvalidArgumentError(f"{field.name} must be one of {listed}, not {value!r}.")
 
     return check
 
@@ -36,6 +36,7 @@ class Recipe:
     """The arguments of `build_plan`, which documents them."""
 
     loss: Any
+    from_logits: bool | None = attrs.field(validator=_one_of(None, True, False))
     kind: Literal["train", "eval"] = attrs.field(validator=_one_of("train", "eval"))
     optimizer: Any
     learning_rate: float | None = attrs.field(default=None, validator=_at_least(0))

@@ -7,7 +7,8 @@ from google.protobuf import any_pb2
 
 from fl_client.authoring import graph_parts
 from fl_client.authoring.capturing import new_graph, self_contained
-from fl_client.authoring.client_graph import DELTA_PREFIX, WEIGHT, ClientBuilder, ClientGraph, final_metrics
+from fl_client.authoring.client_graph import DELTA_PREFIX, WEIGHT, ClientGraph
+from fl_client.authoring.front_end import SEED_PREFIX, FrontEnd
 from fl_client.authoring.graph_parts import string_feed, tensor_spec
 from fl_client.authoring.recipe import Recipe
 from fl_client.proto import plan_pb2
@@ -17,7 +18,7 @@ _SEED_STEPS_PER_ROUND = 1_000_003
 
 
 def server_plan(
-    builder: ClientBuilder, client: ClientGraph, client_plan: plan_pb2.ClientOnlyPlan, recipe: Recipe
+    front_end: FrontEnd, client: ClientGraph, client_plan: plan_pb2.ClientOnlyPlan, recipe: Recipe
 ) -> plan_pb2.Plan:
     phase = plan_pb2.ServerPhaseV2(
         name=recipe.kind, aggregations=[_aggregator(name, client, recipe) for name in client.update]
@@ -26,8 +27,8 @@ def server_plan(
         version=1,
         client_graph_bytes=_packed(client_plan.graph),
         client_tflite_graph_bytes=client_plan.tflite_graph,
-        server_graph_prepare_bytes=_prepare_graph(phase, builder),
-        server_graph_result_bytes=_result_graph(phase, builder, client, recipe),
+        server_graph_prepare_bytes=_prepare_graph(phase, front_end),
+        server_graph_result_bytes=_result_graph(phase, front_end, client, recipe),
         phase=[plan_pb2.Plan.Phase(client_phase=client_plan.phase, server_phase_v2=phase)],
     )
 
@@ -37,9 +38,10 @@ def _packed(graph_def: bytes) -> any_pb2.Any:
 
 
 def _aggregator(name: str, client: ClientGraph, recipe: Recipe) -> plan_pb2.ServerPhaseV2.Aggregator:
-    """Noise is added to a sum; without it, clients count by their number of examples."""
+    """How one tensor is aggregated. Noise is added to a sum; without it, clients count by their examples."""
     is_mean = name.startswith(DELTA_PREFIX) and not recipe.noise_multiplier
-    specs = [tensor_spec(argument, client.update[argument]) for argument in ([name, WEIGHT] if is_mean else [name])]
+    arguments = [name, WEIGHT] if is_mean else [name]
+    specs = [tensor_spec(argument, client.update[argument]) for argument in arguments]
     return plan_pb2.ServerPhaseV2.Aggregator(
         intrinsic_uri="federated_weighted_mean" if is_mean else "federated_sum",
         intrinsic_args=[{"input_tensor": spec} for spec in specs],
@@ -47,12 +49,12 @@ def _aggregator(name: str, client: ClientGraph, recipe: Recipe) -> plan_pb2.Serv
     )
 
 
-def _prepare_graph(phase: plan_pb2.ServerPhaseV2, builder: ClientBuilder) -> any_pb2.Any:
+def _prepare_graph(phase: plan_pb2.ServerPhaseV2, front_end: FrontEnd) -> any_pb2.Any:
     with new_graph() as graph:
         state_path = string_feed("server_state_input_filepath")
         client_path = string_feed("client_checkpoint_output_filepath")
         intermediate_path = string_feed("intermediate_state_output_filepath")
-        state = graph_parts.restore(state_path, builder.checkpoint)
+        state = graph_parts.restore(state_path, front_end.checkpoint)
         targets = [
             graph_parts.save(client_path, state, "save_client_checkpoint"),
             graph_parts.save(intermediate_path, state, "save_intermediate_state"),
@@ -67,17 +69,17 @@ def _prepare_graph(phase: plan_pb2.ServerPhaseV2, builder: ClientBuilder) -> any
 
 
 def _result_graph(
-    phase: plan_pb2.ServerPhaseV2, builder: ClientBuilder, client: ClientGraph, recipe: Recipe
+    phase: plan_pb2.ServerPhaseV2, front_end: FrontEnd, client: ClientGraph, recipe: Recipe
 ) -> any_pb2.Any:
     with new_graph() as graph:
         intermediate_path = string_feed("intermediate_state_input_filepath")
         aggregate_path = string_feed("aggregate_result_input_filepath")
         state_path = string_feed("server_state_output_filepath")
-        state = graph_parts.restore(intermediate_path, builder.checkpoint)
+        state = graph_parts.restore(intermediate_path, front_end.checkpoint)
         aggregate = graph_parts.restore(aggregate_path, client.update)
         if recipe.kind == "train":
-            state = {name: _advanced(name, value, aggregate, builder, recipe) for name, value in state.items()}
-        metrics = final_metrics(builder.objective, aggregate)
+            state = {name: _next_value(name, value, aggregate, front_end, recipe) for name, value in state.items()}
+        metrics = front_end.metrics(aggregate)
         fetches = [tf.identity(value, f"metrics/{name}") for name, value in metrics.items()]
         target = graph_parts.save(state_path, state, "save_server_state")
     router = phase.result_router
@@ -89,14 +91,16 @@ def _result_graph(
     return _packed(self_contained(graph).SerializeToString(deterministic=True))
 
 
-def _advanced(name: str, value: Any, aggregate: dict[str, Any], builder: ClientBuilder, recipe: Recipe) -> Any:
-    if name.startswith("seed/"):
+def _next_value(name: str, value: Any, aggregate: dict[str, Any], front_end: FrontEnd, recipe: Recipe) -> Any:
+    if name.startswith(SEED_PREFIX):
         return value + tf.constant([0, _SEED_STEPS_PER_ROUND], value.dtype)
     delta = aggregate.get(DELTA_PREFIX + name)
     if delta is None:
         return value
+    if not value.dtype.is_floating:
+        return tf.cast(tf.cast(value, tf.int64) + tf.cast(tf.round(delta), tf.int64), value.dtype)
     if not (recipe.noise_multiplier and recipe.clip_norm):
         return value + delta
     noise = tf.random.normal(delta.shape, stddev=recipe.noise_multiplier * recipe.clip_norm, dtype=delta.dtype)
     noisy = value + (delta + noise) / tf.cast(tf.maximum(aggregate[WEIGHT], 1.0), delta.dtype)
-    return tf.nn.relu(noisy) if builder.variables[name].name == "moving_variance" else noisy
+    return tf.nn.relu(noisy) if name in front_end.variances else noisy

@@ -19,7 +19,7 @@ from fl_client.cli.inspection import inspect_file
 
 _OPTIONAL = (
     *("kind", "optimizer", "learning_rate", "batch_size", "epochs", "clip_norm", "noise_multiplier"),
-    *("collection", "label", "label_dtype"),
+    *("collection", "label", "label_dtype", "from_logits"),
 )
 
 
@@ -28,6 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("model", type=Path, metavar="MODEL.keras", help="a saved Keras model with one output")
     add("--loss", required=True, metavar="NAME", help="a Keras loss, such as sparse_categorical_crossentropy or mse")
     add("--output", required=True, type=Path, metavar="DIR", help="where to write the four files")
+    add(
+        "--from-logits",
+        action=argparse.BooleanOptionalAction,
+        help="whether a cross-entropy takes logits or probabilities (default: read from what the model computes)",
+    )
     add("--kind", choices=["train", "eval"], help="an eval plan sends only metrics (default: %(default)s)")
     add("--optimizer", metavar="NAME", help="sgd, momentum, adam, adamw, rmsprop, adagrad... (default: %(default)s)")
     add("--learning-rate", type=amount, metavar="RATE", help="default: the optimizer's own in Keras")

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +10,15 @@ import keras
 import numpy as np
 
 from fl_client import checkpoints
+from fl_client.authoring.front_end import SEED_PREFIX, WEIGHT_PREFIX
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import PathLike
 from fl_client.common.tensors import Tensor, describe
 from fl_client.plan import outputs
 
-WEIGHT_PREFIX = "model/"
-
 
 def load(model: Any) -> Any:
-    """`model` is a Keras model, or the path of one."""
+    """The built Keras model that `model` is, or is the path of."""
     if keras.backend.backend() != "tensorflow":
         raise InvalidArgumentError("Keras must use its TensorFlow backend. Set KERAS_BACKEND=tensorflow.")
     if isinstance(model, str | os.PathLike):
@@ -39,22 +39,35 @@ def load(model: Any) -> Any:
 
 
 def summary(error: Exception) -> str:
-    """Keras and TensorFlow wrap the cause in a stack and a dump of the arguments."""
+    """An error's cause, without the stack and the dump of arguments that Keras and TensorFlow wrap it in."""
     lines = [line.strip() for line in str(error).split("Arguments received")[0].splitlines() if line.strip()]
     line = lines[-1] if lines and lines[0].startswith("in user code") else " ".join(lines[:2])
     return (line[:400].replace("\x1b[1m", "").replace("\x1b[0m", "").rstrip(".") or type(error).__name__) + "."
 
 
+def look_up(get: Callable[[Any], Any], identifier: Any, what: str, examples: str) -> Any:
+    """What Keras's `get` finds for a name, or an error that lists some `examples` of names."""
+    try:
+        return get(identifier)
+    except (ValueError, TypeError) as error:
+        raise InvalidArgumentError(
+            f"Cannot use {identifier!r} as a {what}: {summary(error)} Use one of Keras's names, such as {examples}."
+        ) from error
+
+
 def named_variables(model: Any) -> dict[str, Any]:
-    """Weights go by their position, which survives saving and freezing; layer names need not be unique."""
+    """The variables by their names in a checkpoint.
+
+    Weights go by their position, which survives saving and freezing; layer names need not be unique.
+    """
     weights = {f"{WEIGHT_PREFIX}{index}": weight for index, weight in enumerate(model.weights)}
     known = set(map(id, weights.values()))
     seeds = (variable for variable in model.non_trainable_variables if id(variable) not in known)
-    return weights | {f"seed/{index}": variable for index, variable in enumerate(seeds)}
+    return weights | {f"{SEED_PREFIX}{index}": variable for index, variable in enumerate(seeds)}
 
 
 def stored_value(variable: Any) -> Tensor:
-    """A checkpoint cannot hold the uint32 in which some Keras versions keep a random seed."""
+    """A variable's value for a checkpoint, which cannot hold the uint32 that some Keras versions use for seeds."""
     value = np.asarray(variable.numpy())
     return value.astype(np.int64) if value.dtype == np.uint32 else value
 
