@@ -11,25 +11,19 @@ from typing import Literal, Self, TypeAlias, get_args
 import attrs
 
 from fl_client.checkin.cache import ResourceCache
-from fl_client.checkin.context import RoundContext
 from fl_client.checkin.journal import Journal
-from fl_client.checkin.pending import PendingCheckIn
-from fl_client.checkin.resources import Resources
-from fl_client.checkin.results import CheckInResult
-from fl_client.checkin.round import Round
-from fl_client.checkin.schedule import Schedule
+from fl_client.checkin.results import CheckInResult, PendingCheckIn
+from fl_client.checkin.schedule import RetryWindows, Schedule
 from fl_client.checkin.transport.addresses import endpoints_for
-from fl_client.checkin.transport.call_stats import CallStats
-from fl_client.checkin.transport.link import Link
-from fl_client.checkin.transport.pool import Pool
-from fl_client.checkin.windows import Windows
+from fl_client.checkin.transport.stats import CallStats
+from fl_client.common import extras
 from fl_client.common.arguments import check_counts, check_seconds
 from fl_client.common.errors import FlClientError, InvalidArgumentError
 from fl_client.common.files import PathLike
-from fl_client.common.limits import Limits, applied
+from fl_client.common.limits import Limits
+from fl_client.engines.options import RunOptions
 from fl_client.opstats.records import local_time
 from fl_client.result import Outcome, outcome_of
-from fl_client.runner import Request, check_settings
 from fl_client.stores.sources import Examples
 
 IfEarly: TypeAlias = Literal["wait", "return", "go"]
@@ -79,16 +73,16 @@ class CheckInClient:
     ) -> None:
         self._endpoints = endpoints_for(server, tags)
         if not (isinstance(api_key, str) and all("!" <= char <= "~" for char in api_key.strip())):
-            raise InvalidArgumentError(
-                "The API key must be one word of printable ASCII. Give the key and nothing else."
-            )
+            raise InvalidArgumentError("The API key must be one word of printable ASCII. Give only the key.")
         if not state_dir:
             raise InvalidArgumentError("A device must record what it contributes. Give a state_dir.")
         self._state_dir, self._api_key, self._slices_per_package = Path(state_dir), api_key.strip(), slices_per_package
-        self._settings = Request(plan=b"", threads=threads, isolate=isolate, limits=limits, timeout=timeout)
-        check_settings(self._settings)
+        self._options = RunOptions(threads=threads, isolate=isolate, limits=limits, timeout=timeout)
         check_counts(connections=connections, slices_per_package=slices_per_package)
         check_seconds(network_timeout=network_timeout, retry_delay=retry_delay)
+        extras.require("httpx", extra="checkin", purpose="Checking in to a server")
+        from fl_client.checkin.transport.pool import Pool
+
         self._pool = Pool(ca_file=ca_file, connections=connections, timeout=network_timeout, retry_delay=retry_delay)
         self._lock = threading.Lock()
         self._schedules: dict[str, Schedule] = {}
@@ -132,7 +126,7 @@ class CheckInClient:
         with self._lock:
             if self._is_closed:
                 raise InvalidArgumentError("This CheckInClient is closed. Make a new one.")
-            pending = PendingCheckIn(functools.partial(self._play, population, examples, if_early))
+            pending = PendingCheckIn(functools.partial(self._run, population, examples, if_early))
             self._rounds = [*(each for each in self._rounds if not each.done()), pending]
         return pending
 
@@ -141,7 +135,7 @@ class CheckInClient:
         return self._schedule(population).next_time()
 
     def call_stats(self) -> dict[str, CallStats]:
-        """By kind of call, for those that this client has made."""
+        """How this client's calls have been going, by kind of call."""
         return self._pool.calls.summary()
 
     def close(self) -> None:
@@ -166,45 +160,46 @@ class CheckInClient:
     def _schedule(self, population: str) -> Schedule:
         return self._schedules.setdefault(population, Schedule(self._state_dir, population, self._endpoints))
 
-    def _play(self, population: str, examples: Examples, if_early: IfEarly, stop: threading.Event) -> CheckInResult:
+    def _run(self, population: str, examples: Examples, if_early: IfEarly, stop: threading.Event) -> CheckInResult:
+        schedule, result = self._schedule(population), None
         try:
-            result = self._play_when_due(population, examples, if_early, stop)
+            while result is None:
+                with schedule.turn(stop):
+                    if (due := schedule.next_time()) <= time.time() or if_early == "go":
+                        result = self._run_now(population, examples, stop)
+                    elif if_early == "return":
+                        message = f"The next check-in is not due until {local_time(due)}."
+                        result = CheckInResult(outcome=Outcome.TOO_EARLY, message=message)
+                if result is None:
+                    stop.wait(min(due - time.time(), _LONGEST_SLEEP_SECONDS))
         except FlClientError as error:
             result = CheckInResult(outcome=outcome_of(error), message=str(error))
         with contextlib.suppress(FlClientError):
-            result = attrs.evolve(result, next_check_in=self.next_check_in(population))
+            result = attrs.evolve(result, next_check_in=schedule.next_time())
         return result
 
-    def _play_when_due(
-        self, population: str, examples: Examples, if_early: IfEarly, stop: threading.Event
-    ) -> CheckInResult:
-        while True:
-            with self._schedule(population).turn(stop), applied(self._settings.limits):
-                if (due := self.next_check_in(population)) <= time.time() or if_early == "go":
-                    return self._play_now(population, examples, stop)
-            if if_early == "return":
-                message = f"The next check-in is not due until {local_time(due)}."
-                return CheckInResult(outcome=Outcome.TOO_EARLY, message=message)
-            stop.wait(min(due - time.time(), _LONGEST_SLEEP_SECONDS))
+    def _run_now(self, population: str, examples: Examples, stop: threading.Event) -> CheckInResult:
+        from fl_client.checkin.context import RoundContext  # these need the extra
+        from fl_client.checkin.round import Round
+        from fl_client.checkin.transport.link import Link
 
-    def _play_now(self, population: str, examples: Examples, stop: threading.Event) -> CheckInResult:
-        link, cache = Link(self._pool), ResourceCache(self._state_dir / "cache", " ".join(sorted(self._endpoints)))
-        cache.prune()
+        link = Link(self._pool, self._options.limits)
         context = RoundContext(
             population=population,
-            link=link,
-            resources=Resources(link, cache),
-            journal=Journal(self._state_dir, population, link.traffic),
-            windows=Windows(self._schedule(population)),
-            stop=stop,
-            settings=attrs.evolve(self._settings, examples=examples),
+            examples=examples,
+            options=self._options,
             slices_per_package=self._slices_per_package,
+            link=link,
+            cache=ResourceCache(self._state_dir / "cache", " ".join(sorted(self._endpoints))),
+            journal=Journal(self._state_dir, population, link.traffic, stop),
+            windows=RetryWindows(self._schedule(population)),
+            stop=stop,
         )
-        result = Round(context).play(self._endpoints, self._api_key)
+        context.cache.prune()
+        result = Round(context).run(self._endpoints, self._api_key)
         if result.endpoint is not None:
             # The next round starts at the endpoint that answered or, if that then failed, at the one after it.
-            at = self._endpoints.index(result.endpoint) + (
-                result.outcome in (Outcome.NETWORK_ERROR, Outcome.SERVER_ERROR)
-            )
-            self._endpoints = self._endpoints[at:] + self._endpoints[:at]
+            at = self._endpoints.index(result.endpoint)
+            first = at + 1 if result.outcome in (Outcome.NETWORK_ERROR, Outcome.SERVER_ERROR) else at
+            self._endpoints = self._endpoints[first:] + self._endpoints[:first]
         return result

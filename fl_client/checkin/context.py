@@ -1,52 +1,62 @@
 """What the steps of one round share."""
 
-import asyncio
 import threading
-from collections.abc import Coroutine
+import time
+from collections.abc import Coroutine, Mapping
 from typing import Any, TypeVar
 
 import attrs
 
-from fl_client.checkin.journal import Journal
-from fl_client.checkin.resources import Resources, Work
+from fl_client import runner
+from fl_client.checkin.cache import ResourceCache
+from fl_client.checkin.journal import ComputationRecorder, Journal
+from fl_client.checkin.schedule import RetryWindows
 from fl_client.checkin.transport.link import Link
-from fl_client.checkin.transport.loop import FAREWELL_SECONDS, STOPPED
-from fl_client.checkin.windows import Windows
-from fl_client.common.errors import CancelledError
+from fl_client.checkin.transport.loop import GRACE_SECONDS
+from fl_client.common.tensors import Tensor
 from fl_client.datasets.factory import ExampleIteratorFactory
+from fl_client.engines.options import RunOptions
+from fl_client.plan.loading import Plan
 from fl_client.result import RunResult
-from fl_client.runner import Request, run_request
+from fl_client.stores.sources import Examples
 
 _Result = TypeVar("_Result")
+
+
+@attrs.frozen
+class PlanAndCheckpoint:
+    plan: Plan
+    checkpoint: Mapping[str, Tensor] | None
 
 
 @attrs.frozen(kw_only=True)
 class RoundContext:
     population: str
-    link: Link
-    resources: Resources
-    journal: Journal
-    windows: Windows
-    stop: threading.Event
-    settings: Request
-    """For each computation, all but its plan and checkpoint."""
+    examples: Examples
+    options: RunOptions
     slices_per_package: int
+    link: Link
+    cache: ResourceCache
+    journal: Journal
+    windows: RetryWindows
+    stop: threading.Event
 
     def wait_for(self, call: Coroutine[Any, Any, _Result]) -> _Result:
+        """Blocks until `call` has ended. If the round is stopped, it raises `CancelledError`."""
         return self.link.pool.loop.run(call, self.stop.is_set)
 
-    def say_last(self, call: Coroutine[Any, Any, None]) -> None:
-        """For a report that goes out even if the round has been stopped, and then has only a moment."""
-        if not self.stop.is_set():
-            self.wait_for(call)
-            return
-        try:
-            self.link.pool.loop.run(asyncio.wait_for(call, FAREWELL_SECONDS))
-        except TimeoutError:
-            raise CancelledError(STOPPED) from None
+    def send_report(self, report: Coroutine[Any, Any, None]) -> None:
+        """Like `wait_for`, but a round that has been stopped still gets a moment to say so."""
+        deadline = time.monotonic() + (GRACE_SECONDS if self.stop.is_set() else 0)
+        self.link.pool.loop.run(report, lambda: self.stop.is_set() and time.monotonic() >= deadline)
 
-    def compute(self, work: Work, slices: ExampleIteratorFactory | None = None) -> RunResult:
-        request = attrs.evolve(
-            self.settings, plan=work.plan, checkpoint=work.checkpoint, slices=slices, should_abort=self.stop.is_set
+    def compute(self, payloads: PlanAndCheckpoint, slices: ExampleIteratorFactory | None = None) -> RunResult:
+        return runner.run(
+            payloads.plan,
+            self.options,
+            ComputationRecorder(self.journal),
+            examples=self.examples,
+            checkpoint=payloads.checkpoint,
+            slices=slices,
+            should_abort=self.stop.is_set,
         )
-        return run_request(request, self.journal)

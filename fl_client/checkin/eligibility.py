@@ -1,93 +1,86 @@
-"""From the server's rules or its eligibility plan to the tasks that a device asks for."""
+"""From the server's policies or its eligibility plan to the tasks that a device asks for."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from typing import Self
 
 import attrs
 
-from fl_client.checkin import policies
-from fl_client.checkin.context import RoundContext
-from fl_client.checkin.resources import Work
+from fl_client.checkin import policies, resources
+from fl_client.checkin.context import PlanAndCheckpoint, RoundContext
+from fl_client.checkin.service import parse
 from fl_client.common.errors import FlClientError, InvalidArgumentError
 from fl_client.engines.interruption import Interruption
 from fl_client.opstats.records import EventKind
 from fl_client.plan.routers import Eligibility
-from fl_client.proto.checkin_pb2 import EligibilityRules, GreetingReply
+from fl_client.proto.checkin_pb2 import EligibilityEvalTask, PopulationEligibilitySpec
 from fl_client.proto.plan_pb2 import TaskEligibilityInfo
 from fl_client.result import FINAL_EVENTS, Outcome, RunResult, outcome_of
 
-_MULTIPLE = 2
+_MULTIPLE = PopulationEligibilitySpec.TaskInfo.TASK_ASSIGNMENT_MODE_MULTIPLE
 
 
-@attrs.frozen
-class Examination:
-    """What the server wants done before it assigns a task."""
+@attrs.define
+class EligibilityEval:
+    """A round's eligibility eval task. If it `is_enabled`, it allows no task until it has been `run`."""
 
-    rules: EligibilityRules | None = None
-    work: Work | None = None
+    _spec: PopulationEligibilitySpec | None
+    _payloads: PlanAndCheckpoint | None = None
+    _result: Eligibility = attrs.Factory(lambda: Eligibility(0, {}))
 
     @classmethod
-    def download(cls, context: RoundContext, task: GreetingReply.EligibilityTask) -> "Examination":
-        """Policies take the place of a plan."""
-        rules = context.wait_for(context.resources.rules(task.rules)) if task.HasField("rules") else None
-        if (rules and rules.policies) or not task.HasField("plan"):
-            return cls(rules)
-        work = context.wait_for(context.resources.work(task.plan, task.checkpoint))
-        if work and work.plan.kind != "eligibility":
-            raise InvalidArgumentError(
-                f"The server's eligibility plan is of the kind {work.plan.kind}. Tell its operator."
-            )
-        return cls(rules, work)
+    async def fetch(cls, context: RoundContext, task: EligibilityEvalTask) -> Self:
+        """Downloads the task. Policies take the place of a plan."""
+        spec = None
+        if task.HasField("population_eligibility_spec"):
+            read = functools.partial(parse, PopulationEligibilitySpec, subject="The eligibility spec")
+            spec = await resources.fetch(context, task.population_eligibility_spec, "plan_bytes", read)
+        if (spec and spec.eligibility_policies) or not task.HasField("plan"):
+            return cls(spec)
+        payloads = await resources.fetch_payloads(context, task)
+        if payloads and (kind := payloads.plan.kind) != "eligibility":
+            raise InvalidArgumentError(f"The server's eligibility plan is of the kind {kind}. Tell its operator.")
+        return cls(spec, payloads)
 
     @property
-    def is_needed(self) -> bool:
-        return bool(self.work or (self.rules and self.rules.policies))
+    def is_enabled(self) -> bool:
+        return bool(self._payloads or (self._spec and self._spec.eligibility_policies))
 
-    def take(self, context: RoundContext) -> RunResult:
-        if self.work:
-            return context.compute(self.work)
-        context.journal.add_event(EventKind.ELIGIBILITY_COMPUTATION_STARTED)
-        try:
-            result = RunResult(outcome=Outcome.SUCCESS, eligibility=Eligibility(1, self._apply_policies(context)))
-        except FlClientError as error:
-            result = RunResult(outcome=outcome_of(error), message=str(error))
-        context.journal.add_event(EventKind[f"ELIGIBILITY_{FINAL_EVENTS[result.outcome]}"])
+    def run(self, context: RoundContext) -> RunResult:
+        result = context.compute(self._payloads) if self._payloads else self._apply_policies(context)
+        self._result = result.eligibility or self._result
         return result
 
-    def _apply_policies(self, context: RoundContext) -> dict[str, float]:
-        """Under the same watch as a plan, since a store may block for ever."""
-        rules = self.rules or EligibilityRules()
-        watch = Interruption(context.stop.is_set, context.settings.timeout)
-        history = context.journal.earlier_runs()
-        device = policies.Device(context.population, history, context.settings.examples, watch.stop)
-        return watch.run(lambda: policies.task_weights(rules, device), None, is_worth_waiting=lambda: True)
-
-
-@attrs.frozen
-class Wishes:
-    rules: EligibilityRules | None
-    eligibility: Eligibility | None
-
-    @property
-    def _weights(self) -> Mapping[str, float]:
-        return self.eligibility.task_weights if self.eligibility else {}
-
     def allows(self, task: str) -> bool:
-        return self.eligibility is None or self._weights.get(task, 0) > 0
+        return not self.is_enabled or self._result.task_weights.get(task, 0) > 0
 
     @property
-    def several(self) -> Sequence[str]:
+    def multiple_assignment_tasks(self) -> list[str]:
         """The tasks to ask for by name, of which the server may assign any number."""
-        names = [task.name for task in self.rules.tasks if task.assignment_mode == _MULTIPLE] if self.rules else []
-        return [name for name in names if self.allows(name)]
+        tasks = self._spec.task_info if self._spec else []
+        return [x.task_name for x in tasks if x.task_assignment_mode == _MULTIPLE and self.allows(x.task_name)]
 
     @property
-    def has_single(self) -> bool:
-        return self.rules is None or any(task.assignment_mode != _MULTIPLE for task in self.rules.tasks)
+    def has_single_assignment(self) -> bool:
+        return self._spec is None or any(task.task_assignment_mode != _MULTIPLE for task in self._spec.task_info)
 
     @property
-    def for_single(self) -> TaskEligibilityInfo | None:
-        if self.eligibility is None:
-            return None
-        asked = set(self.several)
-        weights = [{"task_name": name, "weight": x} for name, x in self._weights.items() if name not in asked]
-        return TaskEligibilityInfo(version=self.eligibility.version, task_weights=weights)
+    def task_eligibility_info(self) -> TaskEligibilityInfo | None:
+        """The weights for a single assignment, without the tasks that were asked for by name."""
+        asked = set(self.multiple_assignment_tasks)
+        weights = [{"task_name": n, "weight": x} for n, x in self._result.task_weights.items() if n not in asked]
+        return TaskEligibilityInfo(version=self._result.version, task_weights=weights) if self.is_enabled else None
+
+    def _apply_policies(self, context: RoundContext) -> RunResult:
+        """Applies them under the same watch as a plan, since a store may block for ever."""
+        spec, logger = self._spec or PopulationEligibilitySpec(), context.journal.logger
+        watch = Interruption(context.stop.is_set, context.options.timeout)
+        logger.add_event(EventKind.ELIGIBILITY_COMPUTATION_STARTED)
+        try:
+            device = policies.Device(context.population, logger.earlier_runs(), context.examples, watch.stop)
+            weights = watch.run(lambda: policies.task_weights(spec, device), None, is_worth_waiting=lambda: True)
+            result = RunResult(outcome=Outcome.SUCCESS, eligibility=Eligibility(1, weights))
+        except FlClientError as error:
+            outcome = Outcome.INTERRUPTED if context.stop.is_set() else outcome_of(error)
+            result = RunResult(outcome=outcome, message=str(error))
+        logger.add_event(EventKind[f"ELIGIBILITY_{FINAL_EVENTS[result.outcome]}"])
+        return result

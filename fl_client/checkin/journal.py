@@ -1,15 +1,17 @@
 """A round's phases in opstats. Each task has a record, and the first also holds what came before it."""
 
 import contextlib
+import threading
 from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
 
 import attrs
 
-from fl_client.checkin.transport.traffic import Traffic
+from fl_client.checkin.transport.stats import Traffic
 from fl_client.common import errors
-from fl_client.common.files import PathLike
 from fl_client.opstats.logger import OpStatsLogger
-from fl_client.opstats.records import CollectionStats, EventKind, RunLabels, RunRecord, phase_name
+from fl_client.opstats.records import CollectionStats, EventKind, RunLabels, Transfer, phase_name
 from fl_client.result import Outcome
 
 _ENDINGS: dict[type[errors.FlClientError], str] = {
@@ -22,54 +24,68 @@ _ENDINGS: dict[type[errors.FlClientError], str] = {
 }
 
 
-@attrs.define
-class Phase:
-    ending: str = "FINISHED"
+class _Logger(OpStatsLogger):
+    def update(self, **fields: Any) -> None:
+        """Changes fields of the record. An outcome is saved at once, and the others with the next event."""
+        self._record = attrs.evolve(self._record, **fields)
+        if self._record.outcome and self._record.events:
+            self._save()
 
 
-class Journal(OpStatsLogger):
-    def __init__(self, state_dir: PathLike, population: str, traffic: Traffic) -> None:
-        super().__init__(state_dir, RunLabels(population=population))
-        self._traffic = traffic
+class Journal:
+    """Holds the logger of the record that is open."""
+
+    def __init__(self, state_dir: Path, population: str, traffic: Traffic, stop: threading.Event) -> None:
+        self._state_dir, self._traffic, self._stop = state_dir, traffic, stop
+        self._transfers: list[Transfer] = []
+        self.logger = _Logger(state_dir, RunLabels(population=population), stop.is_set)
+        self.ending = ""
+        """How the current phase ends unless it fails. Its code may change that."""
 
     def label(self, **labels: str) -> None:
-        self._record = attrs.evolve(self._record, labels=attrs.evolve(self.labels, **labels))
+        self.logger.update(labels=attrs.evolve(self.logger.labels, **labels))
 
-    def remember(self, separation_index: int | None) -> None:
-        self._record = attrs.evolve(self._record, separation_index=separation_index)
+    def add_traffic(self, phase: str) -> None:
+        self._transfers += self._traffic.take(phase_name(phase))
+        self.logger.update(transfers=tuple(self._transfers))
 
     @contextlib.contextmanager
-    def phase(self, name: str, *, must_be_recorded: bool = False) -> Iterator[Phase]:
-        self.add_event(EventKind[f"{name}_STARTED"])
-        if must_be_recorded and self.failure:
-            raise errors.InvalidArgumentError(f"Nothing is sent that the device could not record. {self.failure}")
-        phase = Phase()
+    def phase(self, name: str, *, must_be_recorded: bool = False) -> Iterator[None]:
+        """Records the start of a phase of the protocol, its traffic, and how it ended."""
+        self.logger.add_event(EventKind[f"{name}_STARTED"])
+        if must_be_recorded and (failure := self.logger.failure):
+            kind = errors.CancelledError if self._stop.is_set() else errors.InvalidArgumentError
+            raise kind(f"Nothing is sent that the device could not record. {failure}")
+        self.ending = "FINISHED"
         try:
-            yield phase
+            yield
         except errors.FlClientError as error:
-            phase.ending = next((ending for kind, ending in _ENDINGS.items() if isinstance(error, kind)), "ERROR_IO")
-            self._end(name, phase)
+            self._end(name, next((end for kind, end in _ENDINGS.items() if isinstance(error, kind)), "ERROR_IO"))
             raise
-        self._end(name, phase)
+        self._end(name, self.ending)
 
-    def _end(self, name: str, phase: Phase) -> None:
-        self.add_traffic(name)
-        self.add_event(EventKind.__members__.get(f"{name}_{phase.ending}") or EventKind[f"{name}_ERROR_IO"])
-
-    def finish(self, kind: EventKind, *, outcome: str, error: str, collections: Mapping[str, CollectionStats]) -> None:
-        """The end of a computation is not the record's. What deciding eligibility read was not trained on."""
-        if kind.name.startswith("COMPUTATION"):
-            self._record = attrs.evolve(self._record, collections=dict(collections))
-            self.add_traffic("COMPUTATION")
-        self.add_event(kind)
-
-    def add_traffic(self, name: str) -> None:
-        transfers = (*self._record.transfers, *self._traffic.take(phase_name(name)))
-        self._record = attrs.evolve(self._record, transfers=transfers)
+    def _end(self, phase: str, ending: str) -> None:
+        self.add_traffic(phase)
+        self.logger.add_event(EventKind.__members__.get(f"{phase}_{ending}") or EventKind[f"{phase}_ERROR_IO"])
 
     def close_record(self, outcome: Outcome, message: str) -> None:
-        """What follows goes into a new record of the same session."""
-        if self._record.events:
-            self._record = attrs.evolve(self._record, outcome=outcome.name, error=message)
-            self._save()
-        self._record, self._run_id = RunRecord(labels=attrs.evolve(self.labels, task="", round="")), None
+        """Stores the outcome. What follows goes into a new record of the same session."""
+        self.logger.update(outcome=outcome.name, error="" if outcome is Outcome.SUCCESS else message)
+        labels = attrs.evolve(self.logger.labels, task="", round="")
+        self.logger, self._transfers = _Logger(self._state_dir, labels, self._stop.is_set), []
+
+
+class ComputationRecorder:
+    """The runner's `Recorder` within a round, where the end of a computation leaves the record open."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal, logger = journal, journal.logger
+        self.labels, self.earlier_runs, self.add_event = logger.labels, logger.earlier_runs, logger.add_event
+
+    def end_computation(
+        self, kind: EventKind, *, outcome: str, error: str, collections: Mapping[str, CollectionStats]
+    ) -> None:
+        if not kind.name.startswith("ELIGIBILITY"):  # what deciding eligibility read was not trained on
+            self._journal.logger.update(collections=dict(collections))
+            self._journal.add_traffic("COMPUTATION")
+        self.add_event(kind)

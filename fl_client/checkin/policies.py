@@ -15,13 +15,14 @@ from google.protobuf.message import DecodeError
 from fl_client.common.errors import ExampleIteratorError, MissingExtraError
 from fl_client.datasets.provider import DatasetProvider
 from fl_client.opstats.records import Contribution, History, RunLabels
-from fl_client.proto.checkin_pb2 import EligibilityRules as Rules
+from fl_client.proto import checkin_pb2 as fcp
 from fl_client.proto.plan_pb2 import ExampleQueryResult
 from fl_client.stores import history as history_store
 from fl_client.stores.needs import Needs
 from fl_client.stores.sources import Examples, as_factories
 
-_VERSIONS = {"data_availability": 2, "without_replacement": 1, "minimum_separation": 3}
+_VERSIONS = {"data_availability_policy": 2, "swor_policy": 1, "min_sep_policy": 3}
+"""The policies that are implemented, as FCP numbers their versions."""
 _log = logging.getLogger(__name__)
 
 
@@ -40,55 +41,59 @@ class Device:
         return seconds <= 0 or time.time() - (self.history.contributions_since or time.time()) >= seconds
 
 
-def task_weights(rules: Rules, device: Device) -> dict[str, float]:
-    @functools.cache
-    def test(position: int) -> Callable[[str], bool]:
-        policy = rules.policies[position] if 0 <= position < len(rules.policies) else Rules.Policy()
-        kind = policy.WhichOneof("kind")
-        if kind is None or policy.least_version > _VERSIONS[kind]:
-            _log.warning(
-                "The policy %r is of a kind or version that is not supported. Its tasks are skipped.", policy.name
-            )
-            return lambda task: False
-        if kind == "data_availability":
-            is_available = _has_data(policy.data_availability, device)
-            return lambda task: is_available
-        if kind == "without_replacement":
-            return functools.partial(_has_rested, policy.without_replacement, device)
-        return functools.partial(_is_separated, policy.minimum_separation, device)
-
-    return {task.name: float(all(test(at)(task.name) for at in task.policy_positions)) for task in rules.tasks}
+def task_weights(spec: fcp.PopulationEligibilitySpec, device: Device) -> dict[str, float]:
+    """1 for each task that passes all its policies, and 0 for the others. No policy is evaluated without need."""
+    policies = dict(enumerate(spec.eligibility_policies))
+    test_at = functools.cache(lambda index: _test_of(policies.get(index, fcp.EligibilityPolicyEvalSpec()), device))
+    weights = {task.task_name: 1.0 for task in spec.task_info}
+    for task in spec.task_info:
+        if not all(test_at(index)(task.task_name) for index in task.eligibility_policy_indices):
+            weights[task.task_name] = 0.0
+    return weights
 
 
-def _has_rested(policy: Rules.WithoutReplacement, device: Device, task: str) -> bool:
-    period, options = policy.period.ToNanoseconds() / 1e9, re2.Options()
+def _test_of(policy: fcp.EligibilityPolicyEvalSpec, device: Device) -> Callable[[str], bool]:
+    kind = policy.WhichOneof("policy_type") or "an unknown type"
+    if kind not in _VERSIONS or policy.min_version > _VERSIONS[kind]:
+        message = "The policy %r (%s, min_version %d) is not supported. Its tasks are skipped."
+        _log.warning(message, policy.name, kind, policy.min_version)
+        return lambda task: False
+    if kind == "swor_policy":
+        return functools.partial(_is_outside_period, policy.swor_policy, device)
+    if kind == "min_sep_policy":
+        return functools.partial(_is_separated, policy.min_sep_policy, device)
+    is_available = _has_data(policy.data_availability_policy, device)
+    return lambda task: is_available
+
+
+def _is_outside_period(policy: fcp.SamplingWithoutReplacementPolicy, device: Device, task: str) -> bool:
+    period, options = policy.min_period.ToNanoseconds() / 1e9, re2.Options()
     options.log_errors = False
     try:
-        group = re2.compile(policy.task_pattern or re2.escape(task), options)
+        group = re2.compile(policy.group_regex or re2.escape(task), options)
     except re2.error:
         return False
     latest = (each.time for name, each in device.contributions.items() if group.fullmatch(name))
     return device.remembers(period) and all(time.time() - when > period for when in latest)
 
 
-def _is_separated(policy: Rules.MinimumSeparation, device: Device, task: str) -> bool:
+def _is_separated(policy: fcp.MinimumSeparationPolicy, device: Device, task: str) -> bool:
     last = device.contributions[task].separation_index if task in device.contributions else None
-    is_apart = last is None or policy.index_now - last - 1 >= policy.least_gap
-    return is_apart and device.remembers(policy.least_history.ToNanoseconds() / 1e9)
+    is_apart = last is None or policy.current_index - last - 1 >= policy.minimum_separation
+    return is_apart and device.remembers(policy.min_trustworthiness_period.ToNanoseconds() / 1e9)
 
 
-def _has_data(policy: Rules.DataAvailability, device: Device) -> bool:
-    """It reads no more examples than the policy asks for."""
-    least, uri = max(policy.least_count, 0), policy.selector.collection_uri
-    needs = Needs(
-        collections=[uri], features=[], rows_to_count=least if policy.counts_query_rows else None, stop=device.stop
-    )
+def _has_data(policy: fcp.DataAvailabilityPolicy, device: Device) -> bool:
+    """Whether there are enough examples. It reads no more than that."""
+    least, uri = max(policy.min_example_count, 0), policy.selector.collection_uri
+    counts_rows = policy.use_example_query_result_format
+    needs = Needs(collections=[uri], features=[], rows_to_count=least if counts_rows else None, stop=device.stop)
     own_history = history_store.HistoryStore(lambda: device.history, RunLabels(population=device.population))
     with contextlib.closing(DatasetProvider(device.stop)) as provider:
         provider.serve([own_history, *as_factories(device.examples, needs)])
         try:
             examples = provider.open(policy.selector)
-            if policy.counts_query_rows:
+            if counts_rows:
                 return ExampleQueryResult.FromString(next(examples, b"")).stats.output_rows_count >= least
             return sum(1 for _ in itertools.islice(examples, least)) == least
         except (ExampleIteratorError, MissingExtraError) as error:

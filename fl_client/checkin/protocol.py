@@ -1,165 +1,164 @@
-"""The protocol's calls, in the order in which a round makes them."""
+"""The protocol's calls, in the order in which a round makes them. Each raises `CallError` if it fails."""
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Sequence
+from collections.abc import Coroutine, Sequence
 from typing import Any, TypeVar
 
 import attrs
 
 from fl_client.checkin.service import Service, parse, segment
 from fl_client.checkin.transport import addresses
-from fl_client.checkin.transport.codes import PERMANENT, Code
+from fl_client.checkin.transport.codes import PERMANENT
 from fl_client.checkin.transport.link import Link
-from fl_client.checkin.transport.loop import farewell
+from fl_client.checkin.transport.loop import best_effort
 from fl_client.common.errors import CallError, InvalidReplyError, NetworkError, RejectedError, ServerAbortedError
 from fl_client.common.version import VERSION
-from fl_client.proto import checkin_pb2 as wire
+from fl_client.proto import checkin_pb2 as fcp
+from fl_client.proto.checkin_pb2 import Code
 from fl_client.proto.plan_pb2 import TaskEligibilityInfo
+from fl_client.result import Outcome
 
-GZIP = 1
+NO_TASK = "The server has no task for this device now."
 _REPORT_SECONDS = 10
 """Time for one retry."""
-NO_TASK = "The server has no task for this device now."
+_REPORTED_CODES = {Outcome.SUCCESS: Code.OK, Outcome.DECLINED: Code.UNIMPLEMENTED, Outcome.INTERRUPTED: Code.CANCELLED}
+"""Every other failure is INTERNAL, since its kind could tell something about the examples."""
+_CLIENT: dict[str, Any] = {
+    "client_version": {"version_code": f"fl-client/{VERSION}"},
+    "resource_capabilities": {"supported_compression_formats": [fcp.RESOURCE_COMPRESSION_FORMAT_GZIP]},
+}
 _Result = TypeVar("_Result")
-_ABOUT_US: dict[str, Any] = {"version": {"text": f"fl-client/{VERSION}"}, "compressions": {"understood": [GZIP]}}
 
 
-async def greet(link: Link, endpoints: Sequence[str], api_key: str, population: str) -> "Session":
-    """The session belongs to the first endpoint that answers. Only when none has is there a wait and a retry."""
-    greeting = wire.Greeting(**_ABOUT_US, abilities={"multiple_assignment": True, "policies": True})
+async def start_session(link: Link, endpoints: Sequence[str], api_key: str, population: str) -> "Session":
+    """Requests the eligibility eval task from each endpoint until one answers. Only if none does is there a retry."""
+    capabilities = {"supports_multiple_task_assignment": True, "supports_native_eets": True}
+    request = fcp.EligibilityEvalTaskRequest(**_CLIENT, eligibility_eval_task_capabilities=capabilities)
     path = f"/v1/eligibilityevaltasks/{segment(population)}:request"
     failures: dict[str, CallError] = {}
 
     async def try_each() -> Session:
         for url in [url for url in endpoints if url not in failures or failures[url].code == Code.UNAVAILABLE]:
             link.allow_loopback = addresses.is_loopback(url)
-            entry = Service(link, url, api_key)
+            entry, subject = Service(link, url, api_key), f"The reply from {addresses.origin(url)}"
             try:
-                content = await entry.post("eligibility", path, greeting, retry=False)
-                reply = parse(wire.GreetingReply, content, f"The reply from {addresses.origin(url)}")
-                if reply.WhichOneof("answer"):
-                    return Session(entry, population, reply)
-                raise InvalidReplyError(f"The reply from {addresses.origin(url)} has no answer that this client knows.")
+                content = await entry.post("eligibility", path, request, retry=False)
+                if (response := parse(fcp.EligibilityEvalTaskResponse, content, subject)).WhichOneof("result"):
+                    return Session(entry, population, response)
+                raise InvalidReplyError(f"{subject} has no result that this client knows.")
             except CallError as error:
                 failures[url] = error
-        hopeful = min(failures.values(), key=lambda error: (error.code != Code.UNAVAILABLE, error.code in PERMANENT))
-        raise type(hopeful)(" ".join(map(str, failures.values())), hopeful.code)
+        mildest = min(failures.values(), key=lambda error: (error.code != Code.UNAVAILABLE, error.code in PERMANENT))
+        raise type(mildest)(" ".join(map(str, failures.values())), mildest.code)
 
     return await link.retrying(try_each)
 
 
 @attrs.define
 class Session:
+    """The calls after the first. A report holds a status code and a duration, and no text from the device."""
+
     entry: Service
     population: str
-    reply: wire.GreetingReply
+    response: fcp.EligibilityEvalTaskResponse
     owes_eligibility_report: bool = False
 
     @property
     def _assignments(self) -> Service:
-        return self.entry.forwarded(self.reply.assignment_service)
+        return self.entry.forwarded(self.response.task_assignment_forwarding_info)
+
+    def aggregation_service(self, assignment: fcp.TaskAssignment) -> Service:
+        return self._assignments.forwarded(assignment.aggregation_data_forwarding_info)
 
     def _path(self, collection: str, session: str, action: str) -> str:
         return f"/v1/populations/{segment(self.population)}/{collection}/{segment(session)}:{action}"
 
-    async def report_eligibility(self, code: Code = Code.OK) -> None:
+    async def report_eligibility_eval_result(self, outcome: Outcome = Outcome.SUCCESS) -> None:
+        """Sends the report, if it is still owed."""
         if self.owes_eligibility_report:
             self.owes_eligibility_report = False
-            path = self._path("eligibilityevaltasks", self.reply.session, "reportresult")
-            await self.entry.post("eligibility_report", path, wire.EligibilityReport(code=code))
+            path = self._path("eligibilityevaltasks", self.response.session_id, "reportresult")
+            report = fcp.ReportEligibilityEvalTaskResultRequest(status_code=_REPORTED_CODES.get(outcome, Code.INTERNAL))
+            await self.entry.post("eligibility_report", path, report)
 
-    async def assign_several(self, tasks: Sequence[str]) -> Sequence[wire.Assignment]:
-        path = self._path("taskassignments", self.reply.session, "performmultiple")
-        request = wire.MultipleAssignmentRequest(**_ABOUT_US, tasks=tasks)
-        content = await _beside(self._assignments.post("multiple_assignment", path, request), self.report_eligibility())
-        if not (assignments := parse(wire.MultipleAssignmentReply, content, "The assignments").assignments):
+    async def perform_multiple_task_assignments(self, names: Sequence[str]) -> Sequence[fcp.TaskAssignment]:
+        """Returns at least one assignment, or raises `RejectedError`."""
+        path = self._path("taskassignments", self.response.session_id, "performmultiple")
+        request = fcp.PerformMultipleTaskAssignmentsRequest(**_CLIENT, task_names=names)
+        call = self._assignments.post("multiple_assignment", path, request)
+        content = await _with_report(call, self.report_eligibility_eval_result())
+        response = parse(fcp.PerformMultipleTaskAssignmentsResponse, content, "The assignments")
+        if not response.task_assignments:
             raise RejectedError(NO_TASK)
-        return assignments
+        return response.task_assignments
 
-    async def assign(self, eligibility: TaskEligibilityInfo | None) -> wire.Assignment:
-        operation = self._assignments.operate(
-            "assignment",
-            self._path("taskassignments", self.reply.session, "start"),
-            wire.AssignmentRequest(**_ABOUT_US, eligibility=eligibility),
-            reply_name="StartTaskAssignmentResponse",
-            cancellable=True,
-        )
-        reply = parse(wire.AssignmentReply, await _beside(operation, self.report_eligibility()), "The assignment")
-        if reply.HasField("rejection"):
+    async def start_task_assignment(self, eligibility: TaskEligibilityInfo | None) -> fcp.TaskAssignment:
+        """Returns the assignment, or raises `RejectedError`."""
+        path = self._path("taskassignments", self.response.session_id, "start")
+        request = fcp.StartTaskAssignmentRequest(**_CLIENT, task_eligibility_info=eligibility)
+        call = self._assignments.operate("assignment", path, request, fcp.StartTaskAssignmentResponse, cancellable=True)
+        response = await _with_report(call, self.report_eligibility_eval_result())
+        if response.HasField("rejection_info"):
             raise RejectedError(NO_TASK)
-        if not reply.HasField("assignment"):
-            raise InvalidReplyError("The assignment has no answer that this client knows. Upgrade fl-client.")
-        return reply.assignment
+        if not response.HasField("task_assignment"):
+            raise InvalidReplyError("The assignment has no result that this client knows. Upgrade fl-client.")
+        return response.task_assignment
 
-    def aggregation_of(self, assignment: wire.Assignment) -> Service:
-        return self._assignments.forwarded(assignment.aggregation_service)
-
-    async def report(self, assignment: wire.Assignment, code: Code, seconds: float) -> None:
-        """It holds a code and a duration, and no text from the device."""
-        report = wire.TaskReport(code=code, aggregation_id=assignment.aggregation_id, task=assignment.task)
-        report.timing.computation.FromNanoseconds(round(seconds * 1e9))
-        path = self._path("taskassignments", assignment.session, "reportresult")
+    async def report_task_result(self, task: fcp.TaskAssignment, outcome: Outcome, seconds: float) -> None:
+        report = fcp.ReportTaskResultRequest(aggregation_id=task.aggregation_id, task_name=task.task_name)
+        report.computation_status_code = _REPORTED_CODES.get(outcome, Code.INTERNAL)
+        report.client_stats.computation_execution_duration.FromNanoseconds(round(seconds * 1e9))
+        path = self._path("taskassignments", task.session_id, "reportresult")
         await self._assignments.post("task_report", path, report)
 
-    async def contribute(self, assignment: wire.Assignment, gzipped_update: bytes, seconds: float) -> None:
-        await _beside(self._upload(assignment, gzipped_update), self.report(assignment, Code.OK, seconds))
+    async def report_completed(self, task: fcp.TaskAssignment, gzipped_update: bytes, seconds: float) -> None:
+        """Uploads and submits the update, for simple aggregation. It returns only if the server has taken it."""
+        await _with_report(self._upload(task, gzipped_update), self.report_task_result(task, Outcome.SUCCESS, seconds))
 
-    async def _upload(self, assignment: wire.Assignment, gzipped_update: bytes) -> None:
-        clients, first = (
-            f"/v1/aggregations/{segment(assignment.aggregation_id)}/clients",
-            self.aggregation_of(assignment),
-        )
-        content = await first.operate(
-            "upload_start",
-            f"{clients}/{segment(assignment.token)}:startdataupload",
-            wire.Nothing(),
-            reply_name="StartAggregationDataUploadResponse",
-            cancellable=False,
-        )
-        permit = parse(wire.UploadPermit, content, "The permit to upload")
-        aggregation, us = first.forwarded(permit.aggregation_service), segment(permit.token or assignment.token)
+    async def _upload(self, task: fcp.TaskAssignment, gzipped_update: bytes) -> None:
+        clients, service = f"/v1/aggregations/{segment(task.aggregation_id)}/clients", self.aggregation_service(task)
+        path = f"{clients}/{segment(task.authorization_token)}:startdataupload"
+        request = fcp.StartAggregationDataUploadRequest()
+        response = await service.operate("upload_start", path, request, fcp.StartAggregationDataUploadResponse)
+        aggregation, resource = service.forwarded(response.aggregation_protocol_forwarding_info), response.resource
+        client = f"{clients}/{segment(response.client_token or task.authorization_token)}"
         try:
-            await first.forwarded(permit.destination.service).upload(permit.destination.name, gzipped_update)
+            await service.forwarded(resource.data_upload_forwarding_info).upload(resource.resource_name, gzipped_update)
         except (CallError, asyncio.CancelledError) as error:
             if (code := error.code if isinstance(error, CallError) else Code.CANCELLED) != Code.ABORTED:
-                withdrawal = wire.Withdrawal(status={"code": code, "message": "The upload did not complete."})
-                await farewell(lambda: aggregation.post("abort", f"{clients}/{us}:abort", withdrawal))
+                abort = fcp.AbortAggregationRequest(status={"code": code, "message": "The upload did not complete."})
+                await best_effort(aggregation.post("abort", f"{client}:abort", abort))
             raise
-        await _submit(aggregation, f"{clients}/{us}:submit", wire.Submission(upload_name=permit.destination.name))
+        await _submit(aggregation, f"{client}:submit", resource.resource_name)
 
 
-async def _submit(service: Service, path: str, submission: wire.Submission) -> None:
-    """If a reply was lost, the server may abort the retry because it has the update. That must stay on record."""
+async def _submit(service: Service, path: str, name: str) -> None:
+    """Submits an upload. If a reply was lost, the server may abort the retry although it has the update."""
     lost: list[NetworkError] = []
 
     async def attempt() -> None:
         try:
-            await service.post("submit", path, submission, retry=False)
+            await service.post("submit", path, fcp.SubmitAggregationResultRequest(resource_name=name), retry=False)
         except NetworkError as error:
             lost.append(error)
             raise
         except ServerAbortedError:
-            if lost:
+            if lost:  # as any error but an abort, this stays on record as a contribution
                 raise NetworkError(f"{lost[0]} The update may have arrived.", Code.UNKNOWN) from None
             raise
 
     await service.link.retrying(attempt)
 
 
-async def _beside(call: Awaitable[_Result], report: Awaitable[None]) -> _Result:
-    """The report goes out at the same time. It may fail, and once the call has ended it is not long waited for."""
-
-    async def quietly() -> None:
-        with contextlib.suppress(CallError):
-            await report
-
-    reporting = asyncio.create_task(quietly())
+async def _with_report(call: Coroutine[Any, Any, _Result], report: Coroutine[Any, Any, None]) -> _Result:
+    """Makes both calls at once. The report may fail, and once the call has ended it is not long waited for."""
+    reporting = asyncio.create_task(report)
     try:
         result = await call
     except BaseException:
-        await farewell(lambda: reporting)
+        await best_effort(reporting)
         raise
     with contextlib.suppress(asyncio.CancelledError):  # too late to undo the call
-        await farewell(lambda: reporting, _REPORT_SECONDS)
+        await best_effort(reporting, _REPORT_SECONDS)
     return result

@@ -1,25 +1,22 @@
-"""One round, from the greeting to its one outcome."""
+"""One round, from the first call to its one outcome."""
 
 import contextlib
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import attrs
 
 from fl_client.checkin import protocol
 from fl_client.checkin.context import RoundContext
-from fl_client.checkin.eligibility import Examination, Wishes
+from fl_client.checkin.eligibility import EligibilityEval
 from fl_client.checkin.results import CheckInResult, TaskResult
 from fl_client.checkin.task import Task
-from fl_client.checkin.transport.codes import Code
 from fl_client.checkin.transport.loop import STOPPED
-from fl_client.checkin.windows import verdict_on
 from fl_client.common import errors
-from fl_client.proto.checkin_pb2 import Assignment
+from fl_client.proto.checkin_pb2 import TaskAssignment
 from fl_client.result import Outcome, outcome_of
 
-_WHAT_MATTERS_MOST = {Outcome.SUCCESS: 0, Outcome.INTERRUPTED: 1, Outcome.REJECTED: 3}
-_A_FAILURE = 2
+_PRECEDENCE = {Outcome.SUCCESS: 0, Outcome.INTERRUPTED: 1, Outcome.REJECTED: 3}
+_FAILURE_PRECEDENCE = 2
 
 
 @attrs.define
@@ -27,95 +24,79 @@ class Round:
     context: RoundContext
     _endpoint: str | None = None
     _endings: list[TaskResult] = attrs.Factory(list)
+    """Of the tasks, and of the steps that came to none."""
     _tasks: list[TaskResult] = attrs.Factory(list)
 
-    def play(self, endpoints: Sequence[str], api_key: str) -> CheckInResult:
+    def run(self, endpoints: Sequence[str], api_key: str) -> CheckInResult:
+        """Takes part in the round, and stores when the next is due. Every `FlClientError` becomes an outcome."""
         try:
-            session, examination = self._greet(endpoints, api_key)
-            if wishes := self._examine(session, examination):
-                self._do_tasks(session, wishes)
+            session, eligibility = self._eligibility_eval_checkin(endpoints, api_key)
+            if not eligibility.is_enabled or self._evaluate(session, eligibility):
+                self._run_tasks(session, eligibility)
         except errors.FlClientError as error:
             self._fail(error)
-        ranked = sorted(self._endings, key=lambda ending: _WHAT_MATTERS_MOST.get(ending.outcome, _A_FAILURE))
-        self.context.windows.settle(has_contributed=ranked[0].outcome is Outcome.SUCCESS)
-        problems = [each.message for each in ranked if each is ranked[0] or each.outcome is not Outcome.REJECTED]
-        return CheckInResult(
-            outcome=ranked[0].outcome,
-            message=" ".join(filter(None, dict.fromkeys(problems))),
-            tasks=tuple(self._tasks),
-            endpoint=self._endpoint,
-        )
+        first, *others = sorted(self._endings, key=lambda ending: _PRECEDENCE.get(ending.outcome, _FAILURE_PRECEDENCE))
+        self.context.windows.settle(has_contributed=first.outcome is Outcome.SUCCESS)
+        messages = [first.message, *(each.message for each in others if each.outcome is not Outcome.REJECTED)]
+        message = " ".join(filter(None, dict.fromkeys(messages)))
+        return CheckInResult(outcome=first.outcome, message=message, tasks=tuple(self._tasks), endpoint=self._endpoint)
 
-    def _greet(self, endpoints: Sequence[str], api_key: str) -> tuple[protocol.Session, Examination]:
+    def _eligibility_eval_checkin(self, urls: Sequence[str], api_key: str) -> tuple[protocol.Session, EligibilityEval]:
         context = self.context
-        with context.journal.phase("ELIGIBILITY_CHECKIN", must_be_recorded=True) as phase:
-            session = context.wait_for(protocol.greet(context.link, endpoints, api_key, context.population))
+        with context.journal.phase("ELIGIBILITY_CHECKIN", must_be_recorded=True):
+            session = context.wait_for(protocol.start_session(context.link, urls, api_key, context.population))
             self._endpoint = session.entry.prefix
-            context.journal.label(session=session.reply.session)
-            context.windows.offer(session.reply)
-            if session.reply.HasField("rejection"):
+            context.journal.label(session=session.response.session_id)
+            context.windows.draw(session.response)
+            if session.response.HasField("rejection_info"):
                 raise errors.RejectedError("The server does not want this device now.")
-            examination = Examination.download(context, session.reply.eligibility_task)
-            if not examination.is_needed:
-                phase.ending = "DISABLED"
-        return session, examination
+            eligibility = context.wait_for(EligibilityEval.fetch(context, session.response.eligibility_eval_task))
+            if not eligibility.is_enabled:
+                context.journal.ending = "DISABLED"
+        return session, eligibility
 
-    def _examine(self, session: protocol.Session, examination: Examination) -> Wishes | None:
-        if not examination.is_needed:
-            return Wishes(examination.rules, None)
+    def _evaluate(self, session: protocol.Session, eligibility: EligibilityEval) -> bool:
+        """Decides eligibility, and says whether the round goes on. If so, the report goes with the next call."""
         session.owes_eligibility_report = True
-        result = examination.take(self.context)
-        wishes = Wishes(examination.rules, result.eligibility)
-        if result.outcome is Outcome.SUCCESS and (wishes.several or wishes.has_single):
-            return wishes
-        code = {Outcome.SUCCESS: Code.OK, Outcome.INTERRUPTED: Code.CANCELLED}.get(result.outcome, Code.INTERNAL)
+        result = eligibility.run(self.context)
+        has_succeeded = result.outcome is Outcome.SUCCESS
+        if has_succeeded and (eligibility.multiple_assignment_tasks or eligibility.has_single_assignment):
+            return True
         with contextlib.suppress(errors.FlClientError):
-            self.context.say_last(session.report_eligibility(code))
+            self.context.send_report(session.report_eligibility_eval_result(result.outcome))
         self.context.journal.add_traffic("ELIGIBILITY_COMPUTATION")
-        if result.outcome is Outcome.SUCCESS:
+        if has_succeeded:
             raise errors.RejectedError("The device is eligible for none of the server's tasks.")
         self._end(TaskResult(name="", outcome=result.outcome, message=f"Deciding eligibility failed. {result.message}"))
-        return None
+        return False
 
-    def _do_tasks(self, session: protocol.Session, wishes: Wishes) -> None:
-        context = self.context
-        if not (wishes.several or wishes.has_single):
-            raise errors.RejectedError(protocol.NO_TASK)
-        for assignment in self._assign_several(session, wishes):
-            self._do_task(session, functools.partial(_itself, assignment), wishes.several.__contains__)
-        if wishes.has_single:
+    def _run_tasks(self, session: protocol.Session, eligibility: EligibilityEval) -> None:
+        context, names = self.context, eligibility.multiple_assignment_tasks
+        assignments: Sequence[TaskAssignment] = []
+        if names:
+            try:
+                with context.journal.phase("MULTIPLE_ASSIGNMENT"):
+                    assignments = context.wait_for(session.perform_multiple_task_assignments(names))
+            except errors.FlClientError as error:  # a single assignment may still follow
+                self._fail(error)
+        for assignment in assignments:
+            self._run_task(Task(context, session, eligibility, assignment))
+        if eligibility.has_single_assignment:
             if context.stop.is_set():
                 raise errors.CancelledError(STOPPED)
-            self._do_task(session, lambda: context.wait_for(session.assign(wishes.for_single)), wishes.allows)
+            self._run_task(Task(context, session, eligibility))
+        elif not names:
+            raise errors.RejectedError(protocol.NO_TASK)
 
-    def _do_task(
-        self, session: protocol.Session, assign: Callable[[], Assignment], is_asked_for: Callable[[str], bool]
-    ) -> None:
-        """Eligibility was decided once, so it holds for one contribution to each task."""
-        done = {task.name for task in self._tasks}
-        task = Task(self.context, session, lambda name: is_asked_for(name) and name not in done)
-        self._end(result := task.carry_out(assign))
+    def _run_task(self, task: Task) -> None:
+        self._end(result := task.run(done={each.name for each in self._tasks}))
         if task.assignment is not None:
             self._tasks.append(result)
 
-    def _assign_several(self, session: protocol.Session, wishes: Wishes) -> Sequence[Assignment]:
-        """Whatever becomes of it, a single assignment may still follow."""
-        try:
-            if wishes.several:
-                with self.context.journal.phase("MULTIPLE_ASSIGNMENT"):
-                    return self.context.wait_for(session.assign_several(wishes.several))
-        except errors.FlClientError as error:
-            self._fail(error)
-        return []
-
     def _fail(self, error: errors.FlClientError) -> None:
         self._end(TaskResult(name="", outcome=outcome_of(error), message=str(error)))
-        self.context.windows.add(verdict_on(error))
+        self.context.windows.checkin_failed(error)
 
     def _end(self, result: TaskResult) -> None:
         self._endings.append(result)
-        self.context.journal.close_record(result.outcome, "" if result.outcome is Outcome.SUCCESS else result.message)
-
-
-def _itself(assignment: Assignment) -> Assignment:
-    return assignment
+        self.context.journal.close_record(result.outcome, result.message)

@@ -1,6 +1,7 @@
 """A place that speaks the protocol: its URL prefix, and the headers that it wants."""
 
 import asyncio
+import contextlib
 import gzip
 import urllib.parse
 from collections.abc import Mapping
@@ -10,16 +11,18 @@ import attrs
 from google.protobuf.message import DecodeError, Message
 
 from fl_client.checkin.transport.addresses import origin
-from fl_client.checkin.transport.codes import Code, refusal
+from fl_client.checkin.transport.codes import call_error
 from fl_client.checkin.transport.link import Call, Link
-from fl_client.checkin.transport.loop import farewell
+from fl_client.checkin.transport.loop import best_effort
 from fl_client.common.errors import CallError, InvalidReplyError
-from fl_client.proto import checkin_pb2
+from fl_client.proto.checkin_pb2 import Code, ForwardingInfo, Operation, StartTaskAssignmentMetadata
 
 _POLL_SECONDS, _SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.5, 0.01, 60
 _LONGEST_OPERATION_SECONDS = 3600
 _LONGEST_QUOTE = 300
-_OURS_TO_SET = ("host", "content-length", "content-encoding", "content-type", "transfer-encoding", "x-goog-api-key")
+_OPERATIONS = "operations/"
+_OURS_TO_SET = ("host", "content-length", "content-encoding", "transfer-encoding")
+"""They describe the request as it is sent. Any other header that the server forwards replaces ours."""
 _Message = TypeVar("_Message", bound=Message)
 
 
@@ -43,11 +46,11 @@ class Service:
     api_key: str = attrs.field(repr=False)
     headers: Mapping[str, str] = attrs.field(factory=dict, repr=False)
 
-    def forwarded(self, forwarding: checkin_pb2.Forwarding) -> "Service":
-        """A prefix that is only a path stays on this host."""
-        prefix = forwarding.prefix
+    def forwarded(self, forwarding: ForwardingInfo) -> "Service":
+        """The service that `forwarding` names, if the device may go there. A mere path stays on this host."""
+        prefix = forwarding.target_uri_prefix
         self.link.check(prefix := origin(self.prefix) + prefix if prefix.startswith("/") else prefix)
-        headers = {name.lower(): value for name, value in forwarding.headers.items()}
+        headers = {name.lower(): value for name, value in forwarding.extra_request_headers.items()}
         return attrs.evolve(self, prefix=prefix, headers={n: v for n, v in headers.items() if n not in _OURS_TO_SET})
 
     async def post(self, kind: str, path: str, message: Message, *, retry: bool = True) -> bytes:
@@ -59,52 +62,51 @@ class Service:
         path = f"/upload/v1/media/{segment(name, keep='/')}?upload_protocol=raw"
         await self._send("upload", path, {"content-encoding": "gzip"}, gzipped)
 
-    async def operate(self, kind: str, path: str, message: Message, *, reply_name: str, cancellable: bool) -> bytes:
-        """Starts a long-running operation, and returns its reply once it has one."""
+    async def operate(
+        self, kind: str, path: str, request: Message, response_type: type[_Message], *, cancellable: bool = False
+    ) -> _Message:
+        """Starts a long-running operation, and polls it until it has a response."""
         subject = f"The {kind.replace('_', ' ')} operation"
-        operation = parse(checkin_pb2.Operation, await self.post(kind, path, message), subject)
+        operation = parse(Operation, await self.post(kind, path, request), subject)
         try:
             async with asyncio.timeout(_LONGEST_OPERATION_SECONDS):
-                while not operation.is_done:
+                while not operation.done:
                     await asyncio.sleep(_polling_interval(operation))
                     reply = await self._send("poll", f"{_path_of(operation)}?%24alt=proto", {}, None)
-                    operation = parse(checkin_pb2.Operation, reply, subject)
+                    operation = parse(Operation, reply, subject)
         except BaseException as error:
-            if cancellable:
-                await farewell(lambda: self._send("cancel", f"{_path_of(operation)}:cancel?%24alt=proto", {}, b""))
+            if cancellable and operation.name.startswith(_OPERATIONS):
+                await best_effort(self._send("cancel", f"{_path_of(operation)}:cancel?%24alt=proto", {}, b""))
             if isinstance(error, TimeoutError):
                 raise CallError(f"{subject} did not end within an hour.", Code.DEADLINE_EXCEEDED) from None
             raise
         if operation.HasField("error"):
             code, said = operation.error.code, operation.error.message
             said = said.replace(self.api_key, "[the API key]") if self.api_key else said
-            name = Code(code).name if code in list(Code) else code
-            raise refusal(f"{subject} ended in {name}. The server says: {said[:_LONGEST_QUOTE]!r}", code)
-        if not operation.reply.type_url.endswith(f".{reply_name}"):
-            raise InvalidReplyError(f"{subject} ended without a {reply_name}. Tell the server's operator.")
-        return operation.reply.value
+            name = Code.Name(code) if code in Code.values() else code
+            raise call_error(f"{subject} ended in {name}. The server says: {said[:_LONGEST_QUOTE]!r}", code)
+        if not operation.response.type_url.endswith(f".{response_type.__name__}"):
+            raise InvalidReplyError(f"{subject} ended without a {response_type.__name__}. Tell the server's operator.")
+        return parse(response_type, operation.response.value, subject)
 
     async def _send(
         self, kind: str, path: str, headers: Mapping[str, str], body: bytes | None, *, retry: bool = True
     ) -> bytes:
-        call = Call(
-            kind, self.prefix.rstrip("/") + path, {**self.headers, **headers, "x-goog-api-key": self.api_key}, body
-        )
+        headers = {"x-goog-api-key": self.api_key, **headers, **self.headers}
+        call = Call(kind, self.prefix.rstrip("/") + path, headers, body)
         return await (self.link.retrying(lambda: self.link.send(call)) if retry else self.link.send(call))
 
 
-def _path_of(operation: checkin_pb2.Operation) -> str:
-    if not operation.name.startswith("operations/"):
+def _path_of(operation: Operation) -> str:
+    if not operation.name.startswith(_OPERATIONS):
         raise InvalidReplyError("The server's unfinished operation has no name to ask for it by. Tell its operator.")
     return f"/v1/{segment(operation.name, keep='/')}"
 
 
-def _polling_interval(operation: checkin_pb2.Operation) -> float:
-    if not operation.progress.type_url.endswith(".StartTaskAssignmentMetadata"):
-        return _POLL_SECONDS
-    try:
-        advice = checkin_pb2.PollingAdvice.FromString(operation.progress.value)
-    except DecodeError:
-        return _POLL_SECONDS
-    advised = advice.interval.ToNanoseconds() / 1e9
+def _polling_interval(operation: Operation) -> float:
+    advised = 0.0
+    if operation.metadata.type_url.endswith(".StartTaskAssignmentMetadata"):
+        with contextlib.suppress(DecodeError):
+            metadata = StartTaskAssignmentMetadata.FromString(operation.metadata.value)
+            advised = metadata.polling_interval.ToNanoseconds() / 1e9
     return min(max(advised, _SHORTEST_POLL_SECONDS), _LONGEST_POLL_SECONDS) if advised > 0 else _POLL_SECONDS

@@ -3,108 +3,109 @@
 import asyncio
 import contextlib
 import gzip
-from collections.abc import Callable
+from collections.abc import Container
 
 import attrs
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from fl_client.checkin.context import RoundContext
+from fl_client.checkin import resources
+from fl_client.checkin.context import PlanAndCheckpoint, RoundContext
+from fl_client.checkin.eligibility import EligibilityEval
 from fl_client.checkin.protocol import Session
-from fl_client.checkin.resources import Work
 from fl_client.checkin.results import TaskResult
+from fl_client.checkin.schedule import Window
 from fl_client.checkin.slices import ServerSlices
-from fl_client.checkin.transport.codes import Code
-from fl_client.checkin.windows import Verdict, verdict_on
 from fl_client.common import errors
 from fl_client.plan.routers import NEVER_IN_THE_CLEAR, check_for_upload
-from fl_client.proto.checkin_pb2 import Assignment
+from fl_client.proto.checkin_pb2 import TaskAssignment
 from fl_client.result import Outcome, RunResult, outcome_of
 
 _COMPRESSION_LEVEL = 1
 """Weights hardly shrink, and harder work only costs battery."""
-_REPORTED_CODES = {Outcome.DECLINED: Code.UNIMPLEMENTED, Outcome.INTERRUPTED: Code.CANCELLED}
-"""Every other failure is INTERNAL, since its kind could tell something about the examples."""
 
 
 @attrs.define
 class Task:
     context: RoundContext
     session: Session
-    is_wanted: Callable[[str], bool]
-    assignment: Assignment | None = None
-    run: RunResult | None = None
-    verdict: Verdict | None = None
+    eligibility: EligibilityEval
+    assignment: TaskAssignment | None = None
+    """One of a multiple assignment. Without it, the task starts by asking for a single one."""
+    _computation: RunResult | None = None
+    _window: Window = Window.IF_ACCEPTED
 
-    def carry_out(self, assign: Callable[[], Assignment]) -> TaskResult:
+    def run(self, done: Container[str]) -> TaskResult:
+        """Carries the task out, unless its name is in `done`: one decision on eligibility allows one contribution."""
         try:
-            assignment, work = self._obtain(assign)
-            self.run = self._compute(assignment, work)
-            outcome, message = self.run.outcome, self.run.message
+            assignment, payloads = self._check_in(done)
+            self.context.journal.logger.update(separation_index=payloads.plan.separation_index)
+            with contextlib.closing(ServerSlices(self.context, assignment.federated_select_uri_info)) as slices:
+                self._computation = self.context.compute(payloads, slices)
+            outcome, message = self._computation.outcome, self._computation.message
             if outcome is Outcome.SUCCESS:
-                self._upload(assignment, self.run)
+                self._report_completed(assignment, self._computation)
             else:
-                self._report_failure(outcome)
+                self._report_not_completed(outcome)
         except errors.FlClientError as error:
             outcome, message = outcome_of(error), str(error)
-        self.context.windows.add(self.verdict)
-        name = self.assignment.task if self.assignment else ""
-        return TaskResult(name=name, outcome=outcome, message=message, run=self.run)
+        if self.assignment is None:
+            return TaskResult(name="", outcome=outcome, message=message)
+        self.context.windows.after_tasks.add(self._window)
+        return TaskResult(name=self.assignment.task_name, outcome=outcome, message=message, run=self._computation)
 
-    def _obtain(self, assign: Callable[[], Assignment]) -> tuple[Assignment, Work]:
-        context = self.context
+    def _check_in(self, done: Container[str]) -> tuple[TaskAssignment, PlanAndCheckpoint]:
+        context, eligibility, is_single = self.context, self.eligibility, self.assignment is None
         try:
             with context.journal.phase("CHECKIN"):
-                self.assignment = assignment = assign()
-                self.verdict = Verdict.ACCEPTED
-                context.journal.label(task=assignment.task, round=assignment.aggregation_id)
-                context.windows.hold(self.verdict)
-                self._check_assignment(assignment)
-                if not (work := context.wait_for(context.resources.work(assignment.plan, assignment.checkpoint))):
+                if self.assignment is None:
+                    info = eligibility.task_eligibility_info
+                    self.assignment = context.wait_for(self.session.start_task_assignment(info))
+                    context.windows.after_checkin = None  # a multiple assignment that failed no longer counts
+                name = self.assignment.task_name
+                context.journal.label(task=name, round=self.assignment.aggregation_id)
+                context.windows.hold(Window.IF_ACCEPTED)
+                _check_aggregation_type(self.assignment)
+                is_asked_for = eligibility.allows(name) if is_single else name in eligibility.multiple_assignment_tasks
+                if name in done or not is_asked_for:
+                    raise errors.DeclinedError(f"The device did not ask for the task {name!r}, or has just done it.")
+                self.session.aggregation_service(self.assignment)  # a URL that would be refused is not worth the work
+                if not (payloads := context.wait_for(resources.fetch_payloads(context, self.assignment))):
                     raise errors.InvalidArgumentError("The server's plan is empty. Tell its operator.")
-                check_for_upload(work.plan)
+                check_for_upload(payloads.plan)
         except (errors.CallError, errors.RejectedError) as error:
-            self.verdict = verdict_on(error)
+            self._window = Window.IF_REJECTED
+            if is_single:
+                context.windows.checkin_failed(error)
             raise
         except errors.FlClientError as error:
-            self._report_failure(outcome_of(error))
+            self._report_not_completed(outcome_of(error))
             raise
-        return assignment, work
+        return self.assignment, payloads
 
-    def _check_assignment(self, assignment: Assignment) -> None:
-        kind = assignment.WhichOneof("aggregation")
-        if kind is None and len(UnknownFieldSet(assignment)):  # older servers name none, and newer ones may have more
-            kind = "an unknown kind of"
-        if kind not in (None, "simple"):
-            raise errors.DeclinedError(f"Task {assignment.task!r} asks for {kind} aggregation, {NEVER_IN_THE_CLEAR}")
-        if not self.is_wanted(assignment.task):
-            raise errors.DeclinedError(
-                f"The server assigned {assignment.task!r}, which the device did not ask for, or has just done."
-            )
-        self.session.aggregation_of(assignment)  # an address that would be refused is not worth the work
-
-    def _compute(self, assignment: Assignment, work: Work) -> RunResult:
-        context = self.context
-        context.journal.remember(work.plan.separation_index)
-        slices = ServerSlices(context.link, assignment.slices.url_template, context.slices_per_package, context.stop)
-        with contextlib.closing(slices):
-            return context.compute(work, slices)
-
-    def _upload(self, assignment: Assignment, run: RunResult) -> None:
+    def _report_completed(self, assignment: TaskAssignment, run: RunResult) -> None:
         context = self.context
         try:
             update = context.wait_for(asyncio.to_thread(gzip.compress, run.update_bytes or b"", _COMPRESSION_LEVEL))
         except errors.CancelledError:
-            self._report_failure(Outcome.INTERRUPTED)
+            self._report_not_completed(Outcome.INTERRUPTED)
             raise
         try:
             with context.journal.phase("RESULT_UPLOAD", must_be_recorded=True):
-                context.wait_for(self.session.contribute(assignment, update, run.seconds))
+                context.wait_for(self.session.report_completed(assignment, update, run.seconds))
         except errors.CallError:
-            self.verdict = Verdict.BROKEN
+            self._window = Window.PERMANENT_ERROR
             raise
 
-    def _report_failure(self, outcome: Outcome) -> None:
+    def _report_not_completed(self, outcome: Outcome) -> None:
         if self.assignment is not None:
             with contextlib.suppress(errors.FlClientError), self.context.journal.phase("FAILURE_UPLOAD"):
-                code, seconds = _REPORTED_CODES.get(outcome, Code.INTERNAL), self.run.seconds if self.run else 0
-                self.context.say_last(self.session.report(self.assignment, code, seconds))
+                seconds = self._computation.seconds if self._computation else 0
+                self.context.send_report(self.session.report_task_result(self.assignment, outcome, seconds))
+
+
+def _check_aggregation_type(assignment: TaskAssignment) -> None:
+    """Declines all but simple aggregation. Older servers name no type, and newer ones may have more."""
+    kind = assignment.WhichOneof("aggregation_type")
+    if kind != "aggregation_info" and (kind or len(UnknownFieldSet(assignment))):
+        what = kind.removesuffix("_info").replace("_", " ") if kind else "an unknown kind of aggregation"
+        raise errors.DeclinedError(f"Task {assignment.task_name!r} asks for {what}, {NEVER_IN_THE_CLEAR}")

@@ -26,7 +26,6 @@ import attrs
 from fl_client.checkin.client import CheckInClient, IfEarly
 from fl_client.checkin.results import CheckInResult
 from fl_client.cli import console, options
-from fl_client.common import limits
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import reason
 from fl_client.opstats.records import local_time
@@ -69,7 +68,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.server,
         state_dir=arguments.state_dir,
         api_key=_read_key(arguments.api_key_file) if arguments.api_key_file else "",
-        limits=limits.current(),
+        limits=options.limits_of(arguments),
         **{name: getattr(arguments, name) for name in _DEFAULTS},
     )
     patience: IfEarly = "wait" if arguments.rounds or arguments.forever else "return"
@@ -116,6 +115,7 @@ def _show(number: int, result: CheckInResult, client: CheckInClient, *, as_json:
             "message": task.message,
             "example_count": task.run.example_count if task.run else 0,
             "seconds": task.run.seconds if task.run else 0.0,
+            "warnings": list(task.run.warnings) if task.run else [],
         }
         for task in result.tasks
     ]
@@ -128,7 +128,10 @@ def _show(number: int, result: CheckInResult, client: CheckInClient, *, as_json:
         rows = ((x["name"], x["outcome"], f"{x['example_count']:,} examples", f"{x['seconds']:.2f} s") for x in tasks)
         console.print_table(rows, indent=2)
     sys.stdout.flush()
-    if result.message:
-        console.note(
-            result.message + " Wait with --rounds 1, or go with --now." * (result.outcome is Outcome.TOO_EARLY)
-        )
+    for task in tasks:
+        for warning in task["warnings"]:
+            console.note(f"Warning: task {task['name']!r}: {warning}")
+    if result.outcome is Outcome.TOO_EARLY:
+        console.note(f"{result.message} Wait with --rounds 1, or go with --now.")
+    elif result.message:
+        console.note(result.message)

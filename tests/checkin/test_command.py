@@ -8,8 +8,9 @@ import pytest
 
 from fl_client.common.extras import install_command
 from tests.support.cli import finish, in_process, start_command
-from tests.support.fcp_server import POPULATION
+from tests.support.fcp_server import POPULATION, Task
 from tests.support.paths import DIGITS
+from tests.support.plans import summing
 from tests.support.waiting import wait_until
 
 
@@ -37,6 +38,15 @@ def test_rounds_as_json_without_tensorflow(server, command):
     upload = second["calls"]["upload"]
     assert (upload["calls"], upload["failures"], upload["items"], upload["packages"]) == (2, 0, 1, 1)
     assert 0 < upload["p50_seconds"] <= upload["p99_seconds"]
+
+
+def test_warnings_are_shown(server, command, capsys, tmp_path):
+    server.tasks = [Task(summing())]
+    (tmp_path / "none.tfrecord").touch()
+    command[command.index("--examples") + 1] = tmp_path / "none.tfrecord"
+    assert "task 'train': The plan got no examples" in in_process(capsys, *command).err
+    (warning,) = in_process(capsys, *command, "--json").json["tasks"][0]["warnings"]
+    assert "no examples" in warning
 
 
 def test_too_early_and_now(server, command, capsys):

@@ -1,8 +1,12 @@
 """Starting, collecting, awaiting and cancelling a round."""
 
 import asyncio
+import contextlib
 import gc
 import random
+import sqlite3
+import subprocess
+import sys
 import threading
 import time
 
@@ -19,7 +23,7 @@ EXAMPLES = DIGITS / "examples.tfrecord"
 
 
 @pytest.mark.parametrize(
-    ("step", "phase", "farewell"),
+    ("step", "phase", "last_call"),
     [
         ("eligibility", "ELIGIBILITY_CHECKIN", None),
         ("assignment", "CHECKIN", None),
@@ -30,7 +34,7 @@ EXAMPLES = DIGITS / "examples.tfrecord"
         ("submit", "RESULT_UPLOAD", None),
     ],
 )
-def test_a_round_can_be_cancelled_at_every_step(server, device, step, phase, farewell):
+def test_a_round_can_be_cancelled_at_every_step(server, device, step, phase, last_call):
     server.polls, server.faults[step] = 1, ["stall"]
     with device.client(server, network_timeout=600) as client:
         pending = client.start(POPULATION, examples=EXAMPLES)
@@ -42,7 +46,7 @@ def test_a_round_can_be_cancelled_at_every_step(server, device, step, phase, far
         assert pending.result(30).outcome is Outcome.INTERRUPTED
         assert f"{phase}_INTERRUPTED" in device.events
         assert (device.runs[0].outcome, server.updates) == ("INTERRUPTED", [])
-        assert farewell is None or server.seen[-1].kind == farewell
+        assert last_call is None or server.seen[-1].kind == last_call
         succeeded(client.check_in(POPULATION, examples=EXAMPLES, if_early="go"))
 
 
@@ -102,6 +106,19 @@ def test_closing_cancels(server, device):
     assert {going.result(0).outcome, queued.result(0).outcome} == {Outcome.INTERRUPTED}
     with pytest.raises(InvalidArgumentError, match="closed"):
         client.start(POPULATION)
+
+
+def test_a_program_exits_without_closing_its_client(server, device):
+    program = "import sys, fl_client; client = fl_client.CheckInClient(sys.argv[1], state_dir=sys.argv[2])"
+    assert subprocess.run([sys.executable, "-c", program, server.url, device.state_dir], timeout=100).returncode == 0
+
+
+def test_a_locked_opstats_store_does_not_change_the_outcome_of_an_abort(server, device):
+    device.check_in(server)
+    with contextlib.closing(sqlite3.connect(device.state_dir / "opstats.db")) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        result = device.check_in(server, should_abort=iter([False, False, False, True]).__next__)
+    assert result.outcome is Outcome.INTERRUPTED
 
 
 def test_rounds_leave_nothing_behind(serve, device):

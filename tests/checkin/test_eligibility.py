@@ -106,6 +106,31 @@ def test_a_policy_that_is_not_understood_fails(serve, device, policy):
     assert weights(server, device) == {"train": 0}
 
 
+@pytest.mark.parametrize(
+    ("policy", "words"), [({5: {1: b"arguments"}}, "tf_custom_policy"), ({2: 2, 4: {}}, "swor_policy, min_version 2")]
+)
+def test_a_policy_is_refused_by_name(serve, device, caplog, policy, words):
+    server = serve(summing_task(policies=[0]))
+    server.policies = [{1: "mine", **policy}]
+    device.check_in(server)
+    assert f"'mine' ({words}" in caplog.text
+
+
+@pytest.mark.parametrize("order", [([0], []), ([], [0])])
+def test_a_task_that_is_listed_twice_must_pass_the_policies_of_both(serve, device, order):
+    server = serve(*(summing_task(policies=policies) for policies in order))
+    server.policies = [{5: {}}]
+    assert weights(server, device) == {"train": 0}
+
+
+@pytest.mark.parametrize("field", [2, 4], ids=["plan", "spec"])
+@pytest.mark.parametrize("resource", [{9: b"somewhere"}, {3: {1: b"packed", 2: 7}}], ids=["kind", "compression"])
+def test_an_eligibility_task_that_cannot_be_fetched_does_not_pass_for_none(server, device, field, resource):
+    server.faults["eligibility"] = [wire.encode({1: {1: "/assigning"}, 2: "session/1", 3: {field: resource}})]
+    assert "kind or compression that is not supported" in device.check_in(server).message
+    assert [seen.kind for seen in server.seen] == ["eligibility"]
+
+
 @pytest.mark.parametrize(("pattern", "sibling"), [("", 1), ("group/.*", 0), ("group", 1)])
 def test_without_replacement(serve, device, pattern, sibling):
     server = serve(summing_task("group/a", policies=[0]), summing_task("group/b", policies=[0]))
@@ -158,7 +183,7 @@ def test_a_task_that_the_device_ruled_out_is_declined(serve, device, name):
 
 def test_one_decision_allows_one_contribution(serve, device):
     server = serve(summing_task("a", mode=2), summing_task("b"))
-    server.has_rules = True
+    server.has_spec = True
     server.faults["multiple"] = [wire.encode({1: [server.assignment_of(summing_task(name)) for name in "aac"]})]
     result = device.check_in(server, numbers(1))
     assert [task.outcome.name for task in result.tasks] == ["SUCCESS", "DECLINED", "DECLINED", "SUCCESS"]
@@ -167,14 +192,14 @@ def test_one_decision_allows_one_contribution(serve, device):
 
 def test_a_stop_accounts_for_every_assigned_task(serve, device):
     server = serve(*(summing_task(name, mode=2) for name in "abc"))
-    server.has_rules, server.faults["download"] = True, [None, "stall"]
+    server.has_spec, server.faults["download"] = True, [None, "stall"]
     result = device.check_in(server, numbers(1), should_abort=server.stalled.is_set)
     assert [task.outcome for task in result.tasks] == [Outcome.INTERRUPTED] * 3
     assert [seen.fields[3] for seen in server.calls("report")] == [[1]] * 3
 
 
 def test_an_empty_eligibility_plan_is_none(server, device):
-    server.has_rules, server.eligibility_task, server.delivery = True, Task(b""), "inline+gzip"
+    server.has_spec, server.eligibility_task, server.delivery = True, Task(b""), "inline+gzip"
     succeeded(device.check_in(server))
 
 
@@ -196,9 +221,9 @@ def test_several_tasks_in_one_round(serve, device):
     assert "secure" in result.message
 
 
-def test_rules_without_policies_only_name_the_tasks(serve, device):
+def test_a_spec_without_policies_only_names_the_tasks(serve, device):
     server = serve(summing_task(mode=2))
-    server.has_rules = True
+    server.has_spec = True
     succeeded(device.check_in(server, numbers(1)))
     assert server.calls("assignment") == server.calls("eligibility_report") == []
     server.tasks = []
@@ -207,6 +232,6 @@ def test_rules_without_policies_only_name_the_tasks(serve, device):
 
 def test_a_single_task_follows_a_failed_multiple_assignment(serve, device):
     server = serve(summing_task("a", mode=2), summing_task("b"))
-    server.has_rules, server.faults["multiple"] = True, [500]
+    server.has_spec, server.faults["multiple"] = True, [500]
     assert [task.name for task in succeeded(device.check_in(server, numbers(1))).tasks] == ["b"]
     assert device.runs[0].events[-1].kind is EventKind.MULTIPLE_ASSIGNMENT_ERROR_IO

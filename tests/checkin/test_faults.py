@@ -8,9 +8,9 @@ import pytest
 
 from fl_client import Outcome
 from tests.support import wire
-from tests.support.fcp_server import POPULATION, dead_url, failed_operation
+from tests.support.fcp_server import POPULATION, Task, dead_url, failed_operation
 from tests.support.paths import DIGITS
-from tests.support.plans import succeeded
+from tests.support.plans import numbers, succeeded, summing
 from tests.support.waiting import wait_until
 
 STEPS = ["eligibility", "assignment", "poll", "download", "upload_start", "upload", "submit"]
@@ -20,6 +20,7 @@ PHASES = (
     | {"eligibility": "ELIGIBILITY_CHECKIN"}
 )
 MINUTE, HOUR = 60, 3600
+REJECTION = wire.encode({3: 1, 5: {1: "x/v1.StartTaskAssignmentResponse", 2: {2: {}}}})
 
 
 @pytest.fixture
@@ -59,8 +60,8 @@ def test_a_lasting_fault_ends_the_round(server, device, step, fault, outcome, ev
     assert device.events[-1] == f"{PHASES[step]}_{event}"
     assert tries <= len(server.calls(step)) <= tries * (2 if step == "download" else 1)
     assert server.updates == []
-    assert len(server.calls("abort")) == (step == "upload" and fault != 409)
-    assert len(server.calls("cancel")) == (step == "poll")
+    assert len(server.calls("abort")) == (1 if step == "upload" and fault != 409 else 0)
+    assert len(server.calls("cancel")) == (1 if step == "poll" else 0)
     # An upload may have arrived, unless the server says that it called it off.
     assert (device.runs[0].contributed_at is not None) == (PHASES[step] == "RESULT_UPLOAD" and fault != 409)
 
@@ -107,7 +108,7 @@ def delay_after(result):
     ("step", "fault", "least", "most"),
     [
         ("", None, 1000, 2000),
-        ("assignment", wire.encode({3: 1, 5: {1: "x/v1.StartTaskAssignmentResponse", 2: {2: {}}}}), 100, 200),
+        ("assignment", REJECTION, 100, 200),
         ("assignment", 500, 100, 200),
         ("download", 500, 100, 200),
         ("eligibility", 500, 12 * MINUTE, 18 * MINUTE),
@@ -205,9 +206,29 @@ def test_a_failed_task_is_not_asked_for_in_a_tight_loop(server, device):
 )
 def test_the_window_after_several_tasks(server, device, faults, least, most):
     server.tasks = [attrs.evolve(server.tasks[0], name=name, mode=2) for name in "ab"]
-    server.has_rules, server.faults["submit"] = True, list(faults)
+    server.has_spec, server.faults["submit"] = True, list(faults)
     server.windows = {"accepted": (1000, 2000), "rejected": (100, 200)}
     assert least - 30 < delay_after(device.check_in(server)) <= most
+
+
+@pytest.mark.parametrize(
+    ("faults", "least", "most"),
+    [
+        pytest.param({"multiple": [b""]}, 1000, 2000, id="empty, then a contribution"),
+        pytest.param({"multiple": [500]}, 1000, 2000, id="transient error, then a contribution"),
+        pytest.param({"multiple": [404]}, 1000, 2000, id="permanent error, then a contribution"),
+        pytest.param({"multiple": [b""], "submit": [500]}, 3.2 * HOUR, 4.8 * HOUR, id="empty, then a failed upload"),
+        pytest.param({"multiple": [404], "assignment": [REJECTION]}, 100, 200, id="permanent error, then a rejection"),
+        pytest.param({"assignment": [REJECTION]}, 100, 200, id="a contribution, then a rejection"),
+        pytest.param({"assignment": [404]}, 3.2 * HOUR, 4.8 * HOUR, id="a contribution, then a permanent error"),
+        pytest.param({"download": [None, 404]}, 100, 200, id="a failed download, then a contribution"),
+    ],
+)
+def test_the_window_after_a_multiple_and_a_single_assignment(serve, device, faults, least, most):
+    server = serve(Task(summing(), name="a", mode=2), Task(summing(), name="b"))
+    server.has_spec, server.windows = True, {"accepted": (1000, 2000), "rejected": (100, 200)}
+    server.faults.update({step: list(each) for step, each in faults.items()})
+    assert least - 30 < delay_after(device.check_in(server, numbers(1))) <= most
 
 
 def test_a_submission_whose_reply_was_lost_stays_on_record(server, device):

@@ -1,5 +1,6 @@
 """Rounds that go well, and tasks that must not."""
 
+import gzip
 import logging
 import sqlite3
 
@@ -108,6 +109,22 @@ def test_later_calls_go_where_the_server_says(serve, device):
     assert ([seen.kind for seen in entry.seen], len(worker.updates)) == (["eligibility"], 1)
 
 
+@pytest.mark.parametrize(("stage", "step"), [("uploading", "upload"), ("finishing", "submit")])
+@pytest.mark.parametrize(
+    ("name", "value"), [("Content-Type", "application/octet-stream"), ("X-Goog-Api-Key", "theirs")]
+)
+def test_a_forwarded_header_is_sent(server, device, stage, step, name, value):
+    server.forwarded_headers[stage] = {name: value}
+    succeeded(device.check_in(server))
+    assert server.calls(step)[0].headers[name.lower()] == value
+
+
+def test_forwarded_headers_cannot_misdescribe_the_body(server, device):
+    server.forwarded_headers["uploading"] = {"Content-Length": "1", "Content-Encoding": "identity"}
+    succeeded(device.check_in(server))
+    assert server.updates == [("train", run_plan(**files_of(DIGITS)).update_bytes)]
+
+
 def test_a_rejection_at_either_step(server, device):
     server.tasks = []
     assert device.check_in(server).outcome is Outcome.REJECTED
@@ -171,10 +188,14 @@ def test_a_bad_plan_or_checkpoint_is_reported(serve, device, plan, checkpoint, w
 @pytest.mark.parametrize("delivery", ["url", "url+gzip", "inline", "inline+gzip"])
 @pytest.mark.parametrize("limit", ["plan_bytes", "checkpoint_bytes"])
 def test_downloads_keep_to_the_limits(server, device, delivery, limit):
-    server.delivery, server.tasks[0].checkpoint = delivery, bytes(100_000)
+    server.delivery, server.tasks[0].checkpoint = delivery, bytes(100_000) if limit == "checkpoint_bytes" else b""
     server.tasks[0].plan += wire.encode({99: bytes(100_000)})
-    server.tasks[0].checkpoint *= limit == "checkpoint_bytes"
     assert f"exceeds the limit {limit}" in device.check_in(server, limits=Limits(**{limit: 50_000})).message
+
+
+def test_a_plan_that_is_itself_gzipped_keeps_to_the_limit(serve, device):
+    server = serve(Task(gzip.compress(summing() + wire.encode({99: bytes(100_000)}))))
+    assert "exceeds the limit plan_bytes=50,000" in device.check_in(server, limits=Limits(plan_bytes=50_000)).message
 
 
 def test_the_api_key_goes_only_to_the_protocol(server, device, caplog):

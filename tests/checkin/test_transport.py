@@ -10,7 +10,7 @@ import trustme
 from fl_client import InvalidArgumentError, Outcome
 from fl_client.checkin.cache import ResourceCache
 from fl_client.checkin.service import segment
-from fl_client.checkin.transport import addresses, call_stats
+from fl_client.checkin.transport import addresses, stats
 from tests.support.fcp_server import POPULATION, dead_url
 from tests.support.paths import DIGITS
 from tests.support.plans import succeeded
@@ -73,8 +73,10 @@ def test_a_server_cannot_send_the_device_to_plain_http(server, device, monkeypat
     """The other name of our own server plays the remote host."""
     monkeypatch.setattr(addresses, "is_loopback", lambda url: "localhost" in url)
     elsewhere = server.url.replace("localhost", "127.0.0.1")
-    server.faults["download"] = [(b"", {"Location": f"{elsewhere}/files/train/plan"})] * (way == "redirect")
-    setattr(server, way, elsewhere)
+    if way == "redirect":
+        server.faults["download"] = [(b"", {"Location": f"{elsewhere}/files/train/plan"})]
+    else:
+        setattr(server, way, elsewhere)
     assert f"{elsewhere}, which is not encrypted" in device.check_in(server).message
     assert not any("127.0.0.1" in seen.headers["host"] for seen in server.seen)
 
@@ -157,24 +159,24 @@ def test_threads_share_the_pool(server, device):
     with device.client(server, connections=2) as client, futures.ThreadPoolExecutor(8) as threads:
         names = [POPULATION, "unknown"] * 4
         results = list(threads.map(lambda name: client.check_in(name, examples=EXAMPLES, if_early="go"), names))
-        stats = client.call_stats()
+        calls = client.call_stats()
     assert [result.outcome for result in results] == [Outcome.SUCCESS, Outcome.SERVER_ERROR] * 4
     assert len({seen.port for seen in server.seen}) < len(server.seen) / 4
-    assert (stats["eligibility"].calls, stats["eligibility"].failures, stats["download"].calls) == (8, 0.5, 8)
+    assert (calls["eligibility"].calls, calls["eligibility"].failures, calls["download"].calls) == (8, 0.5, 8)
     own = [seen.kind for seen in server.seen if seen.kind in ("assignment", "submit")]
     assert own == ["assignment", "submit"] * 4, "rounds of one population take turns"
 
 
 def test_figures_cover_a_window(monkeypatch):
-    log, clock = call_stats.CallLog(), iter(x for n in range(300) for x in (0, n))
-    monkeypatch.setattr(call_stats.time, "perf_counter", lambda: next(clock))
+    log, clock = stats.CallLog(), iter(x for n in range(300) for x in (0, n))
+    monkeypatch.setattr(stats.time, "perf_counter", lambda: next(clock))
     for number in range(300):
         with log.timing("a", items=4 if number < 44 else 2, packages=3):
             pass
     monkeypatch.undo()
-    stats = log.summary()["a"]
-    assert (stats.calls, stats.failures, stats.items, stats.packages) == (300, 0, 2, 3)
-    assert (stats.p50_seconds, stats.p90_seconds, stats.p99_seconds) == pytest.approx((171.5, 273.5, 296.45))
+    summary = log.summary()["a"]
+    assert (summary.calls, summary.failures, summary.items, summary.packages) == (300, 0, 2, 3)
+    assert (summary.p50_seconds, summary.p90_seconds, summary.p99_seconds) == pytest.approx((171.5, 273.5, 296.45))
 
 
 def test_the_cache_spares_downloads(server, serve, device):

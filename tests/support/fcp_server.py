@@ -74,11 +74,13 @@ class FcpServer:
         self.faults = collections.defaultdict(list)
         self.seen, self.updates, self.violations = [], [], []
         self.api_key = ""
-        self.rejects = self.has_rules = False
+        self.rejects = self.has_spec = False
         self.policies, self.eligibility_task = [], None
         self.windows = {"accepted": (0, 0), "rejected": (0, 0)}
         self.delivery, self.cache_seconds, self.polls = "url", None, 0
         self.slice = None
+        self.forwarded_headers = collections.defaultdict(dict)
+        """For each stage, those beside X-Stage."""
         self.stalled = threading.Event()
         self._files, self._operations, self._uploads = {}, {}, {}
         self._numbers, self._closing = itertools.count(1), threading.Event()
@@ -87,7 +89,7 @@ class FcpServer:
         if certificate:
             certificate.configure_cert(context := ssl.create_default_context(ssl.Purpose.CLIENT_AUTH))
             self._http.socket = context.wrap_socket(self._http.socket, server_side=True, do_handshake_on_connect=False)
-        self.url = f"http{'s' * bool(certificate)}://localhost:{self._http.server_port}"
+        self.url = f"{'https' if certificate else 'http'}://localhost:{self._http.server_port}"
         self.forward_to = self.files_at = self.url
         threading.Thread(target=self._http.serve_forever, args=[0.01], daemon=True).start()
 
@@ -110,7 +112,9 @@ class FcpServer:
         return {1: f"{self.files_at}/files/{name}", **caching}
 
     def _forwarding(self, stage):
-        return {1: f"{self.forward_to}/{stage}" + "/" * (stage == "assigning"), 2: {1: "X-Stage", 2: stage}}
+        prefix = f"{self.forward_to}/{stage}/" if stage == "assigning" else f"{self.forward_to}/{stage}"
+        headers = {"X-Stage": stage, **self.forwarded_headers[stage]}
+        return {1: prefix, 2: [{1: name, 2: value} for name, value in headers.items()]}
 
     def _operation(self, reply_name, reply):
         name = f"operations/no {next(self._numbers)}"
@@ -134,7 +138,7 @@ class FcpServer:
     def eligibility(self, seen, population):
         if population != POPULATION:
             return 404
-        assert wire.decode(seen.fields[4][0])[1] in ([1], [b"\x01"])
+        assert wire.decode(seen.fields[4][0]) in ({1: [1]}, {1: [b"\x01"]}), "gzip, and no other capability"
         assert wire.decode(seen.fields[5][0]) == {1: [1], 2: [1]}
         reply = {
             at: dict(enumerate(map(wire.duration, self.windows[name]), 1)) for at, name in enumerate(self.windows, 6)
@@ -143,9 +147,9 @@ class FcpServer:
             return reply | {5: {}}
         reply |= {1: self._forwarding("assigning"), 2: "session/1"}
         task = {}
-        if self.policies or self.has_rules:
-            rules = {1: [{1: each.name, 2: each.mode, 3: each.policies} for each in self.tasks], 3: self.policies}
-            task[4] = self.resource(wire.encode(rules), "rules") or {3: {}}
+        if self.policies or self.has_spec:
+            spec = {1: [{1: each.name, 2: each.mode, 3: each.policies} for each in self.tasks], 3: self.policies}
+            task[4] = self.resource(wire.encode(spec), "spec") or {3: {}}
         if plan := self.eligibility_task:
             task |= {
                 1: self.resource(plan.checkpoint, "eligibility/checkpoint"),
@@ -180,9 +184,9 @@ class FcpServer:
 
     def upload_start(self, seen, aggregation, token):
         assert token == "first:token"
-        permit = {1: self._forwarding("uploading"), 2: f"uploads/no {next(self._numbers)}"}
+        resource = {1: self._forwarding("uploading"), 2: f"uploads/no {next(self._numbers)}"}
         return self._operation(
-            "StartAggregationDataUploadResponse", {1: self._forwarding("finishing"), 2: permit, 3: "second"}
+            "StartAggregationDataUploadResponse", {1: self._forwarding("finishing"), 2: resource, 3: "second"}
         )
 
     def upload(self, seen, name):
@@ -205,9 +209,8 @@ class FcpServer:
             return
         assert headers.get("x-stage", "v1") == stage
         assert headers.get("content-encoding") == (None if seen.kind in ("poll", "cancel") else "gzip")
-        assert headers.get("content-type") == (
-            "application/x-protobuf" if seen.body and seen.kind != "upload" else None
-        )
+        own_type = "application/x-protobuf" if seen.body and seen.kind != "upload" else None
+        assert headers.get("content-type") == self.forwarded_headers[stage].get("Content-Type", own_type)
 
     def answer(self, seen, values):
         """A status, or a body and its headers."""
@@ -220,7 +223,9 @@ class FcpServer:
             }
             headers = packing.get(self.delivery, {})
             return 404 if content is None else (gzip.compress(content) if headers else content, headers)
-        if seen.headers["x-goog-api-key"] != self.api_key:
+        if seen.headers["x-goog-api-key"] != self.forwarded_headers[seen.path.split("/")[1]].get(
+            "X-Goog-Api-Key", self.api_key
+        ):
             return 403
         reply = getattr(self, seen.kind)(seen, *values)
         return reply if isinstance(reply, int) else (wire.encode(reply), {"Set-Cookie": "tracker=1"})
@@ -289,7 +294,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         else:
             body, headers = reply if isinstance(reply, tuple) else (reply if isinstance(reply, bytes) else b"", {})
             self.send_response(reply if isinstance(reply, int) else 302 if "Location" in headers else 200)
-            for name, value in {"Content-Length": len(body) + (not whole), **headers}.items():
+            for name, value in {"Content-Length": len(body) if whole else len(body) + 1, **headers}.items():
                 self.send_header(name, value)
             self.end_headers()
             self.wfile.write(body if whole else body[: len(body) // 2])

@@ -1,26 +1,7 @@
-"""The protocol's status codes, which are gRPC's."""
-
-import enum
+"""The status codes that HTTP's statuses stand for."""
 
 from fl_client.common.errors import CallError, ServerAbortedError
-
-
-class Code(enum.IntEnum):
-    OK = 0
-    CANCELLED = 1
-    UNKNOWN = 2
-    INVALID_ARGUMENT = 3
-    DEADLINE_EXCEEDED = 4
-    NOT_FOUND = 5
-    PERMISSION_DENIED = 7
-    RESOURCE_EXHAUSTED = 8
-    FAILED_PRECONDITION = 9
-    ABORTED = 10
-    UNIMPLEMENTED = 12
-    INTERNAL = 13
-    UNAVAILABLE = 14
-    UNAUTHENTICATED = 16
-
+from fl_client.proto.checkin_pb2 import Code
 
 PERMANENT = (Code.INVALID_ARGUMENT, Code.NOT_FOUND, Code.UNIMPLEMENTED)
 """At check-in, these will not mend without a change to the device or the server."""
@@ -44,5 +25,5 @@ def code_of(http_status: int) -> Code:
     return _BY_HTTP_STATUS.get(http_status) or _BY_HTTP_CLASS.get(http_status // 100, Code.UNKNOWN)
 
 
-def refusal(message: str, code: int) -> CallError:
-    return (ServerAbortedError if code == Code.ABORTED else CallError)(message, code)
+def call_error(message: str, code: int) -> CallError:
+    return ServerAbortedError(message, code) if code == Code.ABORTED else CallError(message, code)

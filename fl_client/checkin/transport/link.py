@@ -7,30 +7,25 @@ import random
 import ssl
 import urllib.parse
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import attrs
+import httpx
 
 from fl_client.checkin.transport import addresses
-from fl_client.checkin.transport.codes import Code, code_of, refusal
+from fl_client.checkin.transport.codes import call_error, code_of
 from fl_client.checkin.transport.pool import Pool
-from fl_client.checkin.transport.traffic import Meter, Traffic
-from fl_client.common import limits
+from fl_client.checkin.transport.stats import Meter, Traffic
 from fl_client.common.errors import CallError, InvalidReplyError, NetworkError
 from fl_client.common.files import reason
-
-if TYPE_CHECKING:
-    import httpx
+from fl_client.common.limits import Limits
+from fl_client.proto.checkin_pb2 import Code
 
 _RETRIES = 3
 _REDIRECTS = 5
 _CHUNK = 1 << 16
 _KEY_ADVICE = " Check the API key: --api-key-file FILE, or api_key= in Python."
-_ADVICE = {
-    ("eligibility", 401): _KEY_ADVICE,
-    ("eligibility", 403): _KEY_ADVICE,
-    ("eligibility", 404): " Check the population's name and the server's URL.",
-}
+_FIRST_CALL_ADVICE = {401: _KEY_ADVICE, 403: _KEY_ADVICE, 404: " Check the population's name and the server's URL."}
 _Result = TypeVar("_Result")
 
 
@@ -51,11 +46,12 @@ class Call:
 @attrs.define
 class Link:
     pool: Pool
+    limits: Limits
     traffic: Traffic = attrs.Factory(Traffic)
     allow_loopback: bool = False
 
     async def retrying(self, attempt: Callable[[], Awaitable[_Result]]) -> _Result:
-        """Only for a server that is unavailable, and with FCP's waits."""
+        """Repeats `attempt`, with FCP's waits, while the server is unavailable."""
         for number in range(1, _RETRIES + 1):
             try:
                 return await attempt()
@@ -82,63 +78,50 @@ class Link:
             if not response.is_success:
                 status = response.status_code
                 phrase = f" ({http.HTTPStatus(status).phrase})" if status in list(http.HTTPStatus) else ""
-                raise refusal(
-                    f"{call} got HTTP {status}{phrase}.{_ADVICE.get((call.kind, status), '')}", code_of(status)
-                )
-            for _ in range(_gzip_layers(call, response.headers) if body else 0):
-                body = await unpacked(body, call.limit, f"{call} got a reply that")
+                advice = _FIRST_CALL_ADVICE.get(status, "") if call.kind == "eligibility" else ""
+                raise call_error(f"{call} got HTTP {status}{phrase}.{advice}", code_of(status))
+            if body and _is_gzip_encoded(call, response.headers):
+                body = await self.gunzip(body, call.limit, f"{call} got a reply that")
+            if body and response.headers.get("content-type", "").partition(";")[0].strip().lower().endswith("+gzip"):
+                body = await self.gunzip(body, call.limit, f"{call} got a reply that")
             return body
 
-    async def _exchange(self, call: Call) -> tuple["httpx.Response", bytes]:
-        import httpx
+    async def gunzip(self, content: bytes, limit: str, subject: str) -> bytes:
+        return await asyncio.to_thread(self.limits.gunzip, content, limit, subject, InvalidReplyError)
 
+    async def _exchange(self, call: Call) -> tuple[httpx.Response, bytes]:
         with self.traffic.metering(endpoint := addresses.origin(call.url)) as meter, _translated(call):
-            headers = httpx.Headers({**call.headers, "accept-encoding": "gzip"})
+            method, content, headers = "GET", None, {**call.headers, "accept-encoding": "gzip"}
             if call.body is not None:
-                headers["content-length"] = str(len(call.body))
-            request = httpx.Request(
-                "GET" if call.body is None else "POST",
-                call.url,
-                headers=headers,
-                content=None if call.body is None else _metered(call.body, meter),
-                extensions={"timeout": httpx.Timeout(self.pool.timeout).as_dict()},
-            )
+                method, content, headers["content-length"] = "POST", _metered(call.body, meter), str(len(call.body))
+            request = httpx.Request(method, call.url, headers=headers, content=content)
             async with self.pool.connection(endpoint) as client:
                 response = await client.send(request, stream=True)
                 chunks, size = [], 0
                 async for chunk in response.aiter_raw():
                     meter.downloaded += len(chunk)
-                    limits.check(call.limit, size := size + len(chunk), f"{call} got a reply that", InvalidReplyError)
+                    size += len(chunk)
+                    self.limits.check(call.limit, size, f"{call} got a reply that", InvalidReplyError)
                     chunks.append(chunk)
             return response, b"".join(chunks)
 
 
-async def unpacked(content: bytes, limit: str, subject: str) -> bytes:
-    return await asyncio.to_thread(limits.gunzip_within, content, limit, subject, InvalidReplyError)
-
-
 async def _metered(body: bytes, meter: Meter) -> AsyncIterator[bytes]:
-    """In pieces, so that the timeout bounds a stall and not a slow link."""
+    """Yields the body in pieces, so that the timeout bounds a stall and not a slow link."""
     for start in range(0, len(body), _CHUNK):
         yield (chunk := body[start : start + _CHUNK])
         meter.uploaded += len(chunk)
 
 
-def _gzip_layers(call: Call, headers: Mapping[str, str]) -> int:
-    encoding = headers.get("content-encoding", "").strip().lower()
-    if encoding not in ("", "identity", "gzip"):
-        raise InvalidReplyError(
-            f"{call} got a reply in an encoding that was not asked for. Tell the server's operator."
-        )
-    media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
-    return (encoding == "gzip") + media_type.endswith("+gzip")
+def _is_gzip_encoded(call: Call, headers: Mapping[str, str]) -> bool:
+    if (encoding := headers.get("content-encoding", "").strip().lower()) not in ("", "identity", "gzip"):
+        raise InvalidReplyError(f"{call} got a reply in an encoding that was not asked for. Tell its operator.")
+    return encoding == "gzip"
 
 
 @contextlib.contextmanager
 def _translated(call: Call) -> Iterator[None]:
-    """httpx's own messages can quote a URL or a header, so they are not passed on."""
-    import httpx
-
+    """Turns httpx's errors into ours. Its own messages can quote a URL or a header."""
     try:
         yield
     except httpx.TimeoutException as error:

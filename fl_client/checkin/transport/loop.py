@@ -7,67 +7,63 @@ from collections.abc import Awaitable, Callable, Coroutine
 from concurrent import futures
 from typing import Any, TypeVar
 
+from anyio.from_thread import BlockingPortal
+
 from fl_client.common.errors import CancelledError, FlClientError
 
 THREAD_NAME = "fl-client-network"
 STOPPED = "The check-in was stopped on request."
-FAREWELL_SECONDS = 1.0
+GRACE_SECONDS = 1.0
 """How long a round that is ending may take to tell the server so."""
 _POLL_SECONDS = 0.02
 _Result = TypeVar("_Result")
 
 
 class Loop:
-    def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
-        self._closing = asyncio.Event()
-        self._thread = threading.Thread(target=self._serve, name=THREAD_NAME, daemon=True)
-        self._thread.start()
+    """anyio's portal. Its `start_blocking_portal` would hang a program that exits without closing its client."""
 
-    def _serve(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(self._closing.wait())
+    def __init__(self) -> None:
+        started: futures.Future[BlockingPortal] = futures.Future()
+
+        async def serve() -> None:
+            async with BlockingPortal() as portal:
+                started.set_result(portal)
+                await portal.sleep_until_stopped()
+
+        self._thread = threading.Thread(target=asyncio.run, args=[serve()], name=THREAD_NAME, daemon=True)
+        self._thread.start()
+        self._portal = started.result()
 
     def run(self, work: Coroutine[Any, Any, _Result], is_stopped: Callable[[], bool] = lambda: False) -> _Result:
         """Blocks until `work` has ended. Once it `is_stopped`, that is by cancelling it, and letting it clean up."""
-        started: futures.Future[asyncio.Task[_Result]] = futures.Future()
-        ended = threading.Event()
 
-        def start() -> None:
-            task = self._loop.create_task(work)
-            task.add_done_callback(lambda _: ended.set())
-            started.set_result(task)
+        async def watch() -> _Result:
+            task = asyncio.create_task(work)
+            while not (task.done() or is_stopped()):
+                await asyncio.wait([task], timeout=_POLL_SECONDS)
+            task.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                return await task
+            raise CancelledError(STOPPED)
 
-        if is_stopped():
-            work.close()
-            raise CancelledError(STOPPED)
-        self._loop.call_soon_threadsafe(start)
-        task = started.result()
-        while not ended.wait(_POLL_SECONDS):
-            if is_stopped():
-                self._loop.call_soon_threadsafe(task.cancel)
-                ended.wait()
-        if task.cancelled():
-            raise CancelledError(STOPPED)
-        return task.result()
+        return self._portal.call(watch)
 
     def close(self) -> None:
-        self._loop.call_soon_threadsafe(self._closing.set)
-        self._thread.join(FAREWELL_SECONDS)  # a name lookup can hold it up, and then it ends by itself
+        self._portal.call(self._portal.stop)
+        self._thread.join(GRACE_SECONDS)  # a name lookup can hold it up, and then it ends by itself
 
 
-async def all_of(*tasks: asyncio.Task[Any]) -> None:
-    """Waits for all, or raises the first failure, which cancels the rest. Nothing is left running."""
+async def all_of(*calls: Coroutine[Any, Any, Any]) -> list[Any]:
+    """Their results, or the first failure, which cancels the rest. Nothing is left running."""
     try:
-        await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            if not task.cancelling():
-                task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(call) for call in calls]
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+    return [task.result() for task in tasks]
 
 
-async def farewell(call: Callable[[], Awaitable[object]], seconds: float = FAREWELL_SECONDS) -> None:
-    """A courtesy to the server, whose failure changes nothing."""
+async def best_effort(call: Awaitable[object], seconds: float = GRACE_SECONDS) -> None:
+    """Waits a short while for a call whose failure changes nothing."""
     with contextlib.suppress(FlClientError, TimeoutError):
-        await asyncio.wait_for(call(), seconds)
+        await asyncio.wait_for(call, seconds)

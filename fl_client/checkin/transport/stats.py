@@ -1,4 +1,4 @@
-"""How each kind of call has been going."""
+"""What the calls took: a client's latencies by kind of call, and a round's traffic by endpoint."""
 
 import collections
 import contextlib
@@ -9,10 +9,12 @@ from collections.abc import Iterator
 import attrs
 import numpy as np
 
+from fl_client.opstats.records import Transfer
+
 WINDOW = 256
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen
 class CallStats:
     """One kind of call. All but `calls` is taken over the last 256, and a retry is a call of its own."""
 
@@ -35,7 +37,7 @@ class CallLog:
 
     @contextlib.contextmanager
     def timing(self, kind: str, *, items: int = 1, packages: int = 1) -> Iterator[None]:
-        """A call that was cancelled says nothing about the server, and is left out."""
+        """Times a call. One that was cancelled says nothing about the server, and is left out."""
         started = time.perf_counter()
         try:
             yield
@@ -55,14 +57,38 @@ class CallLog:
 
 
 def _summary(calls: int, samples: np.ndarray) -> CallStats:
-    p50, p90, p99 = np.percentile(samples[:, 0], [50, 90, 99]).tolist()
-    failures, items, packages = samples[:, 1:].mean(axis=0).tolist()
-    return CallStats(
-        calls=calls,
-        p50_seconds=p50,
-        p90_seconds=p90,
-        p99_seconds=p99,
-        failures=failures,
-        items=items,
-        packages=packages,
-    )
+    percentiles, averages = np.percentile(samples[:, 0], [50, 90, 99]), samples[:, 1:].mean(axis=0)
+    return CallStats(calls, *percentiles.tolist(), *averages.tolist())
+
+
+@attrs.define
+class Meter:
+    downloaded: int = 0
+    uploaded: int = 0
+    seconds: float = 0.0
+    open_calls: int = 0
+    busy_since: float = 0.0
+
+
+@attrs.define
+class Traffic:
+    _meters: dict[str, Meter] = attrs.Factory(dict)
+
+    @contextlib.contextmanager
+    def metering(self, endpoint: str) -> Iterator[Meter]:
+        """Measures one call. Calls that overlap count their time once."""
+        meter = self._meters.setdefault(endpoint, Meter())
+        if not meter.open_calls:
+            meter.busy_since = time.perf_counter()
+        meter.open_calls += 1
+        try:
+            yield meter
+        finally:
+            meter.open_calls -= 1
+            if not meter.open_calls:
+                meter.seconds += time.perf_counter() - meter.busy_since
+
+    def take(self, phase: str) -> list[Transfer]:
+        """Returns all traffic since the last time, as that of `phase`."""
+        meters, self._meters = self._meters.copy(), {}  # a copy, as the loop's thread may still be adding to it
+        return [Transfer(name, each.downloaded, each.uploaded, each.seconds, phase) for name, each in meters.items()]
