@@ -1,4 +1,4 @@
-"""Executes a TFLite flatbuffer with NumPy.
+"""Executes a plan's graph with NumPy and C.
 
-`tflite_reader` -> `ir` -> `resolver` -> `executor`, which hands hot functions to `compiler`.
+`readers` -> `ir` -> `resolver` -> `executor`, which runs the `interpreter` and hands hot functions to `compiler`.
 """

@@ -5,6 +5,7 @@ its state once, donates it to the body, and the body returns arrays that are exc
 Small arrays are not worth the copy, and are never treated as donated or exclusive.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,3 +24,7 @@ def exclusive_copy(value: Any) -> Any:
     copy = np.ndarray(value.shape, value.dtype, memory, -memory.ctypes.data % _CACHE_LINE)
     copy[...] = value
     return copy
+
+
+def exclusive_copies(values: Sequence[Any], positions: frozenset[int]) -> tuple[Any, ...]:
+    return tuple(exclusive_copy(value) if index in positions else value for index, value in enumerate(values))

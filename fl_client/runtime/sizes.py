@@ -12,6 +12,7 @@ import attrs
 import numpy as np
 
 from fl_client.common import limits
+from fl_client.runtime.ir import Node
 
 
 @attrs.frozen(eq=False)
@@ -48,10 +49,12 @@ POINTER_BYTES = 8
 """What a string or a list's item counts for."""
 
 
-def guarded(function: Callable[..., Any], op: str, dtype: Any) -> Callable[..., Any]:
-    if op not in FORMULAS:
+def guarded(function: Callable[..., Any], node: Node) -> Callable[..., Any]:
+    formula = FORMULAS.get(node.origin.op if node.op == "_TensorFlow" else node.op)
+    if formula is None or not node.outputs or node.outputs[0].shape:  # a known shape was checked when it was traced
         return function
-    return functools.partial(_call_if_small, function, FORMULAS[op], getattr(dtype, "itemsize", 0) or POINTER_BYTES)
+    item_bytes = getattr(node.outputs[0].dtype, "itemsize", 0) or POINTER_BYTES
+    return functools.partial(_call_if_small, function, formula, item_bytes)
 
 
 def _call_if_small(

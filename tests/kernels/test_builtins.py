@@ -5,6 +5,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+from fl_client.common.errors import ComputationError
 from fl_client.runtime.readers.builtins import TRANSLATORS
 from fl_client.runtime.readers.tflite import read_tflite
 from fl_client.runtime.resolver import Support, survey
@@ -217,22 +218,62 @@ def test_every_builtin_has_a_case():
     assert set(TRANSLATORS) == {*CASES, *IN_PLANS.split()}
 
 
+def assert_same_as_litert(model, inputs):
+    calls = [[x.sample() for x in inputs if isinstance(x, Input)] for _ in range(3)]
+    litert = Interpreter(
+        model_content=model, experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    )
+    litert.allocate_tensors()
+    for call, results in zip(calls, call_repeatedly(read_tflite(model), calls), strict=True):
+        for detail, value in zip(litert.get_input_details(), call, strict=True):
+            litert.set_tensor(detail["index"], value)
+        litert.invoke()
+        for detail, got in zip(litert.get_output_details(), results, strict=True):
+            assert_same(got, litert.get_tensor(detail["index"]), 1e-4)
+
+
 @pytest.mark.parametrize("name", [*CASES, *FALLBACKS])
 def test_builtin(name):
     for seed in range(10):
         inputs, outputs, options, fields = (CASES | FALLBACKS)[name](Inputs(seed))
         model = one_op_model(name, inputs, outputs, options and getattr(schema, f"{options}OptionsT")(**fields))
-        calls = [[x.sample() for x in inputs if isinstance(x, Input)] for _ in range(3)]
-        graph = read_tflite(model)
-        assert survey(graph) == {name: Support.NATIVE if name in CASES else Support.LITERT}
+        assert survey(read_tflite(model)) == {name: Support.NATIVE if name in CASES else Support.LITERT}
+        assert_same_as_litert(model, inputs)
 
-        litert = Interpreter(
-            model_content=model, experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-        )
-        litert.allocate_tensors()
-        for call, results in zip(calls, call_repeatedly(graph, calls), strict=True):
-            for detail, value in zip(litert.get_input_details(), call, strict=True):
-                litert.set_tensor(detail["index"], value)
-            litert.invoke()
-            for detail, got in zip(litert.get_output_details(), results, strict=True):
-                assert_same(got, litert.get_tensor(detail["index"]), 1e-4)
+
+def int8s(*shape):
+    return Inputs(0).ints(shape, -127, 128, np.int8)
+
+
+def test_a_product_of_int8_is_summed_in_int32():
+    inputs = [int8s(2, 3, 8), int8s(8, 5)]
+    assert_same_as_litert(one_op_model("BATCH_MATMUL", inputs, [I32], schema.BatchMatMulOptionsT()), inputs)
+
+
+HYBRIDS = {
+    "FULLY_CONNECTED": ([Inputs(0).floats([2, 8]), int8s(5, 8).sample(), None], schema.FullyConnectedOptionsT()),
+    "BATCH_MATMUL": ([Inputs(0).floats([2, 8]), int8s(8, 5).sample()], schema.BatchMatMulOptionsT()),
+    "CONV_2D": (
+        [Inputs(0).floats([1, 4, 4, 2]), int8s(3, 2, 2, 2).sample(), np.ones(3, F32)],
+        schema.Conv2DOptionsT(strideW=1, strideH=1),
+    ),
+    "EMBEDDING_LOOKUP": ([Inputs(0).ints([4], 0, 5), int8s(5, 8).sample()], None),
+}
+
+
+@pytest.mark.parametrize("name", HYBRIDS)
+def test_quantized_weights_are_scaled(name):
+    inputs, options = HYBRIDS[name]
+    assert_same_as_litert(one_op_model(name, inputs, [F32], options, scales=[None, 0.02]), inputs)
+
+
+@pytest.mark.parametrize("name", HYBRIDS)
+def test_integer_weights_without_a_scale_are_refused(name):
+    inputs, options = HYBRIDS[name]
+    with pytest.raises(ComputationError, match=rf"\({name}\) failed on .*int8"):
+        call_repeatedly(read_tflite(one_op_model(name, inputs, [F32], options)), [[inputs[0].sample()]])
+
+
+def test_a_quantized_sum_is_rescaled():
+    inputs = [int8s(9), int8s(9)]
+    assert_same_as_litert(one_op_model("ADD", inputs, [np.int8], schema.AddOptionsT(), [0.1, 0.3, 0.5]), inputs)

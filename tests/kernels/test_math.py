@@ -1,6 +1,7 @@
 """Arithmetic, activations, reductions and products against TensorFlow."""
 
 import numpy as np
+import pytest
 import tensorflow as tf
 
 from tests.support.tensorflow_oracle import each_op, raw, seeded
@@ -22,7 +23,7 @@ def test_error_function(draw, op):
     return op(draw.floats([50], draw.choice(np.float32, np.float64), scale=draw.choice(1e-4, 0.3, 3)))
 
 
-@each_op("Abs Neg Sign Square Invert Relu")
+@each_op("Abs Neg Sign Square Invert Relu Round")
 @seeded(4)
 def test_unary_on_integers(draw, op):
     return op(draw.ints(dtype=draw.choice(np.int32, np.int64)))
@@ -159,6 +160,14 @@ def test_matrix_products(draw):
         raw("MatMul")(draw.numbers(left, dtype, ties=True), draw.numbers(right, dtype, ties=True), *flips),
         raw("BatchMatMulV2")(draw.floats(batch + left), draw.floats(draw.broadcastable(batch) + right), *flips),
     )
+
+
+@pytest.mark.parametrize("right", [np.int8, np.uint8])
+@pytest.mark.parametrize("left", [np.int8, np.uint8])
+@seeded(4)
+def test_products_of_bytes_are_summed_in_int32(draw, left, right):
+    a, b = (draw.ints([2, 9, 9], np.iinfo(dtype).min, np.iinfo(dtype).max, dtype) for dtype in (left, right))
+    return raw("BatchMatMulV3")(a, b, tf.int32, adj_x=draw.flag(), adj_y=draw.flag())
 
 
 @seeded()

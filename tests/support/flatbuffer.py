@@ -17,8 +17,8 @@ class Input:
     sample: Callable
 
 
-def one_op_model(name, inputs, output_dtypes, options=None):
-    """An input is an `Input`, a constant array, or None if it is left out."""
+def one_op_model(name, inputs, output_dtypes, options=None, scales=()):
+    """An input is an `Input`, a constant array, or None if it is left out. `scales` quantizes tensors, in order."""
     buffers, tensors, slots, fed = [schema.BufferT()], [], [], []
     for given in inputs:
         slots.append(-1 if given is None else len(tensors))
@@ -33,6 +33,8 @@ def one_op_model(name, inputs, output_dtypes, options=None):
             buffers.append(schema.BufferT(data=list(value.tobytes())))
     outputs = list(range(len(tensors), len(tensors) + len(output_dtypes)))
     tensors += [schema.TensorT(name="out", shape=[], type=_TYPES[np.dtype(dtype)]) for dtype in output_dtypes]
+    for tensor, scale in zip(tensors, scales, strict=False):
+        tensor.quantization = schema.QuantizationParametersT(scale=[scale], zeroPoint=[0]) if scale else None
 
     number = getattr(schema.BuiltinOperator, name)
     operator = schema.OperatorT(inputs=slots, outputs=outputs, builtinOptions=options)

@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from fl_client.runtime import failures
+from fl_client.runtime import checks, failures
 from fl_client.runtime.compiler.passes.buffers import BufferPlan, Scratch
 from fl_client.runtime.ir import Node, Value
 from fl_client.runtime.kernels import KERNELS, Function
@@ -37,6 +37,7 @@ class Program:
             **{name: np.empty(buffer.shape, buffer.dtype) for name, buffer in self.scratch.items()},
             **{name: bind(node) for name, node in self.kernels.items()},
             "check_stop": check_stop,
+            "check_dtype": checks.check_dtype,
             "explain": self._explain,
         }
         return types.FunctionType(self.code, namespace)
@@ -59,7 +60,7 @@ def generate(plan: BufferPlan) -> Program:
         return names.setdefault(item, f"v{len(names)}")
 
     lines = [f"def program({', '.join(map(name, graph.inputs))}):", " try:"]
-    kernels, node_by_line = {}, {}
+    kernels, node_by_line, dtypes = {}, {}, {}
     last_uses = graph.last_uses()
     for index, node in enumerate(graph.nodes):
         kernels[f"k{index}"] = node
@@ -69,6 +70,12 @@ def generate(plan: BufferPlan) -> Program:
         targets = f"[{targets}]" if KERNELS[node.op].returns_many else targets
         lines.append(f"  {targets} = k{index}({', '.join(arguments)})")
         node_by_line[len(lines)] = (node, inputs)
+        for value in node.outputs:
+            if value.shape is None and value.dtype is not None:  # otherwise tracing has shown what it always is
+                actual, declared = f"{name(value)}.dtype", f"{name(value)}_dtype"
+                dtypes[declared] = value.dtype
+                lines.append(f"  if {actual} is not {declared}: check_dtype({actual}, {declared})")
+                node_by_line[len(lines)] = (node, inputs)
         large = [value for value in dict.fromkeys(node.inputs + node.outputs) if _may_be_large(value)]
         if any(value.shape is not None for value in large):
             lines.append("  check_stop()")
@@ -78,10 +85,11 @@ def generate(plan: BufferPlan) -> Program:
 
     source = "\n".join(lines)
     module = compile(source, "<fl_client program>", "exec")
+    constants = {n: v.constant for v, n in names.items() if isinstance(v, Value) and v.constant is not None}
     return Program(
         source=source,
         code=next(item for item in module.co_consts if isinstance(item, types.CodeType)),
-        constants={n: v.constant for v, n in names.items() if isinstance(v, Value) and v.constant is not None},
+        constants=constants | dtypes,
         scratch={n: buffer for buffer, n in names.items() if isinstance(buffer, Scratch)},
         kernels=kernels,
         node_by_line=node_by_line,

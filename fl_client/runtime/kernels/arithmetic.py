@@ -62,7 +62,6 @@ _UFUNCS: dict[str, np.ufunc] = {
     "NotEqual": np.not_equal,
     "Pow": np.power,
     "Reciprocal Inv": np.reciprocal,
-    "Round Rint": np.rint,
     "Sign": np.sign,
     "Sin": np.sin,
     "Sinh": np.sinh,
@@ -75,6 +74,11 @@ _UFUNCS: dict[str, np.ufunc] = {
 }
 for _names, _ufunc in _UFUNCS.items():
     elementwise(*_names.split(), when=_is_add if _ufunc is np.add else _fails_on_other_shapes)(_ufunc)
+
+
+@elementwise("Round", "Rint")
+def round_(x: Tensor, *, out: Tensor | None = None) -> Tensor:
+    return np.positive(x, out=out) if x.dtype.kind in "iu" else np.rint(x, out=out)
 
 
 def _check_divisor(y: Tensor) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fl_client.common.errors import KernelError
-from fl_client.common.tensors import Tensor
+from fl_client.common.tensors import DType, Tensor
 from fl_client.runtime.kernels.registry import computes
 
 _THIN_ROWS = 4
@@ -48,9 +48,16 @@ def matmul(a: Tensor, b: Tensor, *, transpose_a: bool = False, transpose_b: bool
 
 
 @computes("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
-def batch_matmul(a: Tensor, b: Tensor, *, adj_x: bool = False, adj_y: bool = False) -> Tensor:
+def batch_matmul(
+    a: Tensor, b: Tensor, *, adj_x: bool = False, adj_y: bool = False, Tout: DType | None = None
+) -> Tensor:
+    """`Tout` is the dtype in which the sums are taken, such as int32 for operands of int8."""
     if a.ndim < 2 or b.ndim < 2:
         raise KernelError("both inputs must have at least two dimensions")
+    if Tout is not None:
+        if len({dtype.kind in "iu" for dtype in (a.dtype, b.dtype, Tout)}) > 1:
+            raise KernelError("it mixes integers with floats, which takes a scale")
+        a, b = a.astype(Tout, copy=False), b.astype(Tout, copy=False)
     return product(_adjoint(a) if adj_x else a, _adjoint(b) if adj_y else b)
 
 

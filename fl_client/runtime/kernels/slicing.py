@@ -165,7 +165,9 @@ def mirror_pad(x: Tensor, paddings: Tensor, *, mode: str) -> Tensor:
 def mirror_pad_gradient(gradient: Tensor, paddings: Tensor, *, mode: str) -> Tensor:
     sizes = np.array(gradient.shape) - paddings.sum(1)
     sources = mirror_pad(np.arange(sizes.prod()).reshape(sizes), paddings, mode=mode)
-    return np.bincount(sources.ravel(), gradient.ravel()).reshape(sizes).astype(gradient.dtype)
+    result = np.zeros(sizes, gradient.dtype)
+    np.add.at(result.reshape(-1), sources.ravel(), gradient.ravel())
+    return result
 
 
 @views("ReverseV2")

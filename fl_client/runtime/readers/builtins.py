@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
+from fl_client.common.tensors import DType
 from fl_client.runtime.ir import Graph, Node, Origin, Value, constant
 
 _ACTIVATIONS = {1: "Relu", 2: "_ReluMinus1To1", 3: "Relu6", 4: "Tanh"}
@@ -32,18 +33,20 @@ class Builtin:
         value = getattr(self.options, name, None)
         return default if value is None else value
 
-    def step(self, op: str, *inputs: Value, **attributes: Any) -> Value:
+    def step(self, op: str, *inputs: Value, dtype: DType | None = None, **attributes: Any) -> Value:
         """Adds a node whose one output is an intermediate result."""
-        output = Value(self.outputs[0].dtype)
+        output = Value(dtype)
         self.nodes.append(Node(op, inputs, (output,), attributes, self.origin))
         return output
 
     def finish(self, op: str, *inputs: Value, bias: Sequence[Value] = (), **attributes: Any) -> None:
         """Adds the node that gives the builtin's outputs, with its bias and fused activation."""
         if bias:
-            op, inputs, attributes = "Add", (self.step(op, *inputs, **attributes), *bias), {}
+            result = self.step(op, *inputs, dtype=self.outputs[0].dtype, **attributes)
+            op, inputs, attributes = "Add", (result, *bias), {}
         if activation := self.option("fusedActivationFunction"):
-            op, inputs, attributes = _ACTIVATIONS[activation], (self.step(op, *inputs, **attributes),), {}
+            result = self.step(op, *inputs, dtype=self.outputs[0].dtype, **attributes)
+            op, inputs, attributes = _ACTIVATIONS[activation], (result,), {}
         self.nodes.append(Node(op, inputs, self.outputs, attributes, self.origin))
 
 
@@ -98,7 +101,7 @@ TRANSLATORS |= {
     "ARG_MAX": _twin("ArgMax", result_dtype="output_type"),
     "ARG_MIN": _twin("ArgMin", result_dtype="output_type"),
     "ASSIGN_VARIABLE": _twin("AssignVariableOp"),
-    "BATCH_MATMUL": _twin("BatchMatMul", adj_x="adjX", adj_y="adjY"),
+    "BATCH_MATMUL": _twin("BatchMatMul", result_dtype="Tout", adj_x="adjX", adj_y="adjY"),
     "BATCH_TO_SPACE_ND": _twin("BatchToSpaceND"),
     "BITCAST": _twin("Bitcast", result_dtype="type"),
     "CAST": _twin("Cast", result_dtype="DstT"),

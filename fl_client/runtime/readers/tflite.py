@@ -171,7 +171,8 @@ class _SubgraphReader:
         name = self._model.text(tensor.Name())
         if tensor.Type() not in DTYPES or tensor.Sparsity() is not None:
             raise ValueError(f"tensor {name!r} is sparse or of a type that is not supported, such as bfloat16 or int4")
-        if (quantization := tensor.Quantization()) is not None and quantization.ScaleLength():
+        quantization = tensor.Quantization()
+        if quantization is not None and (quantization.ScaleLength() or quantization.DetailsType()):
             self._quantized.add(index)
         return Value(
             DTYPES[tensor.Type()], name=name, declared_shape=_declared_shape(tensor, self._model.numbers)

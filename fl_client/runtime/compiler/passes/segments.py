@@ -57,7 +57,7 @@ def _phases(graph: Graph, sides: dict[Node, _Side]) -> dict[int, list[Node]]:
     ready: dict[Value, int] = {}
     last_effect = 0
     for node in graph.nodes:
-        phase = max([last_effect * has_effects(node), *(ready.get(value, 0) for value in node.inputs)])
+        phase = max([last_effect if has_effects(node) else 0, *(ready.get(value, 0) for value in node.inputs)])
         if sides[node] is not _Side.VIEW and phase % 2 != sides[node].value:
             phase += 1
         last_effect = phase if has_effects(node) else last_effect

@@ -101,7 +101,7 @@ def _swap_last_axes(match: Match, value: Value) -> Value:
 @RULES.on("MatMul", "BatchMatMul")
 def expose_matrix_product(match: Match) -> Replacement:
     """Transposes become nodes of their own, where they can cancel."""
-    if match.dtype is None or match.dtype.kind != "f":
+    if match.dtype is None or match.dtype.kind != "f" or any(value.dtype != match.dtype for value in match.inputs):
         return None
     flags = ("transpose_a", "transpose_b") if match.node.op == "MatMul" else ("adj_x", "adj_y")
     left, right = (

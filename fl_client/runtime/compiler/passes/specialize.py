@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import attrs
 
 from fl_client.common.tensors import HANDLE
+from fl_client.runtime.checks import is_declared_as
 from fl_client.runtime.compiler.passes.list_forwarding import ListForwarder
 from fl_client.runtime.compiler.passes.traced import Traced
 from fl_client.runtime.ir import Graph, Node, Value, constant
@@ -62,7 +63,7 @@ class _Tracer:
         if self._inlines and self._budget > 0:
             if node.op == "If" and inputs[0].is_constant:
                 branch = node.attributes["then_branch" if is_true(inputs[0].actual) else "else_branch"]
-                if _fits(branch, len(inputs) - 1, len(node.outputs)):
+                if _fits(branch, len(inputs) - 1, node.outputs):
                     return self.inline(branch, inputs[1:])
             if node.op == "While":
                 return self._unroll(node, inputs)
@@ -71,11 +72,10 @@ class _Tracer:
 
     def _unroll(self, node: Node, state: list[Traced]) -> Sequence[Traced]:
         cond, body = node.attributes["cond"], node.attributes["body"]
-        if (
-            _fits(cond, len(state), 1)
-            and _fits(body, len(state), len(node.outputs))
-            and len(node.outputs) == len(state)
-        ):
+        ends_as_declared = _fits(body, len(state), node.outputs) and _agree(
+            [each.value for each in state], node.outputs
+        )
+        if ends_as_declared and _fits(cond, len(state), [Value()]):
             while self._budget > 0 and not any(map(has_effects, cond.nodes)):
                 (go_on,) = self.inline(cond, state)
                 if not go_on.is_constant:
@@ -109,9 +109,15 @@ class _Tracer:
         return [Traced(output, result) for output, result in zip(outputs, results, strict=True)]
 
 
-def _fits(graph: Graph, input_count: int, output_count: int) -> bool:
+def _fits(graph: Graph, input_count: int, outputs: Sequence[Value]) -> bool:
     """A malformed call is left to its kernel, which reports it."""
-    return (len(graph.inputs), len(graph.outputs)) == (input_count, output_count)
+    return len(graph.inputs) == input_count and _agree(graph.outputs, outputs)
+
+
+def _agree(values: Sequence[Value], declared: Sequence[Value]) -> bool:
+    return len(values) == len(declared) and all(
+        is_declared_as(value.dtype, other.dtype) for value, other in zip(values, declared, strict=True)
+    )
 
 
 def _is_small(result: Any) -> bool:
