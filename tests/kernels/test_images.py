@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from fl_client.runtime.ir import Graph, Node, Origin, Value
 from fl_client.runtime.kernels import convolution
+from tests.support.runtime import BACK_ENDS, call_repeatedly
 from tests.support.tensorflow_oracle import each_op, raw, seeded
 
 
@@ -70,6 +72,57 @@ def test_pooling(draw, name, rank):
     if rank == 3:  # there it also misplaces a window that is narrower than its stride
         size = list(map(max, size, options["strides"]))
     return with_gradients(draw, raw(name)(x, size, **options), x)
+
+
+EMPTY = [(0, 4, 4, 2), (2, 1, 0, 2), (2, 0, 0, 2)]
+"""No images, a batch of empty texts, and images of no size."""
+
+
+@each_op("Conv2D DepthwiseConv2dNative MaxPool AvgPool")
+@pytest.mark.parametrize("shape", EMPTY, ids=str)
+@seeded(4)
+def test_empty_inputs(draw, op, shape):
+    x = draw.floats(shape)
+    window = [1, 1, 3, 1] if "Pool" in op.__name__ else draw.floats([1, 3, 2, 2])
+    return [with_gradients(draw, op(x, window, [1, stride, stride, 1], "SAME"), x) for stride in (1, 2)]
+
+
+@each_op("Conv2D DepthwiseConv2dNative MaxPool AvgPool")
+@pytest.mark.parametrize(("width", "stride"), [(2, 1), (2, 2), (1, 2), (0, 2), (0, 3)])
+@seeded(1)
+def test_a_window_that_is_a_little_too_large_gives_nothing(draw, op, width, stride):
+    x = tf.compat.v1.placeholder_with_default(draw.floats([2, 4, width, 2]), None)  # or the graph is refused
+    window = [1, 1, 3, 1] if "Pool" in op.__name__ else draw.floats([1, 3, 2, 2])
+    return op(x, window, [1, stride, stride, 1], "VALID")
+
+
+@pytest.mark.parametrize("shape", [*EMPTY, (2, 4, 2, 2)], ids=str)
+@pytest.mark.parametrize(
+    ("forward", "gradient"),
+    [
+        (convolution.convolve, convolution.filter_gradient),
+        (convolution.depthwise_convolve, convolution.depthwise_filter_gradient),
+    ],
+)
+def test_an_empty_output_gives_the_filter_a_gradient_of_zero(shape, forward, gradient):
+    """TensorFlow is no oracle here: it returns memory that it never wrote."""
+    x, filters, options = np.ones(shape), np.ones((1, 3, 2, 2)), {"strides": (1, 2, 2, 1), "padding": "VALID"}
+    got = gradient(x, np.array(filters.shape), forward(x, filters, **options), **options)
+    np.testing.assert_array_equal(got, np.zeros_like(filters), strict=True)
+
+
+@pytest.mark.parametrize("disabled", BACK_ENDS)
+def test_max_pooling_keeps_a_nan_and_routes_an_infinite_gradient(disabled):
+    x, gradient, pooled, routed = (Value() for _ in range(4))
+    pool = {"ksize": (1, 1, 2, 1), "strides": (1, 1, 2, 1), "padding": "VALID"}
+    nodes = (
+        Node("MaxPool", (x,), (pooled,), pool, Origin("pool", "MaxPool")),
+        Node("MaxPoolGrad", (x, pooled, gradient), (routed,), pool, Origin("route", "MaxPoolGrad")),
+    )
+    call = [np.float32(row).reshape(1, 1, -1, 1) for row in ([np.nan, 1, 1, np.nan, 1, 2], [1, 1, np.inf])]
+    for maxima, by_x in call_repeatedly(Graph("case", (x, gradient), nodes, (pooled, routed)), [call] * 2, disabled):
+        np.testing.assert_array_equal(maxima.ravel(), [np.nan, np.nan, 2])
+        np.testing.assert_array_equal(by_x.ravel(), [0, 0, 0, 0, 0, np.inf])
 
 
 @seeded(tolerance=2e-4)

@@ -11,12 +11,12 @@ from fl_client import Outcome, load_plan, run_plan
 from fl_client.authoring.conversion import pack
 from fl_client.common.errors import ComputationError
 from fl_client.engines import graphs, lite
+from fl_client.runtime.readers.graphdef import GraphDefReader
 from fl_client.runtime.readers.tflite import read_tflite
 from fl_client.stores.tables.examples import example
 from tests.support.paths import DIGITS, assert_update_matches, files_of
 from tests.support.plans import edited, numbers, plan_of, succeeded, summing, total
 from tests.support.runtime import call_repeatedly
-from tests.support.tensorflow_oracle import as_ir
 
 
 def versions_of(plan):
@@ -115,6 +115,26 @@ def test_endlessly_varying_shapes_compile_a_bounded_number_of_programs():
     assert max(len(version.specialized) for version in versions_of(ragged_sums())) == 48
 
 
+@plan_of
+def text_convolution(feeds):
+    def step(weights, texts):
+        words = tf.strings.to_hash_bucket_fast(tf.strings.split(texts), 5).to_tensor()
+        with tf.GradientTape() as tape:
+            tape.watch(weights)
+            found = tf.nn.max_pool1d(tf.nn.conv1d(tf.one_hot(words, 5), weights, 1, "SAME"), 2, 2, "SAME")
+            loss = tf.reduce_sum(tf.square(found))
+        return weights - 0.01 * tape.gradient(loss, weights)
+
+    return {"weights": feeds.examples().batch(2).reduce(tf.reshape(tf.range(30.0), [3, 5, 2]), step)}
+
+
+def test_a_batch_of_empty_texts_changes_nothing():
+    texts = [b"one two three", b"four"]
+    expected = succeeded(run_plan(text_convolution(), examples=texts * 2, engine="tensorflow")).update
+    update = succeeded(run_plan(text_convolution(), examples=[b"", b"", *texts] * 2)).update
+    assert_update_matches(update, expected)
+
+
 def variable(name):
     return tf.raw_ops.VarHandleOp(dtype=tf.int64, shape=[], shared_name=name)
 
@@ -171,8 +191,9 @@ def test_a_failed_assertion_does_not_quote_the_data():
     # Today's converter drops assertions, so the lite engine gets this one directly.
     with tf.Graph().as_default() as graph:
         result = checked(n := tf.compat.v1.placeholder(tf.int64, []))
+    check = GraphDefReader(graph.as_graph_def().SerializeToString()).graph([n.name], [result.name], [])
     with pytest.raises(ComputationError, match=r"assertion failed: n is too large:\.$"):
-        call_repeatedly(as_ir(graph, [n], [result], {}), [[1], [2], [3], [98765]])
+        call_repeatedly(check, [[1], [2], [3], [98765]])
 
 
 def test_a_function_that_calls_itself_is_refused():

@@ -40,7 +40,7 @@ def _by_group(x: Tensor, groups: int) -> Tensor:
 def _patches(x: Tensor, windows: Windows, groups: int) -> Tensor:
     """(group, output position, window position and channel)."""
     view = windows.view(x)
-    grouped = np.moveaxis(view.reshape(*view.shape[:-1], groups, -1), -2, 0)
+    grouped = np.moveaxis(view.reshape(*view.shape[:-1], groups, x.shape[-1] // groups), -2, 0)
     return grouped.reshape(groups, len(x) * math.prod(windows.output), math.prod(windows.size) * x.shape[-1] // groups)
 
 
@@ -74,7 +74,8 @@ def input_gradient(input_shape: Tensor, filters: Tensor, gradient: Tensor, **win
     windows.check_gradient(gradient, shape[0], filters.shape[-1])
     padded = windows.padded_zeros(shape[0], shape[-1], gradient.dtype)
     # (tap, group, output channels of the group, input channels of the group)
-    weights = filters.reshape(len(windows.taps), filters.shape[-2], groups, -1).transpose(0, 2, 3, 1)
+    weights = filters.reshape(len(windows.taps), filters.shape[-2], groups, filters.shape[-1] // groups)
+    weights = weights.transpose(0, 2, 3, 1)
     for part in _batch_parts(windows, shape):
         target = padded[part]
         shares = (_by_group(gradient[part], groups) @ weights).swapaxes(1, 2)
@@ -117,6 +118,6 @@ def depthwise_input_gradient(input_shape: Tensor, filters: Tensor, gradient: Ten
     windows.check_gradient(gradient, shape[0], math.prod(filters.shape[2:]))
     padded = windows.padded_zeros(shape[0], shape[-1], gradient.dtype)
     by_channel = gradient.reshape(gradient.shape[:3] + filters.shape[2:])
-    for tap, weights in zip(windows.taps, filters.reshape(-1, *filters.shape[2:]), strict=True):
+    for tap, weights in zip(windows.taps, filters.reshape(len(windows.taps), *filters.shape[2:]), strict=True):
         padded[tap] += np.einsum("nhwcm,cm->nhwc", by_channel, weights)
     return windows.crop(padded)

@@ -28,7 +28,7 @@ def max_pool(x: Tensor, *, ksize: Shape, **window: Any) -> Tensor:
 
 @computes("MaxPoolGrad", "MaxPool3DGrad", **_TRAITS)
 def max_pool_gradient(x: Tensor, pooled: Tensor, gradient: Tensor, *, ksize: Shape, **window: Any) -> Tensor:
-    """Among equal maxima, the first gets the whole gradient."""
+    """Among equal maxima, the first gets the whole gradient. A maximum that is NaN passes none on."""
     windows = place_windows(x.shape, ksize[1:-1], **window)
     windows.check_gradient(gradient, len(x), x.shape[-1])
     padded, result = windows.pad(x, np.nan), windows.padded_zeros(len(x), x.shape[-1], gradient.dtype)
@@ -36,7 +36,7 @@ def max_pool_gradient(x: Tensor, pooled: Tensor, gradient: Tensor, *, ksize: Sha
     for tap in windows.taps:
         wins = (padded[tap] == pooled) & unclaimed
         unclaimed ^= wins
-        result[tap] += gradient * wins
+        result[tap] += np.where(wins, gradient, 0)
     return windows.crop(result)
 
 

@@ -87,7 +87,10 @@ def place_windows(
     spans = [(extent - 1) * gap + 1 for extent, gap in zip(size, gaps, strict=True)]
     margins = _margins(space, spans, steps, padding, explicit_paddings[2:-2])
     padded = tuple(low + extent + high for extent, (low, high) in zip(space, margins, strict=True))
-    output = tuple((extent - span + step) // step for extent, span, step in zip(padded, spans, steps, strict=True))
+    # TensorFlow rounds towards zero, so a window that is only a little too large gives an empty output.
+    output = tuple(
+        _truncated(extent - span + step, step) for extent, span, step in zip(padded, spans, steps, strict=True)
+    )
     if min(output) < 0:
         raise KernelError("the window is larger than the input")
     limits.check_tensor(math.prod(size) * _BYTES_PER_TAP)
@@ -97,6 +100,10 @@ def place_windows(
     ]
     taps = tuple(itertools.product([slice(None)], *per_axis))
     return Windows(space, size, steps, gaps, tuple(low for low, _ in margins), padded, output, taps)
+
+
+def _truncated(dividend: int, divisor: int) -> int:
+    return dividend // divisor if dividend >= 0 else -(-dividend // divisor)
 
 
 def _margins(space: Shape, spans: Sequence[int], steps: Shape, padding: str, explicit: Shape) -> list[tuple[int, int]]:
