@@ -14,16 +14,21 @@ import attrs
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+from google.protobuf.message import DecodeError
 
 import fl_client
 from fl_client import checkpoints
 from fl_client.checkpoints import table
 from fl_client.cli.inspection import inspect_plan
 from fl_client.common import limits
+from fl_client.common.errors import KernelError
+from fl_client.common.tensors import strings
 from fl_client.datasets.features import FeatureSpec
 from fl_client.plan.loading import parse_plan
 from fl_client.proto import plan_pb2
+from fl_client.proto.example_pb2 import Example
 from fl_client.runtime import native
+from fl_client.runtime.kernels.parsing import parse_fixed_length
 from fl_client.stores.formats import tfrecord
 from fl_client.stores.needs import Needs
 from fl_client.stores.sources import as_factories
@@ -109,7 +114,7 @@ def graph_structure(data):
     """Well-formed flatbuffers of senseless graphs, which get as far as the compiler. Each four bytes are one edit."""
     original, arguments = sample("digits")
     model = schema.ModelT.InitFromPackedBuf(bytearray(original.tflite_graph), 0)
-    step = max(model.subgraphs, key=lambda subgraph: len(subgraph.operators) * (subgraph is not model.subgraphs[0]))
+    step = max(model.subgraphs[1:], key=lambda subgraph: len(subgraph.operators))
     for kind, which, position, value in (
         np.frombuffer(data[: min(len(data), 24) // 4 * 4], np.uint8).reshape(-1, 4).tolist()
     ):
@@ -169,22 +174,47 @@ def records(data):
     list(tfrecord.read_records(saved(data, "records")))
 
 
-@target(lambda: sample("digits")[1]["examples"][:1])
+def _digit_with_an_unread_feature():
+    digit = Example.FromString(sample("digits")[1]["examples"][0])
+    digit.MergeFromString(example(**{"a name that is long enough to be damaged often": 1}))
+    return [digit.SerializeToString(deterministic=True)]
+
+
+@target(_digit_with_an_unread_feature)
 def examples(data):
-    """The C parser and the Python one must agree."""
+    """A run ends alike with either parser. The damage is in a later batch, since Python parses the first for both."""
     loaded, arguments = sample("digits")
-    plain = fl_client.run_plan(loaded, checkpoint=arguments["checkpoint"], examples=[data], check_numerics=True)
-    fast = fl_client.run_plan(loaded, checkpoint=arguments["checkpoint"], examples=[data])
-    if plain.outcome is fl_client.Outcome.SUCCESS:
-        np.testing.assert_allclose(fast.update["metrics/loss"], plain.update["metrics/loss"], rtol=1e-3, atol=1e-3)
-
-
-@target(lambda: [example(f=[1.5] * 3, i=[-1, 300], s="text", other=1)])
-def c_parser(data):
-    features = ((b"f", "f", 3, b""), (b"i", "i", 2, bytes(16)), (b"s", "O", 1, b""))
-    native.module.parse_examples(
-        (data, data[::-1]), features, (np.empty(6, np.float32), np.empty(4, np.int64), [b""] * 2)
+    run_it = functools.partial(
+        fl_client.run_plan, loaded, checkpoint=arguments["checkpoint"], examples=[*arguments["examples"][:31], data]
     )
+    with mock.patch.dict(os.environ, FL_CLIENT_DISABLE="parse_in_c"):
+        in_python = run_it()
+    in_c = run_it()
+    assert in_c.outcome is in_python.outcome
+    assert in_c.update_bytes == in_python.update_bytes
+
+
+@target(
+    lambda: [
+        example(f=[1.5] * 3, i=[-1, 300], s="text", other=1),
+        example(s="", f=[0.0] * 3, größe="unread"),
+    ]
+)
+def c_parser(data):
+    """C may leave an example to Python. What it accepts, Python must accept too, and read the same values."""
+    features = ((b"f", "f", 3, b""), (b"i", "i", 2, bytes(16)), (b"s", "O", 1, b""))
+    floats, integers, texts = np.empty(3, np.float32), np.empty(2, np.int64), [b""]
+    if not native.module.parse_examples((data,), features, (floats, integers, texts)):
+        return
+    nothing, keys = strings([]), strings([b"f", b"i", b"s"])
+    defaults = np.empty(0, np.float32), np.zeros(2, np.int64), nothing
+    try:
+        wanted = parse_fixed_length(
+            strings([data]), nothing, nothing, keys, nothing, *defaults, dense_shapes=((3,), (2,), ())
+        )
+    except (DecodeError, KernelError) as error:
+        raise AssertionError("C accepts what Python rejects") from error
+    np.testing.assert_equal([[floats], [integers], texts], [list(each) for each in wanted])
 
 
 def _tables():

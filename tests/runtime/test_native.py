@@ -172,15 +172,13 @@ def test_parsing_agrees_on_sound_and_damaged_examples():
     agreed = 0
     for _ in range(3000):
         damaged = bytearray(sound[0][: rng.choice([len(sound[0]), rng.integers(1, len(sound[0]))])])
-        damaged[rng.integers(len(damaged))] = byte = rng.choice([0, 1, 0x0A, 0x12, 0x80, 0xFF, rng.integers(256)])
+        damaged[rng.integers(len(damaged))] = rng.choice([0, 1, 0x0A, 0x12, 0x80, 0xFF, rng.integers(256)])
         batch = strings([sound[1], bytes(damaged)])
         with contextlib.suppress(Exception):
             wanted = None
             wanted = parse_fixed_length(batch, *(value.constant for value in inputs), **graph.nodes[0].attributes)
         if native.module.parse_examples(tuple(batch), node.attributes["request"].features, outputs):
-            if wanted is None:  # protobuf wants every key to be UTF-8; TensorFlow and C do not
-                assert byte >= 0x80
-                continue
+            assert wanted is not None
             np.testing.assert_equal([list(each) for each in outputs], [list(each) for each in wanted])
             agreed += 1
     assert agreed > 100

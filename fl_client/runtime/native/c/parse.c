@@ -46,6 +46,20 @@ static bool has_key(const Feature *feature, Span key) {
   return feature->key_size == key.end - key.at && !memcmp(feature->key, key.at, (size_t)feature->key_size);
 }
 
+/* Protobuf refuses an example with any other key, even one that nothing reads. */
+static bool is_utf8(Span key) {
+  const uint8_t *at = key.at;
+  while (at < key.end && *at < 0x80) at++;
+  if (at == key.end) return true;
+  PyObject *text = PyUnicode_DecodeUTF8((const char *)at, key.end - at, NULL);
+  if (!text) {
+    PyErr_Clear();
+    return false;
+  }
+  Py_DECREF(text);
+  return true;
+}
+
 static bool find_features(Span example, Feature *features, Py_ssize_t count) {
   Span entries = example, entry, key, value;
   if (example.at < example.end && !read_only_field(example, FIELD_1, &entries)) return false;
@@ -57,7 +71,11 @@ static bool find_features(Span example, Feature *features, Py_ssize_t count) {
     if (!has_key(&features[index], key)) {
       for (index = 0; index < count && !has_key(&features[index], key);) index++;
     }
-    if (index < count) features[*guess = index].found = value;
+    if (index < count) {
+      features[*guess = index].found = value;
+    } else if (!is_utf8(key)) {
+      return false;
+    }
   }
   return true;
 }
