@@ -1,14 +1,22 @@
-"""The optimised executor against the plain interpreter, on random training loops."""
+"""The optimised executor against the plain interpreter: random training loops, and a case for each optimization."""
 
+import collections
+from collections.abc import Callable
+from unittest import mock
+
+import attrs
 import numpy as np
 import pytest
 import tensorflow as tf
 
+from fl_client.runtime import native
 from fl_client.runtime.compiler import C_OPTIMIZATIONS, OPTIMIZATIONS
 from fl_client.runtime.executor import Executable
+from fl_client.runtime.ir import Graph
+from fl_client.runtime.readers.graphdef import GraphDefReader
 from fl_client.runtime.resolver import resolve
+from fl_client.stores.tables.examples import example
 from tests.support.runtime import frozen, run_context
-from tests.support.tensorflow_oracle import as_ir
 
 SIZE = 32  # a square of this side is just large enough to be overwritten in place
 # Steps make equal rows and zeros. On such a tie, rounding would pick the index or the branch, differently on each CPU.
@@ -69,9 +77,13 @@ def random_loop(seed):
         first, second = (tf.compat.v1.placeholder(tf.float32, [SIZE, SIZE]) for _ in range(2))
         batches, state = tf.data.Dataset.from_tensor_slices(first[0, :17]).batch(2), (first, second, first)
         outputs = batches.reduce(state, step) if seed % 2 else by_iterator(batches, state)
-    library = {function.signature.name: function for function in graph.as_graph_def().library.function}
     inputs = [frozen(rng.normal(size=(SIZE, SIZE)).astype(np.float32) / 2) for _ in range(2)]
-    return resolve(as_ir(graph, [first, second], outputs, library)), inputs
+    return resolved(graph, [first, second], outputs), inputs
+
+
+def resolved(graph, inputs, outputs):
+    reader = GraphDefReader(graph.as_graph_def().SerializeToString())
+    return resolve(reader.graph([tensor.name for tensor in inputs], [tensor.name for tensor in outputs], []))
 
 
 def run(executable, inputs):
@@ -90,13 +102,162 @@ def assert_same(got, expected):
     np.testing.assert_allclose(got[finite], expected[finite], rtol=2e-3, atol=2e-5 * scale)
 
 
-@pytest.mark.parametrize("seed", range(2 * len(OPTIMIZATIONS)))
-def test_any_choice_of_optimizations_gives_the_same_result(seed):
+@pytest.mark.parametrize("seed", range(40))
+def test_random_loops_give_the_same_result(seed):
     graph, inputs = random_loop(seed)
     want = run(Executable(graph, OPTIMIZATIONS), inputs)
-    one, everything_else = {sorted(OPTIMIZATIONS)[seed // 2]}, OPTIMIZATIONS - {"compile", "specialize"}
-    for disabled in (set(), one, C_OPTIMIZATIONS, everything_else - one):
+    half = np.random.default_rng(seed).choice(sorted(OPTIMIZATIONS - {"compile"}), len(OPTIMIZATIONS) // 2, False)
+    for disabled in (set(), half.tolist(), C_OPTIMIZATIONS, OPTIMIZATIONS - {"compile", "specialize"}):
         executable = Executable(graph, frozenset(disabled))
         for results in [run(executable, inputs) for _ in range(2)]:
             for got, expected in zip(results, want, strict=True):
                 assert_same(got, expected)
+
+
+@attrs.frozen
+class Case:
+    """A loop's step, and an entry of `census` that the optimization makes go up or down."""
+
+    step: Callable
+    more: str = ""
+    fewer: str = ""
+    as_builtins: dict = attrs.Factory(dict)
+    """TensorFlow's ops to replace with the kernels of builtins that have no twin."""
+
+
+def dense_update(a, b):
+    return a - 0.01 * tf.matmul(b[:3], a[:3], transpose_a=True)
+
+
+def embedding_update(a, b):
+    return a - 0.1 * tf.math.unsorted_segment_sum(b[:3], [4, 0, 4], SIZE)
+
+
+def parsed(a, b):
+    serialized = tf.where(b[0, :2] > 0, example(x=1.5), example(x=-2.0))
+    return a + tf.reduce_sum(tf.io.parse_example(serialized, {"x": tf.io.FixedLenFeature([], tf.float32)})["x"])
+
+
+def noisy(a, b):
+    return a + tf.random.stateless_uniform([SIZE], tf.argmax(b[:2], 1))
+
+
+def after_a_mask(a, b):
+    rows = tf.boolean_mask(b, b[:, 0] > 0)
+    for _ in range(8):
+        rows = tf.sin(rows)
+    return a + tf.reduce_sum(rows, 0)
+
+
+CASES = {
+    "compile": Case(tf.add, more="programs"),
+    "specialize": Case(tf.add, more="specialized programs"),
+    "fold_constants": Case(lambda a, b: a * tf.cast(tf.size(b, tf.int64) // SIZE, tf.float32), fewer="FloorDiv"),
+    "inline_control_flow": Case(lambda a, b: tf.cond(tf.constant(2) > 1, lambda: a + b, lambda: a), fewer="If"),
+    "forward_list_items": Case(
+        lambda a, b: tf.TensorArray(tf.float32, 2).write(0, a + b).read(0), fewer="TensorListGetItem"
+    ),
+    "merge_common_subexpressions": Case(lambda a, b: tf.tanh(a) + tf.tanh(a), fewer="Tanh"),
+    "outline_dynamic_tail": Case(after_a_mask, more="PartitionedCall"),
+    "reuse_buffers": Case(tf.add, more="donated inputs"),
+    "drop_op_that_changes_nothing": Case(lambda a, b: tf.pad(a, [[0, 0], [0, 0]]) + b, fewer="Pad"),
+    "rearrangement_is_reshape": Case(lambda a, b: tf.reduce_max(a[None], 0) + b, fewer="Max"),
+    "mean_is_scaled_sum": Case(lambda a, b: a - tf.reduce_mean(b, 0), fewer="Mean"),
+    "merge_reshapes": Case(lambda a, b: tf.reshape(tf.reshape(a, [-1]), [SIZE, SIZE]) + b, fewer="_Reshape"),
+    "merge_transposes": Case(lambda a, b: tf.transpose(tf.transpose(a)) + b, fewer="_Permute"),
+    "drop_neutral_operand": Case(lambda a, b: a * tf.ones_like(b) + b, fewer="Mul"),
+    "divide_floats_directly": Case(lambda a, b: a / (2 + tf.tanh(b)), more="_FloatDiv"),
+    "small_power_is_product": Case(lambda a, b: tf.tanh(a) ** 3 + b**2 + b**1, fewer="Pow"),
+    "add_pairwise": Case(lambda a, b: tf.add_n([a, b, a]), fewer="AddN"),
+    "select_with_constant_condition": Case(lambda a, b: tf.where(True, a + b, a), fewer="SelectV2"),
+    "expose_matrix_product": Case(lambda a, b: tf.matmul(a, b, transpose_b=True), more="_Product"),
+    "fully_connected_is_product": Case(
+        lambda a, b: tf.matmul(a, b, transpose_b=True),
+        more="_Product",
+        as_builtins={"MatMul": {"op": "_FullyConnected", "attributes": {"keep_dims": False}}},
+    ),
+    "flatten_batch_of_rows": Case(
+        lambda a, b: tf.concat(tf.unstack(tf.matmul(tf.stack([a[:16], a[16:]]), b)), 0), fewer="batched products"
+    ),
+    "scale_operand_instead_of_product": Case(dense_update, fewer="Mul of a whole matrix"),
+    "fuse_weight_update": Case(dense_update, more="_SubtractProduct"),
+    "accumulate_product": Case(lambda a, b: a + tf.matmul(b, a), more="_AddProduct"),
+    "scale_rows_instead_of_table": Case(embedding_update, fewer="Mul of a whole matrix"),
+    "scatter_embedding_update": Case(embedding_update, more="_AddRows"),
+    "lower_reshape": Case(lambda a, b: a + tf.reshape(b[:1], [SIZE, 1]), more="_Reshape"),
+    "lower_transpose": Case(lambda a, b: a + tf.transpose(b), more="_Permute"),
+    "lower_strided_slice": Case(lambda a, b: a + b[::-1], more="_Index"),
+    "lower_strided_slice_gradient": Case(lambda a, b: tf.gradients(a[1:], a, b[1:])[0], more="_Embed"),
+    "lower_slice": Case(lambda a, b: a + tf.slice(b, [2, 0], [1, -1]), more="_Index"),
+    "lower_sum": Case(lambda a, b: a + tf.reduce_sum(b, 0), more="_Sum"),
+    "compute_in_c": Case(tf.add, more="_Segment"),
+    "parse_in_c": Case(parsed, more="_ParseInC"),
+    "draw_in_c": Case(noisy, more="draws in C"),
+    "join_elementwise_steps": Case(lambda a, b: tf.tanh(a * b) + b, fewer="instructions"),
+    "avx2": Case(tf.matmul, more="avx2"),
+    "avx512": Case(tf.matmul, more="avx512"),
+}
+
+
+def loop_of(case):
+    with tf.Graph().as_default() as graph:
+        a, b = (tf.compat.v1.placeholder(tf.float32, [SIZE, SIZE]) for _ in range(2))
+        result = tf.data.Dataset.range(3).reduce(a, lambda state, _: case.step(state, b))
+    return with_builtins(resolved(graph, [a, b], [result]), case.as_builtins)
+
+
+def with_builtins(graph, replacements):
+    def replaced(node):
+        callees = {k: with_builtins(v, replacements) for k, v in node.attributes.items() if isinstance(v, Graph)}
+        return attrs.evolve(node, **replacements.get(node.op, {"attributes": {**node.attributes, **callees}}))
+
+    return graph.with_nodes([replaced(node) for node in graph.nodes])
+
+
+def census(executable):
+    """Counts the ops, and some other traits, of everything that has been compiled."""
+    counts = collections.Counter()
+    for versions in executable.versions.values():
+        counts["programs"] += len(versions.specialized) + (versions.generic is not None)
+        counts["specialized programs"] += len(versions.specialized)
+        nodes = [node for program in versions.specialized.values() for node in program.kernels.values()]
+        for segment in [node.attributes["segment"] for node in nodes if node.op == "_Segment"]:
+            nodes += segment.graph.nodes
+            counts["donated inputs"] += len(segment.donated)
+            counts["instructions"] += sum(len(program.instructions) for program in segment.programs.values())
+        counts.update(node.op for node in nodes)
+        counts["batched products"] += sum(n.op == "_Product" and len(n.outputs[0].shape) > 2 for n in nodes)
+        counts["Mul of a whole matrix"] += sum(n.op == "Mul" and n.outputs[0].shape == (SIZE, SIZE) for n in nodes)
+    return counts
+
+
+def observed_run(graph, disabled):
+    """The loop's result, and the census of its run."""
+    rng, executable = np.random.default_rng(0), Executable(graph, frozenset(disabled))
+    with (
+        mock.patch.object(native.module, "fill_random_words", wraps=native.module.fill_random_words) as draw,
+        mock.patch.object(native.module, "Machine", wraps=native.module.Machine) as machine,
+    ):
+        (result,) = run(executable, [frozen(rng.normal(size=(SIZE, SIZE)).astype(np.float32) / 4) for _ in range(2)])
+    counts = census(executable)
+    counts.update({"draws in C": draw.call_count, machine.call_args.args[1]: 1})
+    return result, counts
+
+
+def test_every_optimization_has_a_case():
+    assert set(CASES) == OPTIMIZATIONS
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_an_optimization_fires_and_keeps_the_result(name):
+    if name.startswith("avx") and name not in native.module.INSTRUCTION_SETS:
+        pytest.skip(f"this processor lacks {name}")
+    case, hiding_it = CASES[name], {"avx512"} if name == "avx2" else set()
+    graph = loop_of(case)
+    result, with_it = observed_run(graph, hiding_it)
+    expected, without_it = observed_run(graph, hiding_it | {name})
+    if case.more:
+        assert with_it[case.more] > without_it[case.more]
+    else:
+        assert with_it[case.fewer] < without_it[case.fewer]
+    assert_same(result, expected)
