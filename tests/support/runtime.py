@@ -67,7 +67,7 @@ def assert_same(got, want, tolerance=2e-5):
     assert isinstance(got, np.ndarray | np.generic)
     assert (got.dtype, got.shape) == (want.dtype, want.shape)
     if want.dtype.kind == "f":
-        tolerance = max(tolerance, 1e-2 * (want.dtype == np.float16))
+        tolerance = max(tolerance, 1e-2) if want.dtype == np.float16 else tolerance
         scale = np.abs(want[np.isfinite(want)]).max(initial=0)
         np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * min(scale, 1) + 1e-30)
     else:

@@ -30,7 +30,8 @@ def _check_range(indices: Tensor, limit: int) -> None:
 def gather(x: Tensor, indices: Tensor, axis: Tensor, *, batch_dims: int = 0) -> Tensor:
     along = range(x.ndim)[axis.item()]
     _check_range(indices, x.shape[along])
-    batch_dims += indices.ndim * (batch_dims < 0)
+    if batch_dims < 0:
+        batch_dims += indices.ndim
     if not batch_dims:
         return np.asarray(x.take(indices, along), x.dtype)
     if x.shape[:batch_dims] != indices.shape[:batch_dims]:

@@ -110,7 +110,7 @@ def gather(*inputs: Tensor) -> list[Tensor]:
         lengths = indexing.gather_rows(np.diff(splits), rows)
         results.append(features.row_splits(lengths, dtype))
         rows = np.repeat(splits[rows], lengths) + features.coordinates(lengths)[:, 1]
-    return [*results[indices.ndim == 0 :], values[rows]]
+    return [*(results if indices.ndim else results[1:]), values[rows]]
 
 
 @computes("RaggedBincount", shaped_by=["size"])

@@ -16,8 +16,9 @@ def _scale(old: int, new: int, align_corners: bool) -> np.float32:
 
 
 def _nearest_sources(old: int, new: int, align_corners: bool = False, half_pixel_centers: bool = False) -> Tensor:
-    position = (np.arange(new, dtype=np.float32) + 0.5 * half_pixel_centers) * _scale(old, new, align_corners)
-    return np.minimum(np.floor(position + 0.5 * align_corners).astype(np.intp), old - 1)
+    centre = 0.5 if half_pixel_centers else 0.0
+    position = (np.arange(new, dtype=np.float32) + centre) * _scale(old, new, align_corners)
+    return np.minimum(np.floor(position + 0.5 if align_corners else position).astype(np.intp), old - 1)
 
 
 def _nearest_weights(old: int, new: int, **options: bool) -> Tensor:
@@ -26,7 +27,7 @@ def _nearest_weights(old: int, new: int, **options: bool) -> Tensor:
 
 @functools.lru_cache(maxsize=32)
 def _bilinear_weights(old: int, new: int, align_corners: bool = False, half_pixel_centers: bool = False) -> Tensor:
-    centre = 0.5 * half_pixel_centers
+    centre = 0.5 if half_pixel_centers else 0.0
     position = (np.arange(new, dtype=np.float32) + centre) * _scale(old, new, align_corners) - centre
     distance = np.abs(np.clip(position, 0, old - 1)[:, None] - np.arange(old, dtype=np.float32))
     return np.maximum(1 - distance, 0)

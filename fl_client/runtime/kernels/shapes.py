@@ -93,7 +93,7 @@ def expand_dims(x: Tensor, axis: Tensor) -> Tensor:
 
 @views("Squeeze")
 def squeeze(x: Tensor, *, squeeze_dims: tuple[int, ...] = ()) -> Tensor:
-    return x.squeeze(tuple({axis + x.ndim * (axis < 0) for axis in squeeze_dims}) or None)
+    return x.squeeze(tuple({axis + x.ndim if axis < 0 else axis for axis in squeeze_dims}) or None)
 
 
 @views("Transpose", shaped_by=["axes"])

@@ -65,7 +65,7 @@ def matmul(
 ) -> Tensor:
     rows, columns = indices.T[:: -1 if adjoint_a else 1]
     terms = values[:, None] * indexing.gather_rows(dense.T if adjoint_b else dense, columns)
-    return indexing.reduce_segments(np.add, terms, rows, shape[int(adjoint_a)])
+    return indexing.reduce_segments(np.add, terms, rows, shape[1 if adjoint_a else 0])
 
 
 @computes("SparseBincount", shaped_by=["shape", "size"])

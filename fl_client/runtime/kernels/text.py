@@ -131,7 +131,7 @@ def n_grams(
     preserve_short_sequences: bool,
 ) -> tuple[Tensor, Tensor]:
     longest = max(map(len, (*tokens.flat, left_pad, right_pad))) + len(separator) + POINTER_BYTES
-    widths = [*ngram_widths, 2 * pad_width * preserve_short_sequences]
+    widths = [*ngram_widths, 2 * pad_width if preserve_short_sequences else 0]
     limits.check_tensor(sum((tokens.size + len(splits) * width) * width * longest for width in widths))
 
     def padded(row: list[bytes], count: int) -> list[bytes]:

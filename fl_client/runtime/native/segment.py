@@ -47,7 +47,8 @@ class _Compiled:
         """Each instruction's name, count and bytes in a profile. An op that takes several counts with its last."""
         last = set({each.nodes[-1]: each for each in self.instructions}.values())
         return [
-            (Label(_name(each), "op"), int(each in last), _bytes(each) * (each in last)) for each in self.instructions
+            (Label(_name(each), "op"), int(each in last), _bytes(each) if each in last else 0)
+            for each in self.instructions
         ]
 
 
