@@ -22,17 +22,18 @@ Mode: TypeAlias = Literal["time", "matrix", "all"]
 FORMAT_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"FLft", "big")
 _STORES_AT_A_TIME = 64
+_POSITION = re.compile(r"\b(row|record|line|example) \d+", re.IGNORECASE)
 _log = logging.getLogger(__name__)
 
-_OF_A_RUN = "device TEXT NOT NULL, run INTEGER NOT NULL"
-_BELONGS_TO_A_RUN = "FOREIGN KEY (device, run) REFERENCES runs ON DELETE CASCADE"
+_RUN_KEY = "device TEXT NOT NULL, run INTEGER NOT NULL"
+_RUN_FOREIGN_KEY = "FOREIGN KEY (device, run) REFERENCES runs ON DELETE CASCADE"
 _SCHEMA = (
     "CREATE TABLE devices (id TEXT PRIMARY KEY, name TEXT NOT NULL)",
-    f"""CREATE TABLE runs ({_OF_A_RUN}, population TEXT, task TEXT, round TEXT, session TEXT, started REAL,
+    f"""CREATE TABLE runs ({_RUN_KEY}, population TEXT, task TEXT, round TEXT, session TEXT, started REAL,
         outcome TEXT, cause TEXT, event_count INTEGER, examples INTEGER, PRIMARY KEY (device, run))""",
-    f"CREATE TABLE phases ({_OF_A_RUN}, phase TEXT NOT NULL, seconds REAL, {_BELONGS_TO_A_RUN})",
-    f"""CREATE TABLE transfers ({_OF_A_RUN}, endpoint TEXT NOT NULL, bytes_downloaded INTEGER NOT NULL,
-        bytes_uploaded INTEGER NOT NULL, seconds REAL, phase TEXT NOT NULL, {_BELONGS_TO_A_RUN})""",
+    f"CREATE TABLE phases ({_RUN_KEY}, phase TEXT NOT NULL, seconds REAL, {_RUN_FOREIGN_KEY})",
+    f"""CREATE TABLE transfers ({_RUN_KEY}, endpoint TEXT NOT NULL, bytes_downloaded INTEGER NOT NULL,
+        bytes_uploaded INTEGER NOT NULL, seconds REAL, phase TEXT NOT NULL, {_RUN_FOREIGN_KEY})""",
     "CREATE INDEX phases_by_run ON phases (device, run)",
     "CREATE INDEX transfers_by_run ON transfers (device, run)",
     f"PRAGMA application_id = {_APPLICATION_ID}",
@@ -42,6 +43,8 @@ _SCHEMA = (
 
 @attrs.frozen
 class Merged:
+    """What a merge did."""
+
     stores: int
     skipped: Sequence[str]
     """A warning for each."""
@@ -51,7 +54,7 @@ class Merged:
 
 
 def merge(places: Sequence[Path], output: Path, mode: Mode) -> Merged:
-    """`places` are stores, state directories, or folders with any number of those under them."""
+    """Adds to `output` the runs at `places`: stores, state directories, or folders with those under them."""
     check_destination(output, is_directory=False)
     paths = list(dict.fromkeys(path.resolve() for place in places for path in _stores_at(place)))
     if output.resolve() in paths:
@@ -80,7 +83,10 @@ def merge(places: Sequence[Path], output: Path, mode: Mode) -> Merged:
 
 
 def _stores_at(place: Path) -> list[Path]:
-    return (sorted(place.rglob(FILE_NAME)) or [place / FILE_NAME]) if place.is_dir() else [place]
+    """A folder without any gives the path where one should be, so that it is reported as missing."""
+    if not place.is_dir():
+        return [place]
+    return sorted(place.rglob(FILE_NAME)) or [place / FILE_NAME]
 
 
 def _read_all(paths: Sequence[Path]) -> Iterator[tuple[Path, History | OpStatsError]]:
@@ -138,8 +144,6 @@ def _add(database: sqlite3.Connection, history: History, name: str) -> None:
 
 def _row(run: RunRecord) -> tuple[object, ...]:
     labels = (text or None for text in (run.labels.population, run.labels.task, run.labels.round, run.labels.session))
-    cause = re.sub(
-        r"\b(row|record|line|example) \d+", r"\1 N", run.error, flags=re.IGNORECASE
-    )  # so that like errors group
+    cause = _POSITION.sub(r"\1 N", run.error)  # so that like errors group
     examples = sum(stats.example_count for stats in run.collections.values()) if run.outcome else None
     return *labels, run.events[0].time if run.events else None, run.outcome, cause or None, len(run.events), examples

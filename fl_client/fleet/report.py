@@ -57,7 +57,7 @@ def sections(path: Path) -> dict[str, str]:
 
 
 def _matrix(cells: list[Any], endpoints: list[str]) -> str:
-    """The busiest devices first."""
+    """A table of bytes by device and endpoint, with the busiest devices first."""
     by_device: dict[tuple[str, str], dict[str, int]] = {}
     for device, name, endpoint, size in cells:
         by_device.setdefault((device, name), {})[endpoint] = size

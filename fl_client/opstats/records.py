@@ -2,6 +2,7 @@
 
 import datetime
 import enum
+from typing import NamedTuple
 
 import attrs
 
@@ -108,6 +109,12 @@ class Transfer:
     phase: str = ""
 
 
+class PhaseDuration(NamedTuple):
+    phase: str
+    seconds: float | None
+    """None for a phase that never ended."""
+
+
 @attrs.frozen(kw_only=True)
 class RunRecord:
     labels: RunLabels
@@ -124,26 +131,25 @@ class RunRecord:
 
     @property
     def network(self) -> Transfer:
-        """The totals."""
-        downloaded, uploaded = (
-            sum(getattr(each, f"bytes_{way}loaded") for each in self.transfers) for way in ("down", "up")
-        )
+        """The totals of the transfers."""
+        downloaded = sum(each.bytes_downloaded for each in self.transfers)
+        uploaded = sum(each.bytes_uploaded for each in self.transfers)
         times = [each.seconds for each in self.transfers if each.seconds is not None]
         return Transfer("", downloaded, uploaded, sum(times) if times else None)
 
     @property
-    def phase_seconds(self) -> list[tuple[str, float | None]]:
-        """None for a phase that never ended."""
-        phases: list[tuple[str, float | None]] = []
+    def phase_seconds(self) -> list[PhaseDuration]:
+        phases = []
         for position, event in enumerate(self.events):
-            if (prefix := event.kind.name.removesuffix("STARTED")) != event.kind.name:
+            if event.kind.name.endswith("STARTED"):
+                prefix = event.kind.name.removesuffix("STARTED")
                 end = next((later for later in self.events[position + 1 :] if later.kind.name.startswith(prefix)), None)
-                phases.append((phase_name(prefix), end.time - event.time if end else None))
+                phases.append(PhaseDuration(phase_name(prefix), end.time - event.time if end else None))
         return phases
 
     @property
     def contributed_at(self) -> float | None:
-        """An upload that was started counts, since it may have arrived, unless the server called it off."""
+        """When the upload started. It may have arrived, so it counts unless the server called it off."""
         times = {event.kind: event.time for event in self.events}
         return None if EventKind.RESULT_UPLOAD_SERVER_ABORTED in times else times.get(EventKind.RESULT_UPLOAD_STARTED)
 
@@ -170,11 +176,10 @@ class History:
     """From this time on, no task's last contribution has been forgotten."""
 
     def last_contributions(self, population: str) -> dict[str, Contribution]:
-        """By task."""
+        """Each task's last contribution, by the order of the runs: their times are only as good as the clock."""
         recent = (
             Contribution(run.labels.population, run.labels.task, when, run.separation_index)
             for run in self.runs
             if (when := run.contributed_at) is not None
         )
-        every = sorted([*self.pruned_contributions, *recent], key=lambda each: each.time)
-        return {each.task: each for each in every if each.population == population}
+        return {each.task: each for each in (*self.pruned_contributions, *recent) if each.population == population}

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-import re
+import os
 import shutil
 import sqlite3
 import tempfile
@@ -15,23 +15,26 @@ import attrs
 
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import PathLike, locked, reason
-from fl_client.opstats import tables
+from fl_client.opstats import clock, integrity, pending, pruning, tables
 from fl_client.opstats.records import History, RunRecord
 from fl_client.opstats.tables import SCHEMA_VERSION
 
 FILE_NAME = "opstats.db"
 TIME_TO_LIVE_SECONDS = 30 * 24 * 3600
 SIZE_LIMIT_BYTES = 1 << 20
-_LOCK_TIMEOUT_SECONDS = 10
-_DAMAGE = re.compile(
-    "no such (table|column)|unsupported file format|decode|is not a valid EventKind|columns but|values to unpack"
-)
+LOCK_TIMEOUT_SECONDS = 10
+_DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT)
+_PRIMARY_CODE_MASK = 0xFF
 _creation = threading.Lock()
 _log = logging.getLogger(__name__)
 
 
 class OpStatsError(InvalidArgumentError):
     """The opstats store cannot be used."""
+
+
+class LockedError(OpStatsError):
+    """Another connection holds the store. A later attempt may succeed."""
 
 
 class _CorruptError(OpStatsError):
@@ -47,6 +50,7 @@ class OpStatsStore:
     size_limit: int = SIZE_LIMIT_BYTES
     is_durable: bool = True
     """Whether a write waits for the disk, which guards against a power cut as well as a crash."""
+    lock_timeout: float = LOCK_TIMEOUT_SECONDS
 
     @property
     def path(self) -> Path:
@@ -57,32 +61,47 @@ class OpStatsStore:
         try:
             return self._save(record, run_id)
         except _CorruptError:
+            pass
+        # One process at a time, and it tries again first: another may just have started a new store.
+        with self._explained(), locked(self.path.parent, wait=False):
+            with contextlib.suppress(_CorruptError):
+                return self._save(record, None)
             self._move_aside()
             return self._save(record, None)
 
+    def save_pending(self, record: RunRecord, run_id: int | None) -> None:
+        """Leaves a run that has ended for the next `save` to add. It needs no lock."""
+        with self._explained():
+            if len(pending.paths(self.path.parent)) >= pending.MOST_RUNS:
+                raise OpStatsError(f"The opstats store {self.path} stays locked. Close the program that has it open.")
+            pending.write(self.path.parent, attrs.evolve(record, id=run_id))
+
     def _move_aside(self) -> None:
-        """One process at a time, and it looks again: another may just have started a new store."""
-        with contextlib.suppress(OSError), locked(self.path.parent):
-            try:
-                with self._transaction(writing=False) as database:
-                    if not self._has_schema(database) or _is_sound(database):
-                        return
-            except _CorruptError:
-                pass
-            aside = self.path.with_name(f"{FILE_NAME}.corrupt-{time.time_ns()}")
-            for suffix in ("-journal", ""):
-                with contextlib.suppress(FileNotFoundError):
-                    Path(f"{self.path}{suffix}").rename(f"{aside}{suffix}")
-            _log.warning("The opstats store was corrupt. It is now %s, and a new one has been started.", aside)
+        aside = self.path.with_name(f"{FILE_NAME}.corrupt-{time.time_ns()}")
+        for suffix in ("-journal", ""):
+            with contextlib.suppress(FileNotFoundError):
+                Path(f"{self.path}{suffix}").rename(f"{aside}{suffix}")
+        _log.warning("The opstats store was corrupt. It is now %s, and a new one has been started.", aside)
 
     def _save(self, record: RunRecord, run_id: int | None) -> int:
-        now = time.time()
         with self._transaction(writing=True) as database:
-            if not self._has_schema(database):
+            now = time.time()
+            is_new = not self._has_schema(database)
+            if is_new:
                 tables.create(database, now)
-            database.execute("DELETE FROM runs WHERE id = ?", (run_id,))
+            else:
+                integrity.verify_checksum(database)
+                if not database.execute("SELECT 1 FROM runs WHERE id = ?", (run_id,)).fetchone():  # once for each run
+                    integrity.check(database)
+            tables.add_optional_tables(database)
+            for path in pending.paths(self.path.parent):
+                if run := pending.read(path):
+                    tables.insert(database, run, None if is_new else run.id, now)
+                path.unlink(missing_ok=True)  # under the store's lock, so that no run is added twice
+            current = clock.advance(database, now)
             saved_id = tables.insert(database, record, run_id, now)
-            tables.prune(database, expired=now - self.time_to_live, size_limit=self.size_limit, keep=saved_id)
+            pruning.prune(database, current, time_to_live=self.time_to_live, size_limit=self.size_limit, keep=saved_id)
+            integrity.write_checksum(database)
         return saved_id
 
     def read(self, *, without: int | None = None) -> History:
@@ -92,37 +111,66 @@ class OpStatsStore:
         with self._transaction(writing=False) as database:
             if not self._has_schema(database):
                 return History([], None)
-            return tables.select(database, without)
+            integrity.check(database)
+            integrity.verify_checksum(database)
+            pending_runs = [run for path in pending.paths(self.path.parent) if (run := pending.read(path))]
+            return tables.select(database, clock.read(database, time.time()), pending_runs, without)
 
     @contextlib.contextmanager
     def _transaction(self, *, writing: bool) -> Iterator[sqlite3.Connection]:
-        try:
+        with self._explained():
             with _creation:  # closing the new file would drop the locks of a thread that had got to it first
                 if not self.path.exists():
                     self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                     self.path.touch(mode=0o600)
-            database = sqlite3.connect(self.path, timeout=_LOCK_TIMEOUT_SECONDS, isolation_level=None)
+            database = sqlite3.connect(self.path, timeout=self.lock_timeout, isolation_level=None)
             with contextlib.closing(database):
+                database.text_factory = lambda text: text.decode(errors="replace")
                 database.execute("PRAGMA foreign_keys = ON")
-                database.execute(f"PRAGMA synchronous = {'FULL' if self.is_durable else 'OFF'}")
-                database.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
+                if not self.is_durable:
+                    database.execute("PRAGMA synchronous = OFF")
+                # With a lesser lock, a reader could still hold up the commit, after the work is done.
+                database.execute("BEGIN EXCLUSIVE" if writing else "BEGIN")
                 yield database
                 database.execute("COMMIT")
-        except (OSError, sqlite3.Error, ValueError, TypeError) as error:
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        """Turns a failure into the `OpStatsError` for its cause."""
+        try:
+            yield
+        except (OSError, sqlite3.Error, ValueError, integrity.DamageError) as error:
+            code = getattr(error, "sqlite_errorcode", 0)
+            if isinstance(error, BlockingIOError) or code & _PRIMARY_CODE_MASK == sqlite3.SQLITE_BUSY:
+                raise LockedError(
+                    f"The opstats store {self.path} is locked. Close the program that has it open."
+                ) from error
+            is_damage = (
+                isinstance(error, integrity.DamageError | UnicodeDecodeError)  # SQLite's message quotes the schema
+                or code & _PRIMARY_CODE_MASK in _DAMAGE_CODES
+                or (code == sqlite3.SQLITE_READONLY and os.access(self.path, os.W_OK))  # so its header says that
+            )
             cause = reason(error) if isinstance(error, OSError) else error
-            is_damage = type(error) in (sqlite3.DatabaseError, sqlite3.IntegrityError) or _DAMAGE.search(str(error))
-            raise (_CorruptError if is_damage else OpStatsError)(
+            if is_damage:
+                raise _CorruptError(
+                    f"The opstats store {self.path} is corrupt: {cause}. The device's next run starts a new one."
+                ) from error
+            raise OpStatsError(
                 f"Cannot use the opstats store {self.path}: {cause}. Move it away, or use another state directory."
             ) from error
 
     def _has_schema(self, database: sqlite3.Connection) -> bool:
         (version,) = database.execute("PRAGMA user_version").fetchone()
-        if version > SCHEMA_VERSION:
+        if version > SCHEMA_VERSION and not integrity.was_last_written_in_this_format(database):
             raise OpStatsError(
-                f"The opstats store {self.path} has format version {version}, "
-                f"but this fl-client knows only up to {SCHEMA_VERSION}. Upgrade fl-client."
+                f"The opstats store {self.path} has format version {version}, but this fl-client knows only up to "
+                f"{SCHEMA_VERSION}. Upgrade fl-client or, if no newer one has used the store, move it away."
             )
-        return bool(version)
+        if version == 0 and not database.execute("SELECT 1 FROM sqlite_master").fetchone():
+            return False
+        if version != SCHEMA_VERSION:
+            raise integrity.DamageError("its version number is wrong")
+        return True
 
 
 def read_untouched(path: Path) -> History:
@@ -141,9 +189,3 @@ def read_untouched(path: Path) -> History:
     if not history.device:
         raise OpStatsError(f"{path} is empty, or is no opstats store.")
     return history
-
-
-def _is_sound(database: sqlite3.Connection) -> bool:
-    """Raises for what reading meets, and returns False for what only a check finds."""
-    tables.select(database)
-    return database.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",)

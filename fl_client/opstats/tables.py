@@ -3,9 +3,11 @@
 import os
 import sqlite3
 from collections import defaultdict
+from collections.abc import Sequence
 
 import attrs
 
+from fl_client.opstats.clock import Clock
 from fl_client.opstats.records import (
     CollectionStats,
     Contribution,
@@ -19,40 +21,54 @@ from fl_client.opstats.records import (
 
 SCHEMA_VERSION = 1
 _MAX_ERROR_LENGTH = 4000
-_MOST_PRUNED_CONTRIBUTIONS = 1000
 
-_SCHEMA = (
-    """CREATE TABLE runs (
+SCHEMA = {
+    "runs": """CREATE TABLE runs (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
         population TEXT NOT NULL, session TEXT NOT NULL, task TEXT NOT NULL, round TEXT NOT NULL,
         outcome TEXT, error TEXT NOT NULL, last_active REAL NOT NULL, separation_index INTEGER)""",
-    "CREATE INDEX runs_by_age ON runs (last_active)",
-    """CREATE TABLE events (
+    "runs_by_age": "CREATE INDEX runs_by_age ON runs (last_active)",
+    "events": """CREATE TABLE events (
         run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
         position INTEGER NOT NULL, kind INTEGER NOT NULL, time REAL NOT NULL,
         PRIMARY KEY (run, position)) WITHOUT ROWID""",
-    """CREATE TABLE collections (
+    "collections": """CREATE TABLE collections (
         run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
         uri TEXT NOT NULL, example_count INTEGER NOT NULL, example_bytes INTEGER NOT NULL, first_access REAL NOT NULL,
         PRIMARY KEY (run, uri)) WITHOUT ROWID""",
-    """CREATE TABLE transfers (
+    "transfers": """CREATE TABLE transfers (
         run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE, position INTEGER NOT NULL,
         endpoint TEXT NOT NULL, bytes_downloaded INTEGER NOT NULL, bytes_uploaded INTEGER NOT NULL, seconds REAL,
         phase TEXT NOT NULL, PRIMARY KEY (run, position)) WITHOUT ROWID""",
     # Frequent check-ins fill the store within days. That must not make a device forget that it has contributed.
-    """CREATE TABLE contributions (
+    "contributions": """CREATE TABLE contributions (
         population TEXT NOT NULL, task TEXT NOT NULL, time REAL NOT NULL, separation_index INTEGER,
         PRIMARY KEY (population, task)) WITHOUT ROWID""",
     # Eligibility policies must know from when on nothing is missing.
-    "CREATE TABLE history (complete_since REAL NOT NULL, device TEXT NOT NULL, contributions_since REAL NOT NULL)",
-)
+    "history": """CREATE TABLE history (complete_since REAL NOT NULL, device TEXT NOT NULL,
+        contributions_since REAL NOT NULL)""",
+}
+OPTIONAL_SCHEMA = {
+    "clock": "CREATE TABLE clock (first_write REAL NOT NULL, last_write REAL NOT NULL)",
+    "checksum": "CREATE TABLE checksum (change_counter INTEGER NOT NULL, crc INTEGER NOT NULL)",
+}
+"""Earlier releases neither make nor mind these."""
+
+CONTRIBUTIONS_IN_RUNS = f"""SELECT population, task, time, separation_index FROM runs JOIN events ON run = id
+    WHERE kind = {EventKind.RESULT_UPLOAD_STARTED.value}
+    AND NOT EXISTS (SELECT 1 FROM events WHERE run = id AND kind = {EventKind.RESULT_UPLOAD_SERVER_ABORTED.value})"""
 
 
 def create(database: sqlite3.Connection, now: float) -> None:
-    for statement in _SCHEMA:
+    for statement in SCHEMA.values():
         database.execute(statement)
     database.execute("INSERT INTO history VALUES (?, ?, ?)", (now, os.urandom(16).hex(), now))
     database.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
+
+
+def add_optional_tables(database: sqlite3.Connection) -> None:
+    for statement in OPTIONAL_SCHEMA.values():
+        database.execute(statement.replace("TABLE", "TABLE IF NOT EXISTS"))
 
 
 def _storable(text: str) -> str:
@@ -61,6 +77,8 @@ def _storable(text: str) -> str:
 
 
 def insert(database: sqlite3.Connection, record: RunRecord, run_id: int | None, now: float) -> int:
+    """Replaces the run with `run_id`, if there is one. Returns the id."""
+    database.execute("DELETE FROM runs WHERE id = ?", (run_id,))
     last_active = max((event.time for event in record.events), default=now)
     labels = map(_storable, attrs.astuple(record.labels))
     error = _storable(record.error[:_MAX_ERROR_LENGTH])
@@ -73,7 +91,7 @@ def insert(database: sqlite3.Connection, record: RunRecord, run_id: int | None, 
     )
     database.executemany(
         "INSERT INTO collections VALUES (?, ?, ?, ?, ?)",
-        [(saved_id, uri, *attrs.astuple(stats)) for uri, stats in record.collections.items()],
+        [(saved_id, _storable(uri), *attrs.astuple(stats)) for uri, stats in record.collections.items()],
     )
     database.executemany(
         "INSERT INTO transfers VALUES (?, ?, ?, ?, ?, ?, ?)",
@@ -82,7 +100,7 @@ def insert(database: sqlite3.Connection, record: RunRecord, run_id: int | None, 
     return saved_id
 
 
-def _select_runs(database: sqlite3.Connection, without: int | None) -> list[RunRecord]:
+def _select_runs(database: sqlite3.Connection) -> list[RunRecord]:
     events: dict[int, list[Event]] = defaultdict(list)
     for run, kind, when in database.execute("SELECT run, kind, time FROM events ORDER BY run, position"):
         events[run].append(Event(EventKind(kind), when))
@@ -92,7 +110,7 @@ def _select_runs(database: sqlite3.Connection, without: int | None) -> list[RunR
     transfers: dict[int, list[Transfer]] = defaultdict(list)
     for run, _, *fields in database.execute("SELECT * FROM transfers ORDER BY run, position"):
         transfers[run].append(Transfer(*fields))
-    rows = database.execute("SELECT * FROM runs WHERE id IS NOT ? ORDER BY id", (without,))
+    rows = database.execute("SELECT * FROM runs ORDER BY id")
     return [
         RunRecord(
             labels=RunLabels(population=population, session=session, task=task, round=round_),
@@ -108,43 +126,24 @@ def _select_runs(database: sqlite3.Connection, without: int | None) -> list[RunR
     ]
 
 
-def select(database: sqlite3.Connection, without: int | None = None) -> History:
+def select(database: sqlite3.Connection, clock: Clock, pending: Sequence[RunRecord], without: int | None) -> History:
     complete_since, device, contributions_since = database.execute("SELECT * FROM history").fetchone()
-    pruned = tuple(Contribution(*row) for row in database.execute("SELECT * FROM contributions"))
-    return History(_select_runs(database, without), complete_since, device, pruned, contributions_since)
-
-
-def prune(database: sqlite3.Connection, *, expired: float, size_limit: int, keep: int) -> None:
-    """Drops what dates from `expired` or before, and then the oldest runs, but never the run `keep`."""
-    _drop_runs(database, expired, keep)
-    while _used_bytes(database) > size_limit:
-        (oldest,) = database.execute("SELECT min(last_active) FROM runs WHERE id != ?", (keep,)).fetchone()
-        if oldest is None:
-            break
-        _drop_runs(database, oldest, keep)
-    (newest_to_forget,) = database.execute(
-        """SELECT max(time) FROM contributions
-        WHERE time <= ? OR time <= (SELECT time FROM contributions ORDER BY time DESC LIMIT 1 OFFSET ?)""",
-        (expired, _MOST_PRUNED_CONTRIBUTIONS),
-    ).fetchone()
-    if newest_to_forget is not None:
-        database.execute("DELETE FROM contributions WHERE time <= ?", (newest_to_forget,))
-        database.execute("UPDATE history SET contributions_since = max(contributions_since, ?)", (newest_to_forget,))
-
-
-def _drop_runs(database: sqlite3.Connection, cutoff: float, keep: int) -> None:
-    database.execute(
-        """INSERT OR REPLACE INTO contributions SELECT population, task, time, separation_index
-        FROM runs JOIN events ON run = id WHERE last_active <= ? AND id != ? AND kind = ?
-        AND NOT EXISTS (SELECT 1 FROM events WHERE run = id AND kind = ?) ORDER BY time""",
-        (cutoff, keep, EventKind.RESULT_UPLOAD_STARTED.value, EventKind.RESULT_UPLOAD_SERVER_ABORTED.value),
+    pruned = tuple(
+        Contribution(population, task, clock.corrected(time), separation_index)
+        for population, task, time, separation_index in database.execute("SELECT * FROM contributions")
     )
-    if database.execute("DELETE FROM runs WHERE last_active <= ? AND id != ?", (cutoff, keep)).rowcount:
-        database.execute("UPDATE history SET complete_since = max(complete_since, ?)", (cutoff,))
+    by_id = {run.id: run for run in (*_select_runs(database), *pending) if run.id not in (None, without)}
+    runs = [_corrected(run, clock) for run in (*by_id.values(), *(run for run in pending if run.id is None))]
+    return History(runs, clock.corrected(complete_since), device, pruned, clock.corrected(contributions_since))
 
 
-def _used_bytes(database: sqlite3.Connection) -> int:
-    pages, free, size = (
-        database.execute(f"PRAGMA {name}").fetchone()[0] for name in ("page_count", "freelist_count", "page_size")
-    )
-    return (pages - free) * size
+def _corrected(run: RunRecord, clock: Clock) -> RunRecord:
+    end = max((event.time for event in run.events), default=clock.now)
+    if clock.corrected(end) == end:
+        return run
+    events = tuple(Event(event.kind, clock.corrected(event.time, end)) for event in run.events)
+    collections = {
+        uri: attrs.evolve(stats, first_access=clock.corrected(stats.first_access, end))
+        for uri, stats in run.collections.items()
+    }
+    return attrs.evolve(run, events=events, collections=collections)

@@ -88,7 +88,7 @@ def test_old_runs_expire(tmp_path):
 
 
 def test_the_oldest_runs_make_room(tmp_path):
-    store = OpStatsStore(tmp_path, size_limit=64 * 1024)
+    store = OpStatsStore(tmp_path, size_limit=72 * 1024)
     store.save(record("first"))
     complete_since = store.read().complete_since
     for number in range(60):
@@ -96,7 +96,7 @@ def test_the_oldest_runs_make_room(tmp_path):
     kept = tasks(store)
     assert kept == [str(number) for number in range(60 - len(kept), 60)]
     assert 5 < len(kept) < 20
-    assert store.path.stat().st_size <= 72 * 1024
+    assert store.path.stat().st_size <= 80 * 1024
     assert store.read().complete_since > complete_since
 
 
