@@ -9,8 +9,16 @@ from fl_client.opstats.records import EventKind
 
 _CHANGE_COUNTER = slice(24, 28)
 """In SQLite's file header. Every commit adds one, whoever makes it."""
-_VALID_BY_TYPE = {"TEXT": "NOT NULL", "REAL": "BETWEEN -1e10 AND 1e11", "INTEGER": "BETWEEN 0 AND 1e15"}
-_VALID_BY_COLUMN = {"kind": f"IN {tuple(kind.value for kind in EventKind)}", "separation_index": "NOT NULL"}
+# In SQLite text and blobs are greater than any number, so a range also checks the type. NULL passes.
+_INVALID_BY_TYPE = {
+    "TEXT": "typeof({}) NOT IN ('text', 'null')",
+    "REAL": "{} NOT BETWEEN -1e10 AND 1e11",
+    "INTEGER": "{} NOT BETWEEN 0 AND 1e15",
+}
+_INVALID_BY_COLUMN = {
+    "kind": f"kind NOT IN {tuple(kind.value for kind in EventKind)}",
+    "separation_index": "typeof(separation_index) NOT IN ('integer', 'null')",
+}
 _ELIGIBILITY_INPUTS = (
     "SELECT * FROM history",
     "SELECT * FROM clock",
@@ -42,11 +50,10 @@ def check(database: sqlite3.Connection) -> None:
 
 def _check_values(database: sqlite3.Connection, table: str) -> None:
     conditions = [
-        f"({name} IS NULL OR typeof({name}) = '{kind.lower()}' "
-        f"AND {name} {_VALID_BY_COLUMN.get(name, _VALID_BY_TYPE[kind])})"
+        _INVALID_BY_COLUMN.get(name) or _INVALID_BY_TYPE[kind].format(name)
         for name, kind in database.execute("SELECT name, type FROM pragma_table_info(?)", (table,))
     ]
-    if conditions and database.execute(f"SELECT 1 FROM {table} WHERE NOT ({' AND '.join(conditions)})").fetchone():
+    if conditions and database.execute(f"SELECT 1 FROM {table} WHERE {' OR '.join(conditions)}").fetchone():
         raise DamageError(f"{table} has an impossible value")
 
 
