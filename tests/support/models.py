@@ -139,6 +139,16 @@ FAMILIES = (
 )
 
 
+class StepCounter(layers.Layer):
+    def build(self, shape):
+        self.steps = self.add_weight(shape=(), dtype="int64", initializer="zeros", trainable=False)
+
+    def call(self, x, training=False):
+        if training:
+            self.steps.assign_add(1)
+        return x
+
+
 def random_rows(model, count, seed=0, label=lambda rng: rng.integers(CLASSES)):
     """Each row maps feature names to values. Token ids end in some padding."""
     rng = np.random.default_rng(seed)

@@ -2,6 +2,8 @@
 
 import functools
 import math
+import subprocess
+import sys
 
 import keras
 import numpy as np
@@ -15,49 +17,15 @@ from fl_client.proto import plan_pb2
 from fl_client.stores.tables.examples import example
 from tests.support import models
 from tests.support.cli import finish, in_process, start_command
+from tests.support.keras_oracle import SPARSE, assert_trains_like_keras, client_update, logits_loss
 from tests.support.paths import assert_update_matches
 from tests.support.plans import succeeded
 
 pytestmark = pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")
-SPARSE = "sparse_categorical_crossentropy"
-BATCH = 4
-
-
-@pytest.fixture(autouse=True)
-def _seed():
-    keras.utils.set_random_seed(1)
 
 
 def small(outputs=models.CLASSES, activation=None):
     return keras.Sequential([keras.Input([5]), layers.Dense(6, "tanh"), layers.Dense(outputs, activation)])
-
-
-def client_update(built, rows, **arguments):
-    arguments = {"examples": models.serialized(rows), "checkpoint": built.checkpoint, **arguments}
-    return succeeded(run_plan(built.plan, **arguments)).update
-
-
-def assert_trains_like_keras(model, rows, folder, *, loss, optimizer, metrics=(), epochs=1):
-    """The rows do not fill the last batch."""
-    built = build_plan(
-        model, loss=loss, output=folder, optimizer=optimizer, metrics=metrics, batch_size=BATCH, epochs=epochs
-    )
-    assert built.unsupported_ops == ()
-    update, before = client_update(built, rows), model.get_weights()
-    model.compile(optimizer, loss, metrics=list(metrics), run_eagerly=True)
-    model.reset_metrics = lambda: None  # so that they cover all batches, as a client's do
-    for inputs, labels in [*models.batches(rows, BATCH)] * epochs:
-        logs = model.train_on_batch(inputs, labels, return_dict=True)
-    want = {f"delta/model/{i}": new - old for i, (old, new) in enumerate(zip(before, model.get_weights(), strict=True))}
-    assert_update_matches({name: update.get(name, np.zeros_like(delta)) for name, delta in want.items()}, want)
-    assert any(delta.any() for delta in want.values())
-    got = [update[name] for name in update if name.startswith("metrics/")]
-    assert sorted(np.hstack(got)) == pytest.approx(sorted(np.hstack(list(logs.values()))), rel=1e-3, abs=1e-5)
-    return built, update
-
-
-def logits_loss():
-    return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 
 
 @pytest.mark.parametrize("family", models.FAMILIES)
@@ -83,7 +51,9 @@ def test_model_family(family, tmp_path):
     ],
 )
 def test_optimizer(optimizer, tmp_path):
-    rows = models.random_rows(model := small(), 10)
+    """Ids repeat within a batch, and Keras's rules take each use of one by itself."""
+    model = models.stack([6], layers.Embedding(models.VOCABULARY, 3), layers.Flatten(), dtype="int32")
+    rows = models.random_rows(model, 10)
     assert_trains_like_keras(model, rows, tmp_path, loss=logits_loss(), optimizer=optimizer(), epochs=2)
 
 
@@ -216,6 +186,9 @@ def two_outputs():
         ({"model": keras.Sequential([layers.Dense(1)])}, "no weights yet"),
         ({"model": two_outputs()}, "several outputs"),
         ({"loss": "nonsense"}, "'nonsense' as a loss"),
+        ({"loss": None}, "loss is required"),
+        ({"loss": "mse", "from_logits": True}, "only with a cross-entropy"),
+        ({"from_logits": "yes"}, "True, False"),
         ({"metrics": ["nonsense"]}, "'nonsense' as a metric"),
         ({"metrics": ["mae", "mae"]}, "Name each once"),
         ({"optimizer": "nonsense"}, "must be one of"),
@@ -296,12 +269,33 @@ def test_the_server_averages_by_examples_and_the_result_goes_back_into_keras(tmp
         fl_client.export_model(small(), state)
 
 
+def counting():
+    return models.stack([5], models.StepCounter())
+
+
+def test_the_server_averages_an_integer_weight_to_the_nearest_whole(tmp_path):
+    built = build_plan(model := counting(), loss=SPARSE, batch_size=2, output=tmp_path / "plan")
+    state, _, _ = run_round(built, [models.random_rows(model, 2), models.random_rows(model, 8)], tmp_path)
+    steps = fl_client.export_model(model, state).layers[0].steps.numpy()
+    assert steps == round(1 * 0.2 + 4 * 0.8)
+
+
+def test_an_integer_weight_that_changes_cannot_be_clipped(tmp_path):
+    with pytest.raises(InvalidArgumentError, match="model/0, a weight of dtype int64"):
+        build_plan(counting(), loss=SPARSE, clip_norm=1, output=tmp_path)
+
+
 def test_the_server_adds_the_noise_asked_for(tmp_path):
     model = models.stack([5], layers.Dense(2000))
     built = build_plan(model, loss=SPARSE, output=tmp_path / "plan", clip_norm=0.5, noise_multiplier=4)
     state, _, _ = run_round(built, [models.random_rows(model, 3), models.random_rows(model, 9)], tmp_path)
     change = fl_client.read_checkpoint(state)["model/0"] - model.get_weights()[0]
     assert change.std() == pytest.approx(4 * 0.5 / 2, rel=0.1)
+
+
+def test_importing_the_package_leaves_tensorflow_alone():
+    program = "import sys, fl_client.authoring; print({'tensorflow', 'keras'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
 
 
 def test_the_commands(tmp_path, capsys):
