@@ -161,7 +161,7 @@ class _Session:
         higher = [self._neighbors[index].mask_seed for index in self._held_shares if index > self._index]
         response = pb.MaskedInputCollectionResponse()
         for name, spec in settings.specs.items():
-            values = inputs[name].astype(np.int64, order="C").ravel()
+            values = inputs[name].astype(np.uint64, order="C").ravel()
             apply_masks(
                 values,
                 name,

@@ -24,20 +24,26 @@ def apply_masks(
 ) -> None:
     """Adds the masks of some seeds to `values`, and subtracts those of others, in place and modulo the modulus.
 
-    `values` is a flat int64 array of values below the modulus.
+    `values` is a flat uint64 array of values below the modulus.
     """
+    # Unsigned sums have the most room, so we only ever add: x - s + a is -(-x + s) + a.
+    for seeds in (subtract, add):
+        np.subtract(spec.modulus, values, out=values, where=values > 0)
+        _add_masks(values, [_stream_key(seed, session_id, name, spec) for seed in seeds], spec, check_stop)
+
+
+def _add_masks(values: Tensor, keys: Sequence[bytes], spec: VectorSpec, check_stop: Callable[[], None]) -> None:
     # Reducing costs more than adding, so it waits until one more mask could overflow.
-    masks_per_reduction = (1 << (63 - spec.bit_width)) - 1
-    terms = [(np.add, seed) for seed in add] + [(np.subtract, seed) for seed in subtract]
-    for number, (operation, seed) in enumerate(terms, 1):
-        reduce = number % masks_per_reduction == 0 or number == len(terms)
+    masks_per_reduction = (1 << (64 - spec.bit_width)) - 1
+    for number, key in enumerate(keys, 1):
+        reduce = number % masks_per_reduction == 0 or number == len(keys)
         start = 0
-        for samples in _samples(_stream_key(seed, session_id, name, spec), spec):
+        for samples in _samples(key, spec):
             check_stop()
             block = values[start : start + samples.size]
-            operation(block, samples, out=block)
+            block += samples
             if reduce:
-                block -= block // spec.modulus * spec.modulus  # NumPy vectorises // but not %
+                block -= block // spec.modulus * spec.modulus  # NumPy's // is faster than its %
             start += samples.size
 
 
@@ -59,7 +65,7 @@ def _samples(key: bytes, spec: VectorSpec) -> Iterator[Tensor]:
     zeros = bytes(count * sample_size)
 
     # NumPy has no integers of 3, 5, 6 or 7 bytes. So we read overlapping words, each of which ends with its sample.
-    word = np.dtype(np.uint32 if sample_size <= 4 else np.int64)
+    word = np.dtype(np.uint32 if sample_size <= 4 else np.uint64)
     margin = word.itemsize - sample_size
     buffer = bytearray(margin + len(zeros) + _AES_BLOCK_SIZE)  # the cipher asks for room to spare
     words = np.ndarray(count, word.newbyteorder(">"), buffer, strides=sample_size)

@@ -46,7 +46,7 @@ class SecAggServer:
         self._encrypted_shares: dict[int, list[bytes]] = {}  # by sender, then by recipient
         self._sharers: list[int] = []  # the clients that mask against each other
         self._included: set[int] = set()
-        self._sums = {name: np.zeros(spec.length, np.int64) for name, spec in specs.items()}
+        self._sums = {name: np.zeros(spec.length, np.uint64) for name, spec in specs.items()}
         self._revealed_shares: dict[int, list[bytes]] = {}  # by holder, then in the order of `_sharers`
 
     @property
@@ -109,7 +109,7 @@ class SecAggServer:
             raise CohortFailedError(self._failure)
         if self._step is not Step.DONE:
             raise SecAggError(f"the cohort has no sum yet: it is at the step {self._step.name}")
-        return {name: values.astype(np.uint64) for name, values in self._sums.items()}
+        return dict(self._sums)
 
     def _accept(self, client: int, message: Message) -> None:
         if client not in self._alive:

@@ -69,15 +69,15 @@ def pack(values: Tensor, spec: VectorSpec, check_stop: Callable[[], None] = neve
 
 
 def unpack(packed: bytes, spec: VectorSpec) -> Tensor:
-    """The int64 values that `pack` wrote. They fit the bit width, but may reach the modulus."""
+    """The uint64 values that `pack` wrote. They fit the bit width, but may reach the modulus."""
     if len(packed) != spec.packed_size:
         raise SecAggError(f"a packed vector has {len(packed)} bytes instead of {spec.packed_size}")
     octets, width = np.frombuffer(packed, np.uint8), spec.bit_width
-    values = np.empty(spec.length, np.int64)
+    values = np.empty(spec.length, np.uint64)
     bits = np.zeros((min(BLOCK, spec.length), 64), np.uint8)
     for start in range(0, spec.length, BLOCK):
         count = min(BLOCK, spec.length - start)
         block = np.unpackbits(octets[start * width // 8 :], count=count * width, bitorder="little")
         bits[:count, :width] = block.reshape(count, width)
-        values[start : start + count] = np.packbits(bits[:count], bitorder="little").view("<i8")
+        values[start : start + count] = np.packbits(bits[:count], bitorder="little").view("<u8")
     return values
