@@ -114,6 +114,7 @@ class _Jit:
             calls.ready.clear()
             calls.generic = None
         self.interpreter.kernels.clear()
+        self.interpreter.compiled = None
 
     def _function(self, graph: Graph) -> Function:
         ready = self._calls[graph].ready
