@@ -339,6 +339,35 @@ def test_an_inconsistent_plan_is_refused_before_anything_runs(engine, sample, ch
         fl_client.load_plan(plan)
 
 
+FIELD_15 = b"\x78\1"
+
+
+@pytest.mark.parametrize(
+    ("sample", "part", "wire", "named"),
+    [
+        ("example-query", lambda p: p.phase.example_query_spec, b"\x12\0", "privacy_id_config"),
+        ("digits", lambda p: p.to_remember, b"\x0a\0", "min_sep_policy_current_index"),
+        ("secure-aggregation", lambda p: p.phase, b"\x18\5", "minimum_number_of_participants"),
+        ("digits", lambda p: p.phase, FIELD_15, "field 15 of ClientPhase"),
+        ("digits", lambda p: p.phase.federated_compute, FIELD_15, "field 15 of FederatedRouter"),
+        ("direct-query", first_query, FIELD_15, "field 15 of Query"),
+        ("example-query", lambda p: first_query(p).output_vector_specs["uses"], FIELD_15, "field 15 of Vector"),
+        ("example-query", lambda p: aggregations(p)["uses"].tf_v1_checkpoint_aggregation, FIELD_15, "field 15 of"),
+    ],
+)
+def test_a_field_that_may_restrict_what_is_sent_is_refused_by_name(sample, part, wire, named):
+    with pytest.raises(fl_client.InvalidArgumentError, match=named):
+        fl_client.load_plan(edited(sample, lambda plan: part(plan).MergeFromString(wire)))
+
+
+@pytest.mark.parametrize(
+    "wire", [b"\x12\5Train", b"\x18\5", b"\x22\2" + FIELD_15], ids=["name", "minimum", "graph's spec"]
+)
+def test_a_field_that_asks_nothing_of_the_device_is_accepted(wire):
+    plan = edited("digits", lambda plan: plan.phase.MergeFromString(wire))
+    assert fl_client.load_plan(plan).kind == "federated"
+
+
 def test_a_spec_that_the_graph_does_not_match_is_a_computation_error(engine):
     plan = edited(summing(), lambda p: setattr(spec(p), "dataset_token_tensor_name", "elsewhere:0"))
     assert run_plan(plan, examples=[], engine=engine).outcome is Outcome.TENSORFLOW_ERROR

@@ -1,11 +1,16 @@
-"""Checks that a plan's spec agrees with its IO router."""
+"""Checks that a plan's spec agrees with its IO router, and that it asks for nothing that we would ignore."""
 
 import collections
 from collections.abc import Collection
 
 from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.proto_fields import unsupported_fields
 from fl_client.common.tensors import MAX_RANK, tensor_from_proto
 from fl_client.proto import plan_pb2
+
+_REFUSED_FIELDS = ("privacy_id_config", "min_sep_policy_current_index")
+# A graph's spec only names tensors, and Android's plans extend it. A selector is for the store to judge.
+_SKIPPED_FIELDS = ("tensorflow_spec", "example_selector")
 
 
 def invalid(problem: str) -> InvalidArgumentError:
@@ -14,6 +19,7 @@ def invalid(problem: str) -> InvalidArgumentError:
 
 def validate(plan: plan_pb2.ClientOnlyPlan) -> str:
     """Returns the name of the plan's router."""
+    _refuse_restrictions(plan)
     phase = plan.phase
     spec, router = phase.WhichOneof("spec"), phase.WhichOneof("router")
     if spec is None or router is None:
@@ -27,6 +33,19 @@ def validate(plan: plan_pb2.ClientOnlyPlan) -> str:
         if not (plan.graph or plan.tflite_graph):
             raise invalid("it has neither a TFLite graph nor a GraphDef")
     return router
+
+
+def _refuse_restrictions(plan: plan_pb2.ClientOnlyPlan) -> None:
+    parts = (plan.phase, plan.to_remember)
+    fields = [field for part in parts for field in unsupported_fields(part, _REFUSED_FIELDS, _SKIPPED_FIELDS)]
+    # Without secure aggregation, it is the server that keeps to this minimum.
+    if plan.phase.minimum_number_of_participants > 0 and plan.phase.federated_compute.aggregations:
+        fields.append("minimum_number_of_participants")
+    if fields:
+        raise InvalidArgumentError(
+            f"The plan sets {fields[0]}, which fl-client cannot honour and which may restrict what the device sends. "
+            "Ask its author for a plan without it."
+        )
 
 
 def _validate_graph_spec(phase: plan_pb2.ClientPhase, router: str) -> None:

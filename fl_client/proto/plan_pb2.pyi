@@ -11,10 +11,12 @@ DESCRIPTOR: _descriptor.FileDescriptor
 class ClientOnlyPlan(_message.Message):
     __slots__ = ("graph", "phase", "tensorflow_config_proto", "tflite_graph", "to_remember")
     class ToRemember(_message.Message):
-        __slots__ = ("separation_index",)
+        __slots__ = ("min_sep_policy_current_index", "separation_index")
+        MIN_SEP_POLICY_CURRENT_INDEX_FIELD_NUMBER: _ClassVar[int]
         SEPARATION_INDEX_FIELD_NUMBER: _ClassVar[int]
+        min_sep_policy_current_index: _containers.RepeatedScalarFieldContainer[bytes]
         separation_index: int
-        def __init__(self, separation_index: _Optional[int] = ...) -> None: ...
+        def __init__(self, min_sep_policy_current_index: _Optional[_Iterable[bytes]] = ..., separation_index: _Optional[int] = ...) -> None: ...
     GRAPH_FIELD_NUMBER: _ClassVar[int]
     PHASE_FIELD_NUMBER: _ClassVar[int]
     TENSORFLOW_CONFIG_PROTO_FIELD_NUMBER: _ClassVar[int]
@@ -59,20 +61,24 @@ class Plan(_message.Message):
     def __init__(self, server_savepoint: _Optional[_Union[CheckpointStep, _Mapping]] = ..., phase: _Optional[_Iterable[_Union[Plan.Phase, _Mapping]]] = ..., server_graph_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., client_graph_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., version: _Optional[int] = ..., tensorflow_config_proto: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., client_tflite_graph_bytes: _Optional[bytes] = ..., server_graph_prepare_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., server_graph_result_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ...) -> None: ...
 
 class ClientPhase(_message.Message):
-    __slots__ = ("tensorflow_spec", "example_query_spec", "federated_compute", "local_compute", "federated_compute_eligibility", "federated_example_query")
+    __slots__ = ("name", "minimum_number_of_participants", "tensorflow_spec", "example_query_spec", "federated_compute", "local_compute", "federated_compute_eligibility", "federated_example_query")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    MINIMUM_NUMBER_OF_PARTICIPANTS_FIELD_NUMBER: _ClassVar[int]
     TENSORFLOW_SPEC_FIELD_NUMBER: _ClassVar[int]
     EXAMPLE_QUERY_SPEC_FIELD_NUMBER: _ClassVar[int]
     FEDERATED_COMPUTE_FIELD_NUMBER: _ClassVar[int]
     LOCAL_COMPUTE_FIELD_NUMBER: _ClassVar[int]
     FEDERATED_COMPUTE_ELIGIBILITY_FIELD_NUMBER: _ClassVar[int]
     FEDERATED_EXAMPLE_QUERY_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    minimum_number_of_participants: int
     tensorflow_spec: TensorflowSpec
     example_query_spec: ExampleQuerySpec
     federated_compute: FederatedRouter
     local_compute: LocalRouter
     federated_compute_eligibility: EligibilityRouter
     federated_example_query: ExampleQueryRouter
-    def __init__(self, tensorflow_spec: _Optional[_Union[TensorflowSpec, _Mapping]] = ..., example_query_spec: _Optional[_Union[ExampleQuerySpec, _Mapping]] = ..., federated_compute: _Optional[_Union[FederatedRouter, _Mapping]] = ..., local_compute: _Optional[_Union[LocalRouter, _Mapping]] = ..., federated_compute_eligibility: _Optional[_Union[EligibilityRouter, _Mapping]] = ..., federated_example_query: _Optional[_Union[ExampleQueryRouter, _Mapping]] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., minimum_number_of_participants: _Optional[int] = ..., tensorflow_spec: _Optional[_Union[TensorflowSpec, _Mapping]] = ..., example_query_spec: _Optional[_Union[ExampleQuerySpec, _Mapping]] = ..., federated_compute: _Optional[_Union[FederatedRouter, _Mapping]] = ..., local_compute: _Optional[_Union[LocalRouter, _Mapping]] = ..., federated_compute_eligibility: _Optional[_Union[EligibilityRouter, _Mapping]] = ..., federated_example_query: _Optional[_Union[ExampleQueryRouter, _Mapping]] = ...) -> None: ...
 
 class TensorflowSpec(_message.Message):
     __slots__ = ("dataset_token_tensor_name", "input_tensor_specs", "output_tensor_specs", "target_node_names", "constant_inputs")
@@ -187,7 +193,7 @@ class SlicesSelector(_message.Message):
     def __init__(self, served_at_id: _Optional[str] = ..., keys: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ExampleQuerySpec(_message.Message):
-    __slots__ = ("example_queries",)
+    __slots__ = ("example_queries", "privacy_id_config")
     class Vector(_message.Message):
         __slots__ = ("vector_name", "data_type")
         class DataType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
@@ -232,8 +238,10 @@ class ExampleQuerySpec(_message.Message):
         min_output_row_count: int
         def __init__(self, example_selector: _Optional[_Union[ExampleSelector, _Mapping]] = ..., output_vector_specs: _Optional[_Mapping[str, ExampleQuerySpec.Vector]] = ..., direct_output_tensor_name: _Optional[str] = ..., min_output_row_count: _Optional[int] = ...) -> None: ...
     EXAMPLE_QUERIES_FIELD_NUMBER: _ClassVar[int]
+    PRIVACY_ID_CONFIG_FIELD_NUMBER: _ClassVar[int]
     example_queries: _containers.RepeatedCompositeFieldContainer[ExampleQuerySpec.Query]
-    def __init__(self, example_queries: _Optional[_Iterable[_Union[ExampleQuerySpec.Query, _Mapping]]] = ...) -> None: ...
+    privacy_id_config: bytes
+    def __init__(self, example_queries: _Optional[_Iterable[_Union[ExampleQuerySpec.Query, _Mapping]]] = ..., privacy_id_config: _Optional[bytes] = ...) -> None: ...
 
 class ExampleQueryResult(_message.Message):
     __slots__ = ("vector_data", "stats")
