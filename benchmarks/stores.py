@@ -55,7 +55,8 @@ def write_csv(path: Path, data: dict[str, Tensor]) -> None:
 
 
 def write_json(path: Path, data: dict[str, Tensor]) -> None:
-    write_lines(path, "[", ("," * bool(at) + json.dumps({"x": x, "y": y}) for at, (x, y) in enumerate(rows(data))), "]")
+    objects = (json.dumps({"x": x, "y": y}) for x, y in rows(data))
+    write_lines(path, "[" + next(objects), (f",{each}" for each in objects), "]")
 
 
 def write_sqlite(path: Path, data: dict[str, Tensor]) -> None:

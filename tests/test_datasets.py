@@ -1,7 +1,9 @@
 """The dataset layer's rules, on its own and through both engines."""
 
 import contextlib
+import errno
 import itertools
+import os
 import threading
 from concurrent import futures
 
@@ -17,6 +19,7 @@ from fl_client.common.tensors import string_scalar, tensor_to_proto
 from fl_client.datasets import registry
 from fl_client.datasets.provider import DatasetProvider
 from tests.support.plans import URI, Store, edited, numbers, plan_of, succeeded, summing, total
+from tests.support.tables import runner_data
 
 SELECTOR = fl_client.ExampleSelector(collection_uri=URI)
 
@@ -63,14 +66,14 @@ def test_threads_share_an_iterator_without_loss_or_repeats():
 
 
 def test_the_first_error_outlives_later_successes_ends_and_errors():
-    provider = provider_of(Store([OSError("first"), b"x"], uri=URI), Store([b"y"], uri="ok"))
+    provider = provider_of(Store([TimeoutError(), b"x"], uri=URI), Store([b"y"], uri="ok"))
     failing = provider.open(SELECTOR)
     for _ in range(2):
-        with pytest.raises(ExampleIteratorError, match="first"):
+        with pytest.raises(ExampleIteratorError, match="TimeoutError"):
             next(failing)
     assert list(provider.open(fl_client.ExampleSelector(collection_uri="ok"))) == [b"y"]
     provider.open(fl_client.ExampleSelector(collection_uri="nowhere"))
-    assert "first" in str(provider.error)
+    assert "TimeoutError" in str(provider.error)
 
 
 def test_a_failing_close_is_only_a_warning(caplog):
@@ -142,6 +145,33 @@ def test_each_pass_asks_the_first_fitting_factory_and_is_counted_by_uri(engine):
     assert counts == {URI: (6, 6 * size), "app:/other": (1, size)}
 
 
+LONG_URI = "app:///numbers"
+
+
+@plan_of
+def both_spellings(feeds):
+    return {"sum": total(feeds.numbers(LONG_URI)), "again": total(feeds.numbers(URI))}
+
+
+@pytest.mark.parametrize("uri", [URI, LONG_URI])
+@pytest.mark.parametrize("kind", ["table", "factory", "file"])
+def test_two_spellings_name_one_collection(tmp_path, kind, uri):
+    (path := tmp_path / "a.pb").write_bytes(runner_data(**{uri.removeprefix("app:/"): numbers(1, 2)}))
+    examples = {"table": {uri: {"n": ["1", "2.0"]}}, "factory": Store(numbers(1, 2), uri=uri), "file": path}[kind]
+    result = succeeded(run_plan(both_spellings(), examples=examples))
+    assert result.update == {"sum": 3, "again": 3}
+    assert [stats.example_count for stats in result.collections.values()] == [4]
+
+
+@pytest.mark.parametrize("uri", ["app://numbers", "app://other.app/numbers", "app:////numbers", "simulation:/numbers"])
+def test_other_uris_name_other_collections(uri):
+    assert "no source serves" in run_plan(summing(), examples={uri: numbers(1)}).message
+
+
+def test_a_collection_cannot_be_given_twice():
+    assert "twice" in run_plan(summing(), examples={URI: numbers(1), LONG_URI: numbers(2)}).message
+
+
 def test_a_factory_can_stay_out_of_the_stats(engine):
     stores = [Store(numbers(7), uri="app:/other", counted=False), Store(numbers(1))]
     result = succeeded(run_plan(two_collections(), examples=stores, engine=engine))
@@ -175,18 +205,18 @@ def test_a_dataset_inside_a_function(engine):
 
 
 def test_a_store_error_is_the_outcome_with_its_cause(engine):
-    error = OSError("the disk is gone")
+    error = OSError(errno.EIO, "the disk is gone")
     store = Store([*numbers(1, 2), error])
     result = run_plan(summing(), examples=store, engine=engine)
     assert (result.outcome, result.cause, result.update) == (Outcome.EXAMPLE_ITERATOR_ERROR, error, {})
-    assert "the disk is gone" in result.message
+    assert f"OSError ({os.strerror(errno.EIO).lower()})" in result.message
     assert (store.closes, result.example_count) == (1, 2)
 
 
 def test_a_cancelled_store_interrupts(engine):
     store = Store([*numbers(1), fl_client.CancelledError("the user is back")])
     result = run_plan(summing(), examples=store, engine=engine)
-    assert (result.outcome, result.message, store.closes) == (Outcome.INTERRUPTED, "the user is back", 1)
+    assert (result.outcome, result.message, store.closes) == (Outcome.INTERRUPTED, "A store cancelled the run.", 1)
 
 
 def test_a_failing_computation_closes_its_source(engine):
@@ -204,7 +234,7 @@ def failing_creation():
     [
         ({"app:/else": []}, f"--examples {URI}=FILE"),
         (None, "no source"),
-        (failing_creation, "locked"),
+        (failing_creation, "PermissionError"),
         ([7], "must be bytes"),
     ],
 )

@@ -9,6 +9,7 @@ from pathlib import Path
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import PathLike
 from fl_client.datasets.provider import DatasetProvider
+from fl_client.datasets.selectors import canonical_uri
 from fl_client.engines.graphs import needs_of
 from fl_client.engines.job import choose_engine
 from fl_client.plan import outputs
@@ -37,11 +38,12 @@ def convert(sources: Sequence[str], output: Path, *, plan: PathLike | None, coll
 
 
 def _selector(needs: Needs, collection: str | None) -> ExampleSelector:
-    known = [uri for uri in needs.collections if uri is not None]
+    known = list(dict.fromkeys(canonical_uri(uri) for uri in needs.collections if uri is not None))
     if collection is None and len(known) > 1:
         raise InvalidArgumentError(f"The plan reads the collections {known}. Choose one with --collection.")
-    if collection is not None and needs.collections and not {None, collection}.intersection(needs.collections):
+    uri = "".join(known) if collection is None else canonical_uri(collection)
+    if known and uri not in known and None not in needs.collections:
         raise InvalidArgumentError(f"The plan does not read {collection!r}. Choose one of {known}.")
-    uri = collection or "".join(known)
-    selectors = (query.example_selector for query in needs.queries if query.example_selector.collection_uri == uri)
-    return next(selectors, ExampleSelector(collection_uri=uri))
+    selectors = (query.example_selector for query in needs.queries)
+    matching = (selector for selector in selectors if canonical_uri(selector.collection_uri) == uri)
+    return next(matching, ExampleSelector(collection_uri=uri))

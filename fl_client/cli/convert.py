@@ -2,6 +2,7 @@
 
 With --plan, the examples have just the features that the plan parses, in its dtypes. Without it they
 have every column, typed by its cells: whole numbers as int64, other numbers as float32, the rest as text.
+A column of numbers with some text in it is an error, unless ?text=COLUMN follows the source.
 
 examples:
   fl-client convert data.csv --plan plan.pb --output data.tfrecord

@@ -11,7 +11,10 @@ class ExampleIteratorFactory(Protocol):
     """A source of serialized examples. Its methods may be called from any thread."""
 
     def can_handle(self, selector: ExampleSelector) -> bool:
-        """Whether this factory serves `selector`. The first factory to say yes is used."""
+        """Whether this factory serves `selector`. The first factory to say yes is used.
+
+        After a no, it is asked again with the other spelling of the URI: `app:/x` for `app:///x`, and the reverse.
+        """
         ...
 
     def create_iterator(self, selector: ExampleSelector) -> Iterable[bytes]:

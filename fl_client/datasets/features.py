@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias
 import attrs
 import numpy as np
 
+from fl_client.common.errors import ExampleIteratorError
 from fl_client.common.tensors import STRING, DType, Shape
 from fl_client.proto.plan_pb2 import ExampleQuerySpec
 
@@ -35,3 +36,12 @@ class FeatureSpec:
     """The values, flat, that stand in for an absent feature; empty if there are none or the plan computes them."""
     collections: frozenset[str] = frozenset()
     """The URIs whose examples reach this parser. Empty if the plan computes its selector."""
+    is_inferred: bool = False
+    """Whether the name comes from a user's table instead of a plan. No message may show it then."""
+
+
+def column_feature(name: str, data_type: int, *, required: bool) -> FeatureSpec:
+    """A column of a query's result, with one value in each row."""
+    if data_type not in VECTOR_TYPES:
+        raise ExampleIteratorError(f"The plan gives its output column {name!r} no data type. Tell its author.")
+    return FeatureSpec(name=name, dtype=VECTOR_TYPES[data_type][1], shape=(), layout="fixed", required=required)

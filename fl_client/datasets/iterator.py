@@ -1,8 +1,11 @@
 """The iterator that stands between a graph and the host's examples."""
 
+import contextlib
 import contextvars
+import errno
 import itertools
 import logging
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -14,11 +17,16 @@ _log = logging.getLogger(__name__)
 
 
 def as_iterator_error(error: Exception, collection_uri: str) -> FlClientError:
-    """Translates whatever a store raised, keeping it as the cause."""
-    if isinstance(error, ExampleIteratorError | CancelledError | MissingExtraError):
+    """Translates whatever a store raised. Its text may quote an example, so only the cause keeps that."""
+    if isinstance(error, ExampleIteratorError | MissingExtraError):
         return error
+    if isinstance(error, CancelledError):
+        return CancelledError("A store cancelled the run.")
     collection = f"collection {collection_uri!r}" if collection_uri else "the examples"
-    translated = ExampleIteratorError(f"Reading {collection} failed: {type(error).__name__}: {error}")
+    problem = type(error).__name__
+    if isinstance(error, OSError) and isinstance(error.errno, int) and error.errno in errno.errorcode:
+        problem += f" ({os.strerror(error.errno).lower()})"
+    translated = ExampleIteratorError(f"Reading {collection} failed with {problem}. RunResult.cause has the exception.")
     translated.store_error = error
     return translated
 
@@ -64,7 +72,7 @@ class DatasetIterator:
                 raise self._failure or StopIteration
             try:
                 if self._stop.is_set():
-                    raise CancelledError("The run was stopped.")
+                    raise CancelledError
                 example = next(self._reads)
                 if type(example) is not bytes:
                     example = _as_bytes(example)
@@ -83,7 +91,7 @@ class DatasetIterator:
             return example
 
     def is_being_read(self) -> bool:
-        """By another thread."""
+        """Whether another thread is in the middle of a read."""
         if is_free := self._lock.acquire(blocking=False):
             self._lock.release()
         return not is_free
@@ -97,8 +105,18 @@ class DatasetIterator:
             self._on_close(self)
 
 
+@contextlib.contextmanager
+def iterating(source: Iterable[Any]) -> Iterator[Iterator[Any]]:
+    """An iterator over a host's source. Both are closed afterwards."""
+    iterator = iter(source)
+    try:
+        yield iterator
+    finally:
+        close_source(source, iterator)
+
+
 def close_source(source: object, iterator: object) -> None:
-    """An iterable such as a cursor may hand out a separate iterator; both hold resources."""
+    """Closes both: an iterable such as a cursor may hand out a separate iterator."""
     for resource in [iterator] if iterator is source else [iterator, source]:
         try:
             if hasattr(resource, "close"):

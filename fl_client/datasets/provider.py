@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 from fl_client.common.errors import CancelledError, ExampleIteratorError, FlClientError, KernelError
 from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.datasets.iterator import DatasetIterator, as_iterator_error
+from fl_client.datasets.selectors import canonical_uri, spellings
 from fl_client.opstats.records import CollectionStats
 from fl_client.profiling import scopes
 from fl_client.proto.plan_pb2 import ExampleSelector
@@ -36,6 +37,7 @@ class DatasetProvider:
         self._lock = threading.RLock()
         self._open: dict[DatasetIterator, bool] = {}  # the value says whether its reads count
         self._totals: dict[str, CollectionStats] = {}
+        self._uris: dict[str, str] = {}  # each collection is counted under the spelling that came first
         self._closed = False
         self.error: FlClientError | None = None
         """The first failure of any iterator, met by the graph or not."""
@@ -48,14 +50,14 @@ class DatasetProvider:
 
     def open(self, selector: ExampleSelector) -> DatasetIterator:
         """A fresh pass over `selector`'s examples. A failure to start surfaces at its first read."""
-        uri = selector.collection_uri
+        uri = self._uris.setdefault(canonical_uri(selector.collection_uri), selector.collection_uri)
         context = self._context.copy()
         try:
             with self._lock:
                 self._opening += 1
             if self._closed:
-                raise CancelledError("The run has ended.")
-            factory = self._factory_for(selector)
+                raise CancelledError
+            factory, selector = self._factory_for(selector)
             counted = factory.should_collect_stats()
             iterator = self._wrap(context.run(factory.create_iterator, selector), uri, context)
             self.has_opened_a_store = True
@@ -92,10 +94,12 @@ class DatasetProvider:
                     _add(totals, iterator)
         return totals
 
-    def _factory_for(self, selector: ExampleSelector) -> ExampleIteratorFactory:
+    def _factory_for(self, selector: ExampleSelector) -> tuple[ExampleIteratorFactory, ExampleSelector]:
+        """The first factory that serves the collection, and the selector in the spelling that it knows."""
         for factory in self._factories:
-            if factory.can_handle(selector):
-                return factory
+            for spelled in spellings(selector):
+                if factory.can_handle(spelled):
+                    return factory, spelled
         uri = selector.collection_uri
         wanted, flag = (f"collection {uri!r}", f"{uri}=FILE") if uri else ("examples from no named collection", "FILE")
         raise ExampleIteratorError(

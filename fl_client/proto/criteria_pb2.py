@@ -22,27 +22,33 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
+from fl_client.proto import plan_pb2 as fl__client_dot_proto_dot_plan__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x66l_client/proto/criteria.proto\x12\tfl_client\"\x9c\x02\n\x0bSqlCriteria\x12+\n\x05query\x18\x01 \x01(\x0b\x32\x1c.fl_client.SqlCriteria.Query\x12\x32\n\tquery_set\x18\x05 \x01(\x0b\x32\x1f.fl_client.SqlCriteria.QuerySet\x1a\x14\n\x05Query\x12\x0b\n\x03sql\x18\x03 \x01(\t\x1a\x95\x01\n\x08QuerySet\x12<\n\x07\x62y_name\x18\x01 \x03(\x0b\x32+.fl_client.SqlCriteria.QuerySet.ByNameEntry\x1aK\n\x0b\x42yNameEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12+\n\x05value\x18\x02 \x01(\x0b\x32\x1c.fl_client.SqlCriteria.Query:\x02\x38\x01\"\xb7\x01\n\x0fOpStatsCriteria\x12.\n\x05start\x18\x01 \x01(\x0b\x32\x1f.fl_client.OpStatsCriteria.Time\x12,\n\x03\x65nd\x18\x02 \x01(\x0b\x32\x1f.fl_client.OpStatsCriteria.Time\x12\x1e\n\x16only_last_contribution\x18\x03 \x01(\x08\x1a&\n\x04Time\x12\x0f\n\x07seconds\x18\x01 \x01(\x03\x12\r\n\x05nanos\x18\x02 \x01(\x05\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x66l_client/proto/criteria.proto\x12\tfl_client\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1a\x66l_client/proto/plan.proto\"\xa7\x03\n\x11SelectionCriteria\x12)\n\x0c\x63lient_query\x18\x01 \x01(\x0b\x32\x13.fl_client.SqlQuery\x12%\n\x18inner_selection_criteria\x18\x02 \x01(\x0cH\x00\x88\x01\x01\x12\x1e\n\x16min_client_sql_version\x18\x03 \x01(\x05\x12>\n\x15\x63ontribution_strategy\x18\x04 \x01(\x0b\x32\x1f.fl_client.ContributionStrategy\x12.\n\x0e\x63lient_queries\x18\x05 \x01(\x0b\x32\x16.fl_client.SqlQuerySet\x12!\n\x19\x65vent_time_column_configs\x18\x06 \x03(\x0c\x12\x1e\n\x11privacy_id_config\x18\x07 \x01(\x0cH\x01\x88\x01\x01\x12!\n\x14partition_key_config\x18\x08 \x01(\x0cH\x02\x88\x01\x01\x42\x1b\n\x19_inner_selection_criteriaB\x14\n\x12_privacy_id_configB\x17\n\x15_partition_key_config\"F\n\x14\x43ontributionStrategy\x12.\n&recontribute_inputs_each_participation\x18\x01 \x01(\x08\"\xf1\x01\n\x08SqlQuery\x12\x33\n\x0bsql_dialect\x18\x01 \x01(\x0e\x32\x1e.fl_client.SqlQuery.SqlDialect\x12\x17\n\x0f\x64\x61tabase_schema\x18\x02 \x01(\x0c\x12\x0f\n\x07raw_sql\x18\x03 \x01(\t\x12/\n\x0eoutput_columns\x18\x04 \x03(\x0b\x32\x17.fl_client.ColumnSchema\x12\x1b\n\x0eoutput_blob_id\x18\x05 \x01(\rH\x00\x88\x01\x01\"%\n\nSqlDialect\x12\x0b\n\x07UNKNOWN\x10\x00\x12\n\n\x06SQLITE\x10\x01\x42\x11\n\x0f_output_blob_id\"\xab\x01\n\x0bSqlQuerySet\x12;\n\x0bsql_queries\x18\x01 \x03(\x0b\x32&.fl_client.SqlQuerySet.SqlQueriesEntry\x12\x17\n\x0f\x64\x61tabase_schema\x18\x02 \x01(\x0c\x1a\x46\n\x0fSqlQueriesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.fl_client.SqlQuery:\x02\x38\x01\"W\n\x0c\x43olumnSchema\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x39\n\x04type\x18\x02 \x01(\x0e\x32+.fl_client.ExampleQuerySpec.Vector.DataType\"\x9e\x01\n\x18OpStatsSelectionCriteria\x12.\n\nstart_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12$\n\x1clast_successful_contribution\x18\x03 \x01(\x08\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'fl_client.proto.criteria_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SQLCRITERIA_QUERYSET_BYNAMEENTRY']._loaded_options = None
-  _globals['_SQLCRITERIA_QUERYSET_BYNAMEENTRY']._serialized_options = b'8\001'
-  _globals['_SQLCRITERIA']._serialized_start=46
-  _globals['_SQLCRITERIA']._serialized_end=330
-  _globals['_SQLCRITERIA_QUERY']._serialized_start=158
-  _globals['_SQLCRITERIA_QUERY']._serialized_end=178
-  _globals['_SQLCRITERIA_QUERYSET']._serialized_start=181
-  _globals['_SQLCRITERIA_QUERYSET']._serialized_end=330
-  _globals['_SQLCRITERIA_QUERYSET_BYNAMEENTRY']._serialized_start=255
-  _globals['_SQLCRITERIA_QUERYSET_BYNAMEENTRY']._serialized_end=330
-  _globals['_OPSTATSCRITERIA']._serialized_start=333
-  _globals['_OPSTATSCRITERIA']._serialized_end=516
-  _globals['_OPSTATSCRITERIA_TIME']._serialized_start=478
-  _globals['_OPSTATSCRITERIA_TIME']._serialized_end=516
+  _globals['_SQLQUERYSET_SQLQUERIESENTRY']._loaded_options = None
+  _globals['_SQLQUERYSET_SQLQUERIESENTRY']._serialized_options = b'8\001'
+  _globals['_SELECTIONCRITERIA']._serialized_start=107
+  _globals['_SELECTIONCRITERIA']._serialized_end=530
+  _globals['_CONTRIBUTIONSTRATEGY']._serialized_start=532
+  _globals['_CONTRIBUTIONSTRATEGY']._serialized_end=602
+  _globals['_SQLQUERY']._serialized_start=605
+  _globals['_SQLQUERY']._serialized_end=846
+  _globals['_SQLQUERY_SQLDIALECT']._serialized_start=790
+  _globals['_SQLQUERY_SQLDIALECT']._serialized_end=827
+  _globals['_SQLQUERYSET']._serialized_start=849
+  _globals['_SQLQUERYSET']._serialized_end=1020
+  _globals['_SQLQUERYSET_SQLQUERIESENTRY']._serialized_start=950
+  _globals['_SQLQUERYSET_SQLQUERIESENTRY']._serialized_end=1020
+  _globals['_COLUMNSCHEMA']._serialized_start=1022
+  _globals['_COLUMNSCHEMA']._serialized_end=1109
+  _globals['_OPSTATSSELECTIONCRITERIA']._serialized_start=1112
+  _globals['_OPSTATSSELECTIONCRITERIA']._serialized_end=1270
 # @@protoc_insertion_point(module_scope)

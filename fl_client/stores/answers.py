@@ -2,19 +2,23 @@
 
 import contextlib
 import itertools
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 
+from fl_client.common import limits
 from fl_client.common.errors import ExampleIteratorError
-from fl_client.proto.plan_pb2 import ExampleQueryResult, ExampleSelector
+from fl_client.datasets.features import VECTOR_TYPES, column_feature
+from fl_client.datasets.selectors import sql_queries
+from fl_client.proto.plan_pb2 import ExampleQueryResult, ExampleQuerySpec, ExampleSelector
 from fl_client.stores.needs import Needs
 from fl_client.stores.tables.examples import serialize
 from fl_client.stores.tables.inference import infer_features
 from fl_client.stores.tables.typed_rows import Table, typed_rows
-from fl_client.stores.tables.vectors import add_vectors
 
 
-def answer(tables: Mapping[str, Table], selector: ExampleSelector, needs: Needs) -> Generator[bytes, None, None]:
-    """Only a plan with a set of SQL queries has several tables. It names their vectors `query/column`."""
+def answer(
+    tables: Mapping[str, Table], selector: ExampleSelector, needs: Needs, text_columns: Sequence[str] = ()
+) -> Generator[bytes, None, None]:
+    """The examples, or one query result. Several tables come from a set of SQL queries, and give `query/column`."""
     if needs.rows_to_count is not None:
         count = sum(_count_rows(table, needs.rows_to_count) for table in tables.values())
         yield ExampleQueryResult(stats={"output_rows_count": min(count, needs.rows_to_count)}).SerializeToString()
@@ -22,19 +26,40 @@ def answer(tables: Mapping[str, Table], selector: ExampleSelector, needs: Needs)
     if vectors := needs.vectors_of(selector):
         result = ExampleQueryResult()
         for name, table in tables.items():
-            own = [vector for vector in vectors if len(tables) == 1 or vector.vector_name.startswith(f"{name}/")]
-            if own:
-                add_vectors(result, table, own, prefix=name and f"{name}/")
+            if own := [vector for vector in vectors if len(tables) == 1 or vector.vector_name.startswith(f"{name}/")]:
+                _add_vectors(result, table, own, prefix=f"{name}/" if name else "")
         yield result.SerializeToString()
         return
     if len(tables) > 1:
         raise ExampleIteratorError("The plan brings several SQL queries, but reads one stream. Tell its author.")
     (table,) = tables.values()
-    features = needs.features_of(selector.collection_uri)
-    with contextlib.closing(typed_rows(table, infer_features(table) if features is None else features)) as rows:
+    if (features := needs.features_of(selector.collection_uri)) is None:
+        columns = (column for query in sql_queries(selector).values() for column in query.output_columns)
+        declared = [column_feature(column.name, column.type, required=False) for column in columns]
+        features = declared or infer_features(table, text_columns)
+    with contextlib.closing(typed_rows(table, features)) as rows:
         yield from map(serialize, rows)
 
 
 def _count_rows(table: Table, most: int) -> int:
     with contextlib.closing(typed_rows(table, [])) as rows:
         return sum(1 for _ in itertools.islice(rows, most))
+
+
+def _add_vectors(
+    result: ExampleQueryResult, table: Table, vectors: Sequence[ExampleQuerySpec.Vector], prefix: str
+) -> None:
+    """Makes a vector of each column. `prefix` is the part of the vectors' names that the columns do not have."""
+    features, targets, size = [], [], 0
+    for name, data_type in {vector.vector_name: vector.data_type for vector in vectors}.items():
+        features.append(column_feature(name.removeprefix(prefix), data_type, required=True))
+        field, _ = VECTOR_TYPES[data_type]
+        targets.append(getattr(result.vector_data.vectors[name], field))
+        targets[-1].SetInParent()
+    with contextlib.closing(typed_rows(table, features)) as rows:
+        for row in rows:
+            result.stats.output_rows_count += 1
+            for target, (_, values) in zip(targets, row, strict=True):
+                target.value.extend(values)
+                size += len(values[0]) + 1 if isinstance(values[0], bytes) else 8
+            limits.check("output_bytes", size, "The query's result", ExampleIteratorError)

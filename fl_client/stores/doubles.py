@@ -1,6 +1,5 @@
 """Stores for tests and simulations."""
 
-import contextlib
 import itertools
 import time
 from collections.abc import Generator, Sequence
@@ -9,9 +8,9 @@ from typing import Any
 import attrs
 
 from fl_client.datasets.factory import ExampleIteratorFactory
-from fl_client.datasets.iterator import close_source
+from fl_client.datasets.iterator import iterating
 from fl_client.proto.plan_pb2 import ExampleSelector
-from fl_client.stores.needs import NeedsThePlan
+from fl_client.stores.needs import PlanAwareStore
 from fl_client.stores.sources import as_factories
 
 
@@ -21,7 +20,7 @@ class _Usage:
     reads: int = 0
 
 
-class MemoryStore(NeedsThePlan, ExampleIteratorFactory):
+class MemoryStore(PlanAwareStore, ExampleIteratorFactory):
     """Serves anything that `run_plan` takes as `examples`, and records how it is used."""
 
     def __init__(self, examples: Any) -> None:
@@ -42,9 +41,7 @@ class MemoryStore(NeedsThePlan, ExampleIteratorFactory):
     def create_iterator(self, selector: ExampleSelector) -> Generator[bytes, None, None]:
         self._usage.selectors.append(selector)
         factory = next(each for each in as_factories(self._examples, self._needs) if each.can_handle(selector))
-        examples = iter(source := factory.create_iterator(selector))
-        with contextlib.ExitStack() as stack:
-            stack.callback(close_source, source, examples)
+        with iterating(factory.create_iterator(selector)) as examples:
             for count in itertools.count():
                 self._before_read(count)
                 if (example := next(examples, None)) is None:

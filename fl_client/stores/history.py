@@ -5,13 +5,13 @@ from typing import Any
 
 import attrs
 import numpy as np
-from google.protobuf.message import DecodeError
 
 from fl_client.common.errors import ExampleIteratorError
 from fl_client.common.tensors import strings
 from fl_client.datasets.factory import ExampleIteratorFactory
+from fl_client.datasets.selectors import opstats_criteria
 from fl_client.opstats.records import History, RunLabels, RunRecord
-from fl_client.proto.criteria_pb2 import OpStatsCriteria
+from fl_client.proto.criteria_pb2 import OpStatsSelectionCriteria
 from fl_client.proto.plan_pb2 import ExampleSelector
 from fl_client.stores.tables.examples import example
 
@@ -28,13 +28,13 @@ class HistoryStore(ExampleIteratorFactory):
         return selector.collection_uri == URI
 
     def create_iterator(self, selector: ExampleSelector) -> Iterable[bytes]:
-        criteria, history = _criteria(selector), self.read()
+        criteria, history = opstats_criteria(selector), self.read()
         runs = [
             run
             for run in reversed(history.runs)
             if run.events and self.labels.population in ("", run.labels.population)
         ]
-        if criteria.only_last_contribution:
+        if criteria.last_successful_contribution:
             runs = [run for run in runs if run.labels.task == self.labels.task and run.contributed_at is not None][:1]
         else:
             start, end = _period(criteria)
@@ -43,22 +43,10 @@ class HistoryStore(ExampleIteratorFactory):
         return (_example(run, history) for run in runs or [RunRecord(labels=RunLabels())])
 
 
-def _criteria(selector: ExampleSelector) -> OpStatsCriteria:
-    try:
-        if not selector.HasField("criteria") or selector.criteria.type_url.endswith(".OpStatsSelectionCriteria"):
-            return OpStatsCriteria.FromString(selector.criteria.value)
-    except DecodeError:
-        pass
-    raise ExampleIteratorError(f"The plan's criteria for {URI} are no OpStatsSelectionCriteria. Tell its author.")
-
-
-def _period(criteria: OpStatsCriteria) -> tuple[float, float]:
-    start, end = (
-        getattr(criteria, name).seconds * 1000 + getattr(criteria, name).nanos // 10**6
-        if criteria.HasField(name)
-        else limit
-        for name, limit in (("start", -np.inf), ("end", np.inf))
-    )
+def _period(criteria: OpStatsSelectionCriteria) -> tuple[float, float]:
+    start, end = (time.seconds * 1000 + time.nanos // 10**6 for time in (criteria.start_time, criteria.end_time))
+    if not criteria.HasField("end_time"):
+        return start, np.inf
     if start > end:
         raise ExampleIteratorError(f"The plan asks {URI} for a period that ends before it starts. Tell its author.")
     return start, end

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fl_client.common.errors import ExampleIteratorError, InvalidArgumentError
+from fl_client.datasets.selectors import canonical_uri
 from fl_client.stores.formats import Format, format_of
 from fl_client.stores.formats.failures import reading
 from fl_client.stores.options import split_options
@@ -18,7 +19,7 @@ _NOT_DATA = re.compile(
 
 
 def matches(location: str) -> list[Path]:
-    """A file that exists is itself, even if its name has brackets."""
+    """The paths that a glob matches. A file that exists is no glob, even if its name has brackets."""
     if os.path.lexists(location):
         return [Path(location)]
     names = glob.glob(location, recursive=True)  # noqa: PTH207 - Path.glob takes no absolute pattern
@@ -65,7 +66,8 @@ def named_path(text: str) -> tuple[str | None, Path]:
         raise InvalidArgumentError(f"{text!r} names no file.")
     splits = ((text[:at], _expanded(text[at + 1 :])) for at, char in enumerate(text) if char == "=")
     readings = [(None, Path(text)), *splits]
-    return next((reading for reading in readings if matches(str(reading[1]))), readings[:2][-1])
+    likeliest = readings[1] if len(readings) > 1 else readings[0]
+    return next((reading for reading in readings if matches(str(reading[1]))), likeliest)
 
 
 def named_source(text: str) -> tuple[str | None, str]:
@@ -76,12 +78,14 @@ def named_source(text: str) -> tuple[str | None, str]:
 
 
 def _expanded(path: str) -> Path:
-    """The shell leaves a ~ after `=` alone."""
+    """Expands a ~, which the shell leaves alone after `=`."""
     return Path(path).expanduser() if path.startswith("~/") else Path(path)
 
 
 def by_uri(named: Sequence[tuple[str | None, str]]) -> dict[str | None, list[str]]:
+    """The sources of each collection, under the spelling of its URI that came first."""
     groups: dict[str | None, list[str]] = {}
-    for name, path in named:
-        groups.setdefault(name, []).append(path)
+    for uri, path in named:
+        same = (known for known in groups if uri and known and canonical_uri(known) == canonical_uri(uri))
+        groups.setdefault(next(same, uri), []).append(path)
     return groups

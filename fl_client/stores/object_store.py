@@ -8,16 +8,14 @@ from typing import Any
 
 import attrs
 
-from fl_client.common.errors import ExampleIteratorError
 from fl_client.datasets.factory import ExampleIteratorFactory
-from fl_client.datasets.iterator import close_source
+from fl_client.datasets.iterator import close_source, iterating
 from fl_client.proto.plan_pb2 import ExampleSelector
 from fl_client.stores.answers import answer
-from fl_client.stores.formats import memory, plan_sql
+from fl_client.stores.formats import memory
 from fl_client.stores.needs import Needs
 from fl_client.stores.tables.columns import Wanted
 from fl_client.stores.tables.rows import Rows
-from fl_client.stores.tables.typed_rows import Table
 
 _ORIGIN = "The table given as examples"
 
@@ -34,34 +32,30 @@ class ObjectStore(ExampleIteratorFactory):
     def create_iterator(self, selector: ExampleSelector) -> Iterable[bytes]:
         source = self.open()
         if isinstance(source, Mapping) or memory.column_names(source) is not None:
-            return self._answer(functools.partial(memory.columns, source, _ORIGIN), selector)
+            self.needs.check_selector(selector)
+            return answer({"": functools.partial(memory.columns, source, _ORIGIN)}, selector, self.needs)
         if isinstance(source, list | tuple) and source and isinstance(source[0], bytes):
+            self.needs.check_selector(selector, is_serialized=True)
             return iter(source)
         items = iter(source)
         return _Closing(self._examples(items, selector), source, items)
 
     def _examples(self, items: Iterator[Any], selector: ExampleSelector) -> Iterator[bytes]:
-        """The first item shows what they are, and is not read before the graph asks for it."""
+        """The items as examples. The first shows what they are, and is not read before the graph asks for it."""
         first = list(itertools.islice(items, 1))
         # Not `yield from items`, which would close them a second time.
         unread = [itertools.chain(first, items)]
-        if not (first and memory.is_record(first[0])):
+        is_serialized = not (first and memory.is_record(first[0]))
+        self.needs.check_selector(selector, is_serialized=is_serialized)
+        if is_serialized:
             yield from unread.pop()
             return
 
         def rows(_: Wanted) -> Rows:
-            with contextlib.ExitStack() as stack:
-                if not unread:
-                    unread.append(itertools.chain(again := iter(source := self.open())))
-                    stack.callback(close_source, source, again)
-                yield from memory.records(enumerate(unread.pop(), 1), _ORIGIN)
+            with contextlib.nullcontext(unread.pop()) if unread else iterating(self.open()) as records:
+                yield from memory.records(enumerate(records, 1), _ORIGIN)
 
-        yield from self._answer(rows, selector)
-
-    def _answer(self, table: Table, selector: ExampleSelector) -> Iterator[bytes]:
-        if plan_sql.statements_of(selector):
-            raise ExampleIteratorError("The plan brings SQL, which needs an SQLite file as its source.")
-        return answer({"": table}, selector, self.needs)
+        yield from answer({"": rows}, selector, self.needs)
 
 
 @attrs.frozen

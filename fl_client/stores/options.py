@@ -1,12 +1,10 @@
 """How to read a file, where its content does not say."""
 
-import codecs
 import re
 from typing import Any
 
 import attrs
-
-from fl_client.common.errors import InvalidArgumentError
+from attrs import validators
 
 
 def _names(names: Any) -> tuple[str, ...]:
@@ -17,26 +15,28 @@ def _character(text: str | None) -> str | None:
     return "\t" if text in ("tab", r"\t") else text
 
 
+_NO_QUOTE = validators.not_(validators.in_(('"', "\r", "\n")), msg="'delimiter' cannot be a quote or a line end")
+_SEPARATOR: Any = validators.and_(validators.min_len(1), validators.max_len(1), _NO_QUOTE)
+
+
 @attrs.frozen(kw_only=True)
 class Options:
     table: str | None = None
-    query: str | None = None
+    query: str | None = attrs.field(default=None)
     expose: tuple[str, ...] = attrs.field(default=(), converter=_names)
-    delimiter: str | None = attrs.field(default=None, converter=_character)
-    decimal: str | None = None
-    encoding: str | None = None
+    text: tuple[str, ...] = attrs.field(default=(), converter=_names)
+    delimiter: str | None = attrs.field(default=None, converter=_character, validator=validators.optional(_SEPARATOR))
+    decimal: str | None = attrs.field(default=None, validator=validators.optional(validators.in_((".", ","))))
+    encoding: str | None = attrs.field(default=None)
 
-    def __attrs_post_init__(self) -> None:
-        if self.table is not None and self.query is not None:
-            raise InvalidArgumentError("Give a store either a table or a query, not both.")
-        if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):
-            raise InvalidArgumentError(f"delimiter must be one character, or 'tab', not {self.delimiter!r}.")
-        if self.decimal not in (None, ".", ","):
-            raise InvalidArgumentError(f"decimal must be '.' or ',', not {self.decimal!r}.")
-        try:
-            "".encode(codecs.lookup(self.encoding or "utf-8").name)
-        except LookupError:
-            raise InvalidArgumentError(f"There is no text encoding {self.encoding!r}. Try one like cp1251.") from None
+    @query.validator
+    def _excludes_table(self, _: object, query: str | None) -> None:
+        if query is not None and self.table is not None:
+            raise ValueError("give either a table or a query, not both")
+
+    @encoding.validator
+    def _is_text_encoding(self, _: object, encoding: str | None) -> None:
+        "".encode(encoding or "utf-8")
 
 
 _OPTION = f"({'|'.join(attrs.fields_dict(Options))})="

@@ -8,7 +8,7 @@ import attrs
 
 from fl_client.common.errors import ExampleIteratorError
 from fl_client.datasets.factory import ExampleIteratorFactory
-from fl_client.datasets.iterator import close_source
+from fl_client.datasets.iterator import iterating
 from fl_client.proto.plan_pb2 import ExampleSelector
 
 URI = "internal:/federated_select"
@@ -31,9 +31,5 @@ class SliceStore(ExampleIteratorFactory):
             raise ExampleIteratorError(
                 f"The plan reads slices from a server. Check in to one, or give examples= a factory for {URI!r}."
             )
-        contents = iter(source := self.source.create_iterator(selector))
-        try:
-            for content in contents:
-                yield os.fsencode(self.put(content))
-        finally:
-            close_source(source, contents)
+        with iterating(self.source.create_iterator(selector)) as contents:
+            yield from (os.fsencode(self.put(content)) for content in contents)

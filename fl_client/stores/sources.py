@@ -10,10 +10,11 @@ import attrs
 from fl_client.common.errors import ExampleIteratorError, InvalidArgumentError
 from fl_client.common.files import PathLike
 from fl_client.datasets.factory import ExampleIteratorFactory
+from fl_client.datasets.selectors import canonical_uri
 from fl_client.proto.plan_pb2 import ExampleSelector
 from fl_client.stores.file_store import FileStore
 from fl_client.stores.formats import memory
-from fl_client.stores.needs import Needs, NeedsThePlan, for_plan
+from fl_client.stores.needs import Needs, PlanAwareStore, for_plan
 from fl_client.stores.object_store import ObjectStore
 
 Examples: TypeAlias = PathLike | Iterable[Any] | Callable[[], Iterable[Any]] | ExampleIteratorFactory | None
@@ -24,13 +25,15 @@ def as_factories(examples: Any, needs: Needs) -> list[ExampleIteratorFactory]:
         return []
     if isinstance(examples, str | os.PathLike):
         examples = FileStore(examples)
-    if isinstance(examples, NeedsThePlan) and isinstance(examples, ExampleIteratorFactory):
+    if isinstance(examples, PlanAwareStore) and isinstance(examples, ExampleIteratorFactory):
         return [for_plan(examples, needs)]
     if isinstance(examples, Mapping) and maps_uris(examples, needs):
+        if len({canonical_uri(str(uri)) for uri in examples}) < len(examples):
+            raise InvalidArgumentError("examples names a collection twice: app:///x is the same as app:/x. Keep one.")
         # The key None, which serves every other collection, goes last.
         by_uri = sorted(examples.items(), key=lambda pair: pair[0] is None)
         found = [(uri, factory) for uri, source in by_uri for factory in as_factories(source, needs)]
-        return [factory if uri is None else _ForCollection(uri, factory) for uri, factory in found]
+        return [factory if uri is None else _ForCollection(str(uri), factory) for uri, factory in found]
     if isinstance(examples, Mapping) or memory.column_names(examples) is not None:
         return [ObjectStore(lambda: examples, needs)]
     if isinstance(examples, ExampleIteratorFactory):
@@ -48,8 +51,8 @@ def as_factories(examples: Any, needs: Needs) -> list[ExampleIteratorFactory]:
 
 
 def named(factories: Sequence[ExampleIteratorFactory], uri: str) -> ExampleIteratorFactory | None:
-    """A source for every selector must not answer for an internal collection; one that names its URI may."""
-    return next((each for each in factories if isinstance(each, _ForCollection) and each.uri == uri), None)
+    """The source that was given for exactly this URI. No other may answer for an internal collection."""
+    return next((each for each in factories if isinstance(each, _ForCollection) and each.serves(uri)), None)
 
 
 def _is_path_or_factory(item: Any) -> bool:
@@ -57,7 +60,7 @@ def _is_path_or_factory(item: Any) -> bool:
 
 
 def maps_uris(mapping: Mapping[Any, Any], needs: Needs) -> bool:
-    """Or else it maps names to columns."""
+    """Whether the keys are collections' URIs, as opposed to columns' names."""
     if any(key is None or key == "" or key in needs.collections or ":/" in str(key) for key in mapping):
         return True
     return all(
@@ -83,7 +86,7 @@ def _opener(source: Any) -> Callable[[], Iterable[Any]]:
 
 
 def _only_once(iterator: Iterator[Any]) -> Callable[[], Iterator[Any]]:
-    """A second pass over an iterator would look like an empty store."""
+    """Refuses a second pass over an iterator, which would look like an empty store."""
     unused = [iterator]
 
     def take() -> Iterator[Any]:
@@ -119,8 +122,11 @@ class _ForCollection(ExampleIteratorFactory):
     uri: str
     factory: ExampleIteratorFactory
 
+    def serves(self, uri: str) -> bool:
+        return canonical_uri(uri) == canonical_uri(self.uri)
+
     def can_handle(self, selector: ExampleSelector) -> bool:
-        return selector.collection_uri == self.uri and self.factory.can_handle(selector)
+        return self.serves(selector.collection_uri) and self.factory.can_handle(selector)
 
     def create_iterator(self, selector: ExampleSelector) -> Iterable[bytes]:
         return self.factory.create_iterator(selector)

@@ -54,7 +54,7 @@ def test_values_take_the_dtype_that_the_plan_parses(dtype, cell, value, count):
 )
 def test_an_error_says_where_and_what_was_expected_but_not_the_value(dtype, cell, problem, count):
     message = refusal([{"v": [1] * count}, {"v": [cell] * count}], spec("v", dtype, (count,)))
-    assert f"row 2, column 'v': the plan reads 'v' as {dtype}[{count}]" in message
+    assert f"row 2, column 1: the plan reads 'v' as {dtype}[{count}]" in message
     assert problem in message
     assert "321" not in message
 
@@ -80,15 +80,15 @@ def test_the_forms_of_a_vector(row):
 @pytest.mark.parametrize(
     ("row", "problem"),
     [
-        ({"x": [1, 2]}, "has 2 values"),
-        ({"x": 1}, "has 1 value."),
-        ({"x_0": 1, "x_2": 1, "x_3": 1}, "no column 'x_1'"),
-        ({"x_1": 1, "x_2": 1}, "no column 'x_0'"),
+        ({"x": [1, 2]}, "has 2 value(s)"),
+        ({"x": 1}, "has 1 value(s)"),
+        ({"x_0": 1, "x_2": 1, "x_3": 1}, "lack number 1"),
+        ({"x_1": 1, "x_2": 1}, "lack number 0"),
         ({"x_0": 1, "x_1": 1}, "2 numbered columns"),
-        ({"x_0": 1, "x_1": "?", "x_2": 1}, "column 'x_1'"),
+        ({"x_0": 1, "x_1": "?", "x_2": 1}, "column 2"),
         ({"x": [1, 2, 3], "x_0": 1, "x_1": 1, "x_2": 1}, "could each be"),
         ({"X": [1, 2, 3], " X": [1, 2, 3]}, "could each be"),
-        ({"a": 1, **{f"b_{i}": 1 for i in range(500)}}, "Its columns are 'a', 'b_0' to 'b_499'."),
+        ({"a": 1, **{f"b_{i}": 1 for i in range(500)}}, "Rename one of its 501 column(s)"),
     ],
 )
 def test_columns_that_do_not_fit(row, problem):
@@ -109,7 +109,7 @@ def test_missing_values():
     assert read([{"v": ""}], TEXT) == [{"v": [b""]}]
     assert "row 2 has no column for 'v'" in refusal([{"v": 1}, {"w": 1}], INTEGER)
     # All defaults would be training on nothing.
-    assert all("Its columns are 'w'" in refusal(source, optional) for source in ([{"w": 1}], {"w": [1]}))
+    assert all("no column for 'v'" in refusal(source, optional) for source in ([{"w": 1}], {"w": [1]}))
 
 
 def test_an_absent_optional_column_is_mentioned(caplog):
@@ -146,7 +146,7 @@ def test_sequence_features():
 
 def test_without_a_plan_every_row_has_a_say_in_a_columns_type(tmp_path):
     (path := tmp_path / "a.csv").write_text(',i,f,code,w,x_0,x_1,l\n0,1,1,12,a,1,2,"[1, 2]"\n1,,2.5,007,3,3,4.5,[]\n')
-    first, second = read(path)
+    first, second = read(f"{path}?text=w")
     assert first == {"i": [1], "f": [1], "code": [b"12"], "w": [b"a"], "x": [1, 2], "l": [1, 2]}
     assert second == {"f": [2.5], "code": [b"007"], "w": [b"3"], "x": [3, 4.5], "l": []}
     assert [type(first[name][0]) for name in "ifx"] == [int, float, float]

@@ -113,7 +113,7 @@ def test_npz_refuses_pickles_and_uneven_columns_only_if_they_are_read(tmp_path):
     np.savez(path := tmp_path / "a.npz", y=[1, 2], x=np.array([{}, {}]), z=[1, 2, 3], version=1)
     assert read(path, Y) == [{"y": [1]}, {"y": [2]}]
     assert "pickle" in refusal(path, X)
-    assert "'y' has 2 rows, 'z' has 3 rows" in refusal(path, Y, spec("z"))
+    assert "column 1 has 2 rows, column 3 has 3 rows" in refusal(path, Y, spec("z"))
 
 
 def test_folders_globs_and_lists_read_in_natural_order(tmp_path):
@@ -136,7 +136,7 @@ def test_client_runner_example_data(tmp_path, engine):
         (path := tmp_path / name).write_bytes(content)
         assert succeeded(run_plan(summing(), examples=path, engine=engine)).update == {"sum": 6}
     path.write_bytes(runner_data(other=numbers(100)))
-    assert f"no collection {URI!r}. It has ['app:/other']" in run_plan(summing(), examples=path, engine=engine).message
+    assert f"1 collection(s), but none is {URI!r}" in run_plan(summing(), examples=path, engine=engine).message
     for size in range(len(content)):
         (path := tmp_path / "cut.pb").write_bytes(content[:size])
         with pytest.raises(ExampleIteratorError):

@@ -8,7 +8,7 @@ import tensorflow as tf
 from fl_client import ExampleSelector, RunLabels, run_plan
 from fl_client.common.errors import ExampleIteratorError
 from fl_client.opstats.records import Event, EventKind, History, RunRecord
-from fl_client.proto.criteria_pb2 import OpStatsCriteria
+from fl_client.proto.criteria_pb2 import OpStatsSelectionCriteria
 from fl_client.stores.history import URI, HistoryStore
 from tests.support.plans import numbers, plan_of, succeeded, summing
 from tests.support.tables import values_of
@@ -52,13 +52,14 @@ def test_a_host_can_stand_in_for_the_history():
     assert succeeded(run_plan(reading_history(), examples={URI: rows})).update["task_name"].tolist() == [b"made up"]
 
 
-def sessions(type_name="fcp.client.opstats.OpStatsSelectionCriteria", **criteria):
+def sessions(type_name="fcp.client.opstats.OpStatsSelectionCriteria", more=b"", **criteria):
     def run(when, task, *kinds):
         events = tuple(Event(EventKind(kind), when) for kind in kinds)
         return RunRecord(labels=RunLabels(task=task, session=str(when)), events=events)
 
     history = History([run(1, "a", 38), run(2, "a", 38), run(3, "a", 38, 41), run(4, "b", 38), run(5, "a", 10)], 0)
-    packed = {"type_url": f"type.googleapis.com/{type_name}", "value": OpStatsCriteria(**criteria).SerializeToString()}
+    value = OpStatsSelectionCriteria(**criteria).SerializeToString() + more
+    packed = {"type_url": f"type.googleapis.com/{type_name}", "value": value}
     examples = HistoryStore(lambda: history, RunLabels(task="a")).create_iterator(
         ExampleSelector(collection_uri=URI, criteria=packed)
     )
@@ -67,8 +68,12 @@ def sessions(type_name="fcp.client.opstats.OpStatsSelectionCriteria", **criteria
 
 def test_criteria():
     assert sessions() == b"54321"
-    assert sessions(start={"seconds": 2}, end={"seconds": 4}) == b"432"
-    assert sessions(only_last_contribution=True, start={"seconds": 4}) == b"2"
-    for bad in ({"start": {"seconds": 4}, "end": {"seconds": 2}}, {"type_name": "other.Criteria"}):
+    assert sessions(start_time={"seconds": 2}, end_time={"seconds": 4}) == b"432"
+    assert sessions(last_successful_contribution=True, start_time={"seconds": 4}) == b"2"
+    for bad in (
+        {"start_time": {"seconds": 4}, "end_time": {"seconds": 2}},
+        {"type_name": "other.Criteria"},
+        {"more": b"\x20\1"},
+    ):
         with pytest.raises(ExampleIteratorError):
             sessions(**bad)

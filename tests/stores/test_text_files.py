@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from fl_client import FileStore
 from fl_client.stores.formats import json_rows
+from fl_client.stores.formats import text as text_files
 from tests.support.tables import read, refusal, spec
 
 FEATURES = (spec("x"), spec("y", "int64"), spec("note", "string"))
@@ -76,15 +77,15 @@ def test_numbers_and_layouts(saved, content, values):
 @pytest.mark.parametrize(
     ("content", "problem"),
     [
-        ("x;y\n4,321;1\n", "row 2, column 'x': the plan reads 'x' as float32, but its '.' or ',' could mark"),
+        ("x;y\n4,321;1\n", "row 2, column 1: the plan reads 'x' as float32, but its '.' or ',' could mark"),
         ("x;y\n4.321;1\n", "?decimal="),
         ('x,y\n"4,321",1\n', "?decimal="),
-        ("x;y\n0,5;1\n4321.5;1\n", "row 3, column 'x'"),
-        ("Title\n\nx,y\n1,1\n\n4321a,1\n", "row 6, column 'x'"),
+        ("x;y\n0,5;1\n4321.5;1\n", "row 3, column 1"),
+        ("Title\n\nx,y\n1,1\n\n4321a,1\n", "row 6, column 1"),
         ("x,y\n4321,5,1\n", "row 2 has 3 cells, but the header in row 1 has 2"),
         ('x,y\n1,1\n"4321,1\n2,1\n', "row 3 is truncated or corrupt"),
         ("x,x\n1,4321\n", "could each be"),
-        ("Title\na;b\n1,5;4321\n2,5;1\n", "Its columns are 'a', 'b'"),
+        ("Title\na;b\n1,5;4321\n2,5;1\n", "Rename one of its 2 column(s)"),
         ("4321,1\n2,1\n", "no header row"),
         ("secret,4321\nother,1\n", "no header row"),
         ("secret,more\nother,words\n", "no header row"),
@@ -112,6 +113,52 @@ def test_options_settle_what_the_file_does_not(saved):
         assert read(source, spec("x"), spec("note", "string")) == [{"x": [1.25], "note": ["привет".encode()]}]
 
 
+def test_the_encoding_is_worked_out_once_until_the_file_changes(saved):
+    path, scans = saved("x,note\n1,é\n".encode("cp1252")), text_files._encoding_of.cache_info().misses
+    assert read(path) == read(path) == [{"x": [1], "note": ["é".encode()]}]
+    assert text_files._encoding_of.cache_info().misses == scans + 1
+    assert read(saved("x,note\n1,é\n")) == [{"x": [1], "note": ["é".encode()]}]
+
+
+PRICES = "item,count,price\n{}tea,3,1.5\nmilk,4,2.5\nrice,5,0.25\n{}"
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "problem"),
+    [
+        ("", "Total,12,4.25", "row 5 looks like a row of totals"),
+        ("", "Total,,", "row 5 looks like a row of totals"),
+        ("", "Yhteensä,12,4.25", "row 5 looks like a row of totals"),
+        ("", ",12,4.25", "row 5 looks like a row of totals"),
+        (",pieces,EUR\n", "", "row 2, column 2 is not a number"),
+        ("", "salt,1,#DIV/0!", "row 5, column 3 is not a number"),
+        ("", "salt,about 1,1", "row 5, column 2 is not a number"),
+        ("", "salt,1,01.02.2024", "row 5, column 3 is not a number"),
+        ("", "salt,-,1\n" * 9, "row 5, column 2 is not a number"),
+        ("", "salt,1,(1.5)", "row 5, column 3 is read as float32"),
+        ("", "salt,1,$2", "row 5, column 3 is read as float32"),
+    ],
+)
+def test_without_a_plan_an_odd_row_or_cell_is_named(saved, first, last, problem):
+    assert problem in refusal(saved(PRICES.format(first, last)))
+
+
+def test_a_last_row_that_says_total_is_judged_by_its_numbers_if_the_plan_reads_that_word(saved):
+    features = spec("item", "string"), spec("count", "int64")
+    assert read(saved(PRICES.format("", "total,1,1")), *features)[-1] == {"item": [b"total"], "count": [1]}
+    assert "row of totals" in refusal(saved(PRICES.format("", "total,12,4.25")), *features)
+
+
+def test_a_short_series_is_no_sum(saved):
+    assert len(read(saved("a,b\n1,2\n2,4\n3,6\n"))) == 3
+
+
+def test_text_columns_may_hold_numbers(saved):
+    path = saved("house,word\n12,tea\n12a,milk\n14,42\n")
+    assert read(f"{path}?text=house")[2] == {"house": [b"14"], "word": [b"42"]}
+    assert "no column 'home'" in refusal(FileStore(path, text=["home"]))
+
+
 def test_a_long_cell_leaves_the_hosts_csv_limit_alone(saved):
     limit = csv.field_size_limit()
     assert read(saved(f'x,y\n"{[0.5] * 50_000}",1\n'), spec("x", shape=(50_000,))) == [{"x": [0.5] * 50_000}]
@@ -131,7 +178,7 @@ def test_json_in_any_encoding_and_across_buffers(saved, monkeypatch, chunk, enco
 @pytest.mark.parametrize(
     ("content", "problem"),
     [
-        ('{"x": 1}\n\n{"x": "4321a"}\n', "row 3, column 'x'"),
+        ('{"x": 1}\n\n{"x": "4321a"}\n', "row 3, column 1"),
         ('{"x": 1}\n{"x": 4321,}\n{"x": 1}\n', "line 2 is not valid JSON"),
         ('[{"x": 1} {"x": 4321}]', "line 1 is not valid JSON"),
         ("[4321]", "row 1 is a int"),

@@ -16,10 +16,14 @@ import tensorflow as tf
 from fl_client import ExampleSelector
 from fl_client.common.errors import ExampleIteratorError
 from fl_client.datasets.features import FeatureSpec
+from fl_client.proto.criteria_pb2 import SelectionCriteria
 from fl_client.stores.formats.tfrecord import write_records
 from fl_client.stores.needs import Needs
 from fl_client.stores.sources import as_factories
 from fl_client.stores.tables.examples import example
+from plans.make_kinds import query_plan
+
+COUNT_WORDS = "SELECT word, count(*) AS uses FROM words GROUP BY word"
 
 
 def spec(name, dtype="float32", shape=(), default=None, layout=None):
@@ -80,6 +84,40 @@ def write_sqlite(path, columns, table="examples"):
         database.executemany(
             f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", [[*r.values()] for r in rows]
         )
+
+
+def database(path, script):
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript(script)
+    return path
+
+
+def words_database(folder):
+    return database(
+        folder / "my app #1 100%.db",
+        """CREATE TABLE words (word TEXT, n INTEGER);
+        INSERT INTO words VALUES ('tea', 3), ('tea', 1), ('milk', 2), ('water', 4);
+        CREATE INDEX by_n ON words (n);
+        CREATE TABLE "se""crets" (word TEXT, n INTEGER);
+        INSERT INTO "se""crets" VALUES ('hunter2', 9);
+        CREATE VIEW lengths AS SELECT 'secret' AS word, length(word) AS uses FROM "se""crets";""",
+    )
+
+
+def sql_plan(sql=None, *, vectors=None, more=b"", **criteria):
+    """An example-query plan with FedSQL criteria. With `vectors={}` it is a direct query."""
+    vectors = {"word": "STRING", "uses": "INT32"} if vectors is None else vectors
+    specs = {name: {"vector_name": name, "data_type": kind} for name, kind in vectors.items()}
+    if specs:
+        plan = query_plan({"output_vector_specs": specs}, list(specs), "tf_v1_checkpoint_aggregation")
+    else:
+        plan = query_plan({"direct_output_tensor_name": "rows"}, ["rows"], "federated_compute_checkpoint_aggregation")
+    if sql is not None:
+        criteria["client_query"] = {"raw_sql": sql, **criteria.get("client_query", {})}
+    packed = plan.phase.example_query_spec.example_queries[0].example_selector.criteria
+    packed.type_url = "type.googleapis.com/fedsql.SelectionCriteria"
+    packed.value = SelectionCriteria(**criteria).SerializeToString() + more
+    return plan.SerializeToString()
 
 
 def runner_data(**collections):

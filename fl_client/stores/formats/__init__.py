@@ -18,7 +18,7 @@ from fl_client.stores.tables.rows import Rows
 
 @attrs.frozen
 class Format:
-    """It has either a table to read, or examples that are already serialized."""
+    """A file format. It has either a table to read, or examples that are already serialized."""
 
     name: str
     suffixes: str

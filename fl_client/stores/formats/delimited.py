@@ -6,6 +6,7 @@ import functools
 import importlib.util
 import io
 import itertools
+import math
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
@@ -17,16 +18,17 @@ from fl_client.common import limits
 from fl_client.common.errors import ExampleIteratorError
 from fl_client.common.tensors import STRING
 from fl_client.stores.formats.failures import check_size
-from fl_client.stores.formats.text import encoding_of, open_text
+from fl_client.stores.formats.text import open_text
 from fl_client.stores.options import Options
-from fl_client.stores.tables.columns import Wanted
-from fl_client.stores.tables.notation import Notation, decimal_mark_in
+from fl_client.stores.tables.columns import Wanted, expectations
+from fl_client.stores.tables.notation import BadCellError, Notation, decimal_mark_in
 from fl_client.stores.tables.rows import Header, Rows
 
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"
 _SAMPLE_ROWS = 40
 _SAMPLE_CHARACTERS = 1 << 20
+_SUMMED_COLUMNS = 3
 _TOTAL = re.compile(r"\s*(grand )?(totals?|sum|summe|gesamt):?\s*", re.IGNORECASE)
 _NUMERIC = re.compile(r"\s*[\[+-]*[\d.,]*\d[\d.,eE+\s\]-]*")
 
@@ -65,9 +67,8 @@ class _Layout:
 
 
 def read(path: Path, options: Options, wanted: Wanted) -> Rows:
-    encoding = options.encoding or encoding_of(path)
-    layout = _find_layout(path, encoding, options, wanted)
-    body = functools.partial(_body, path, encoding, layout)
+    layout = _find_layout(path, options, wanted)
+    body = functools.partial(_body, path, options.encoding, layout)
     header = Header(str(path), layout.names)
     positions = used = wanted.positions(header)
     if wanted.features is not None:
@@ -83,11 +84,38 @@ def read(path: Path, options: Options, wanted: Wanted) -> Rows:
         number, row = 0, [""]
         for number, row in rows:
             yield header, number, row
-    if _TOTAL.fullmatch(row[0]) and 0 not in used:
-        raise ExampleIteratorError(f"{path}, row {number} looks like a row of totals, not an example. Delete it.")
+    label = next((position for position, cell in enumerate(row) if _TOTAL.fullmatch(cell)), None)
+    # Where a plan reads that cell, "total" may be a word like any other, and the numbers decide.
+    is_totals = label is not None and not _is_filled(row[:label]) and (wanted.features is None or label not in used)
+    if not is_totals and (wanted.features is None or label is not None or not row[0].strip()):
+        is_totals = _adds_up(row, (above for at, above in body() if at < number), header.notation)
+    if is_totals:
+        raise ExampleIteratorError(
+            f"{path}, row {number} looks like a row of totals. Delete it or, if it is an example, move it up."
+        )
 
 
-def _body(path: Path, encoding: str, layout: _Layout) -> Generator[tuple[int, list[str]], None, None]:
+def _adds_up(last: Sequence[str], above: Iterator[Sequence[str]], notation: Notation) -> bool:
+    """Whether the first numbers in the `last` row are the sums of their columns, of too many terms for chance."""
+
+    def value(cell: str) -> float:
+        try:
+            return float(notation.plain(cell))
+        except BadCellError:
+            return 0
+
+    positions = [position for position, cell in enumerate(last) if value(cell)][:_SUMMED_COLUMNS]
+    sums, term_count = dict.fromkeys(positions, 0.0), 0
+    for row in above:
+        for position in positions:
+            if term := value(row[position]):
+                sums[position] += term
+                term_count += 1
+    is_enough = term_count > 2 * max(len(positions), 2)
+    return is_enough and all(math.isclose(sums[at], value(last[at]), rel_tol=1e-6) for at in positions)
+
+
+def _body(path: Path, encoding: str | None, layout: _Layout) -> Generator[tuple[int, list[str]], None, None]:
     number, width = layout.row, len(layout.names)
     with open_text(path, encoding) as file:
         lines = itertools.islice(_lines(file, path, lambda: number), layout.line_count, None)
@@ -114,7 +142,7 @@ def _lines(file: IO[str], path: Path, rows_done: Callable[[], int]) -> Iterator[
     most, row, size = limits.current().example_bytes, -1, 0
     while line := file.readline(most + 1):
         previous, row = row, rows_done()
-        size = len(line) + size * (row == previous)
+        size = size + len(line) if row == previous else len(line)
         if size > most:
             check_size(size, f"Row {row + 1} of {path}")
         yield line
@@ -124,9 +152,9 @@ def _is_filled(cells: Sequence[str]) -> bool:
     return any(map(str.strip, cells))
 
 
-def _find_layout(path: Path, encoding: str, options: Options, wanted: Wanted) -> _Layout:
+def _find_layout(path: Path, options: Options, wanted: Wanted) -> _Layout:
     """The header is the row that names the most features. Where none does, the table's shape decides."""
-    with open_text(path, encoding) as file:
+    with open_text(path, options.encoding) as file:
         sample = _sample(_lines(file, path, itertools.count().__next__))
     delimiters = options.delimiter or _NO_DELIMITER + _DELIMITERS
     tables = [_candidates(sample, delimiter) for delimiter in delimiters]
@@ -138,11 +166,10 @@ def _find_layout(path: Path, encoding: str, options: Options, wanted: Wanted) ->
         best = [layout for layout, count in zip(layouts, counts, strict=True) if count == most]
         return max(best, key=lambda layout: (len(layout.names), -layout.row))
     layout = max(map(_likeliest, filter(None, tables)), key=_plausibility)
-    # Were this row data, an error that lists the columns would quote an example.
     if all(map(_NUMERIC.fullmatch, layout.names)) or (wanted.features and not layout.is_surely_header):
-        names = ", ".join(repr(feature.name) for feature in wanted.features or ())
+        columns = f" with a column for {expectations(wanted.features)}" if wanted.features else ""
         raise ExampleIteratorError(
-            f"{path} has no header row{names and f' with the columns that the plan reads: {names}'}. "
+            f"{path} has no header row{columns}. "
             "Add one, or if the separator is unusual, add ?delimiter=CHARACTER to the file's name."
         )
     return layout
@@ -153,7 +180,9 @@ def _sample(source: Iterator[str]) -> str:
     filled = size = 0
     while filled < _SAMPLE_ROWS and size < _SAMPLE_CHARACTERS and (line := next(source, "")):
         lines.append(line)
-        filled, size = filled + bool(line.strip(_DELIMITERS + " \n")), size + len(line)
+        size += len(line)
+        if line.strip(_DELIMITERS + " \n"):
+            filled += 1
     return "".join(lines)
 
 
@@ -178,7 +207,7 @@ def _candidates(sample: str, delimiter: str) -> list[_Layout]:
 
 
 def _likeliest(layouts: Sequence[_Layout]) -> _Layout:
-    """A title is narrower than the table under it."""
+    """The first row of the usual width. A title is narrower than the table under it."""
     usual, _ = collections.Counter(len(layout.names) for layout in reversed(layouts)).most_common(1)[0]
     return next(layout for layout in layouts if len(layout.names) >= usual)
 

@@ -2,13 +2,13 @@
 
 import contextlib
 import gzip
+import os
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 from fl_client.common import limits
 from fl_client.common.errors import ExampleIteratorError
-from fl_client.common.files import reason
 
 
 def damaged(path: object, problem: str) -> ExampleIteratorError:
@@ -26,4 +26,5 @@ def reading(path: Path) -> Iterator[None]:
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise damaged(path, "it does not decompress") from error
     except OSError as error:
-        raise ExampleIteratorError(f"Cannot read examples from {path}: {reason(error)}.") from error
+        problem = os.strerror(error.errno).lower() if error.errno else "it is corrupt"  # a library's text may quote it
+        raise ExampleIteratorError(f"Cannot read examples from {path}: {problem}.") from error

@@ -1,4 +1,7 @@
-"""JSON Lines and JSON."""
+"""JSON Lines and JSON.
+
+ijson would stream them too, but it rejects the NaN that Python writes, and turns half a surrogate pair into `?`.
+"""
 
 import json
 import re
@@ -9,7 +12,7 @@ from typing import IO, Any
 from fl_client.common.errors import ExampleIteratorError
 from fl_client.stores.formats import memory
 from fl_client.stores.formats.failures import check_size, damaged
-from fl_client.stores.formats.text import encoding_of, open_text
+from fl_client.stores.formats.text import open_text
 from fl_client.stores.options import Options
 from fl_client.stores.tables.columns import Wanted
 from fl_client.stores.tables.rows import Rows
@@ -39,7 +42,8 @@ class _Stream:
 
     def skip(self, character: str) -> bool:
         found = self.peek() == character
-        self._at += found
+        if found:
+            self._at += 1
         return found
 
     def value(self) -> Any:
@@ -74,27 +78,26 @@ class _Stream:
 
 
 def read_lines(path: Path, options: Options, wanted: Wanted) -> Rows:
-    with open_text(path, options.encoding or encoding_of(path)) as file:
+    with open_text(path, options.encoding) as file:
         yield from memory.records(_records(_Stream(file, path)), str(path))
 
 
 def read_document(path: Path, options: Options, wanted: Wanted) -> Rows:
     """Like `read_lines`, but a file that is one object may hold the rows, or the columns, in its members."""
-    with open_text(path, options.encoding or encoding_of(path)) as file:
+    with open_text(path, options.encoding) as file:
         stream = _Stream(file, path)
         if not stream.peek():
             raise damaged(path, "it is empty")
         document = stream.value() if stream.peek() == "{" else None
-        is_one_object = document is not None and not stream.peek()
-    if not is_one_object:
+        is_one_object = not stream.peek()
+    if document is None or not is_one_object:
         yield from read_lines(path, options, wanted)
         return
-    assert document is not None
     tables = [
         name for name, value in document.items() if isinstance(value, list) and value and isinstance(value[0], dict)
     ]
     if len(tables) > 1 and options.table not in tables:
-        raise ExampleIteratorError(f"{path} has several lists of rows: {tables}. Add ?table=NAME to its name.")
+        raise ExampleIteratorError(f"{path} has {len(tables)} lists of rows. Add ?table=NAME to its name.")
     if tables:
         yield from memory.records(enumerate(document[options.table if len(tables) > 1 else tables[0]], 1), str(path))
     elif all(isinstance(value, list | dict) for value in document.values()):

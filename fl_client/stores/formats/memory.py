@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import attrs
 import numpy as np
 
 from fl_client.common.errors import ExampleIteratorError
@@ -36,12 +35,10 @@ def _length(column: Any) -> int | None:
 
 
 def row_count(header: Header, lengths: Mapping[int, int | None]) -> int:
-    """`lengths` has None for a column that is a single value."""
+    """The length that all columns share. `lengths` has None for a column that is a single value."""
     if None in lengths.values() or len(set(lengths.values())) > 1:
-        examples = {length: header.names[position] for position, length in lengths.items()}
-        found = ", ".join(
-            f"{name!r} has {'no' if length is None else length} rows" for length, name in examples.items()
-        )
+        positions = {length or 0: position for position, length in lengths.items()}
+        found = ", ".join(f"column {position + 1} has {length} rows" for length, position in positions.items())
         raise ExampleIteratorError(f"{header.origin} needs one row for each example in every column, but {found}.")
     return next(iter(lengths.values()), 0) or 0
 
@@ -77,9 +74,8 @@ def records(numbered: Iterable[tuple[int, Any]], origin: str) -> Rows:
 
     @functools.lru_cache(64)
     def header_of(keys: tuple[Any, ...]) -> Header:
-        return attrs.evolve(template, names=list(map(str, keys)), first_row=number)
+        return Header(origin, list(map(str, keys)), first_row=number)
 
-    template = Header(origin, ())
     for number, record in numbered:
         if not is_record(record):
             raise ExampleIteratorError(

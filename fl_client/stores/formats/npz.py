@@ -57,7 +57,7 @@ class _Array:
         )
         if array.dtype.hasobject:
             raise ExampleIteratorError(
-                f"{entry.filename.removesuffix('.npy')!r} in {path} is a pickle, and loading one can run code. "
+                f"An array in {path} is a pickle, and loading one can run code. "
                 "Save it as numbers, or as text with astype(str)."
             )
         check_size(math.prod(array.shape[1:]) * array.dtype.itemsize, f"A row of {path}")
@@ -91,6 +91,6 @@ class _Array:
         return data
 
     def _skip(self, size: int) -> None:
-        """Seeking would switch the checksum off."""
+        """Reads past `size` bytes. Seeking would switch the checksum off."""
         for done in range(0, size, _TRANSPOSED_SLICE_BYTES):
             self.file.read(min(size - done, _TRANSPOSED_SLICE_BYTES))

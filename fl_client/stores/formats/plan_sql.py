@@ -1,59 +1,58 @@
 """SQL that arrives in a plan.
 
-It never touches the app's database. The exposed tables are copied to a private one, and it runs
-there, so that it can neither see other tables nor hold a lock.
+It runs on the app's database, or on a page-by-page copy, so that the answer is SQLite's own. But it must first
+compile in an empty database that has only the exposed names. An authorizer could not take the place of that check:
+it is not asked about the columns in `JOIN ... USING`, and cannot tell a view from a `WITH` clause of the same name.
 """
 
+import contextlib
+import re
+import sqlite3
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 
-from google.protobuf.message import DecodeError
+import attrs
 
 from fl_client.common.errors import CancelledError, ExampleIteratorError
-from fl_client.proto.criteria_pb2 import SqlCriteria
-from fl_client.proto.plan_pb2 import ExampleSelector
+from fl_client.proto.criteria_pb2 import SqlQuery
 from fl_client.stores.formats import sqlite
+from fl_client.stores.formats.sqlite import quoted
 from fl_client.stores.options import Options
 from fl_client.stores.tables.columns import Wanted
 from fl_client.stores.tables.rows import Rows
 
-_TYPE_NAME = "fedsql.SelectionCriteria"
 _STEPS_BETWEEN_STOP_CHECKS = 10_000
+_READS_THE_SCHEMA = re.compile(r"\b(sqlite_(temp_)?(master|schema)|pragma_\w+|rtreecheck|fts3_tokenizer)\b", re.I)
 
 
-def statements_of(selector: ExampleSelector) -> dict[str, str]:
-    """The selector's queries by name. A lone one has the empty name."""
-    if selector.criteria.TypeName() != _TYPE_NAME:
-        return {}
-    try:
-        criteria = SqlCriteria.FromString(selector.criteria.value)
-    except DecodeError:
-        raise ExampleIteratorError("The plan's SQL criteria are malformed. Tell its author.") from None
-    return {name: query.sql for name, query in sorted(criteria.query_set.by_name.items())} or {"": criteria.query.sql}
-
-
-def read(path: Path, options: Options, sql: str, stop: threading.Event, wanted: Wanted) -> Rows:
+def read(path: Path, options: Options, query: SqlQuery, stop: threading.Event, wanted: Wanted) -> Rows:
     if not options.expose:
         raise ExampleIteratorError(
             f"The plan brings SQL, which {path} does not allow. To allow it on some tables, "
             "add ?expose=TABLE,TABLE to the file's name."
         )
+    origin = f"The plan's SQL on {path} ({', '.join(options.expose)})"
     try:
-        with sqlite.connected("", path) as private:
-            private.set_progress_handler(stop.is_set, _STEPS_BETWEEN_STOP_CHECKS)
-            private.execute("ATTACH ? AS app", (sqlite.read_only_uri(path),))
-            private.execute("BEGIN")
-            tables = sqlite.table_names(private, "app")
-            sqlite.check_whole(private, path, "app")
-            for table in dict.fromkeys(sqlite.find_table(name, tables, path) for name in options.expose):
-                if table.lower() in sql.lower() or not table.isidentifier():
-                    private.execute(
-                        f"CREATE TABLE main.{sqlite.quoted(table)} AS SELECT * FROM app.{sqlite.quoted(table)}"
-                    )
-            private.execute("COMMIT")
-            private.execute("DETACH app")
-            private.execute("PRAGMA query_only = ON")
-            header, rows = sqlite.start_query(private, sql, f"The plan's SQL on {path} ({', '.join(options.expose)})")
+        with sqlite.connected(sqlite.read_only_uri(path), path) as app, sqlite.connected("", path) as copy:
+            app.execute("BEGIN")  # the schema that is checked is the one that is queried
+            kinds = sqlite.table_kinds(app)
+            sqlite.check_whole(app, path)
+            exposed = list(dict.fromkeys(sqlite.find_table(name, kinds, path) for name in options.expose))
+            # One that the query does not name may be a view that only the app can run.
+            exposed = [name for name in exposed if name.lower() in query.raw_sql.lower() or not name.isidentifier()]
+            _check_names(query.raw_sql, app, exposed, origin)
+            database = app
+            if sqlite.blocks_writers(app):
+                app.backup(database := copy)
+                app.close()
+            for view in (quoted(name) for name in exposed if kinds[name] == "view"):
+                # Without the OFFSET, SQLite may try the plan's conditions on rows that the view leaves out.
+                database.execute(f"CREATE TEMP VIEW {view} AS SELECT * FROM main.{view} LIMIT -1 OFFSET 0")
+            database.set_progress_handler(stop.is_set, _STEPS_BETWEEN_STOP_CHECKS)
+            header, rows = sqlite.start_query(database, query.raw_sql, origin)
+            if declared := {column.name.lower() for column in query.output_columns}:
+                header = attrs.evolve(header, names=[name if name.lower() in declared else "" for name in header.names])
             wanted.positions(header)
             for number, row in enumerate(rows, 1):
                 yield header, number, row
@@ -61,3 +60,21 @@ def read(path: Path, options: Options, sql: str, stop: threading.Event, wanted: 
         if stop.is_set():
             raise CancelledError("The run was stopped.") from None
         raise
+
+
+def _check_names(sql: str, app: sqlite3.Connection, exposed: Sequence[str], origin: str) -> None:
+    """Raises unless `sql` is one SELECT, and every table that it names is exposed."""
+    if found := _READS_THE_SCHEMA.search(sql):
+        raise ExampleIteratorError(f"{origin} uses {found[0]}, which is not exposed. Tell its author.")
+    kinds = sqlite.table_kinds(app)
+    built_in = [name for (name,) in app.execute("PRAGMA module_list") if not name.startswith("json")]
+    with contextlib.closing(sqlite3.connect(":memory:")) as empty:
+        empty.execute("PRAGMA writable_schema = ON")  # allows names that start with sqlite_
+        for name in exposed:
+            columns = ", ".join(quoted(row[1]) for row in app.execute(f"PRAGMA table_xinfo({quoted(name)})"))
+            schema = "temp" if kinds[name] == "view" else "main"  # main.VIEW would get round the OFFSET
+            empty.execute(f"CREATE TABLE {schema}.{quoted(name)} ({columns})")
+        # Tables such as dbstat exist in every database, unless something else has their name.
+        for name in (*built_in, *kinds):
+            empty.execute(f'CREATE VIEW IF NOT EXISTS {quoted(name)} AS SELECT * FROM "a table that is not exposed"')
+        sqlite.check_query(empty, sql, origin)

@@ -10,6 +10,7 @@ from typing import IO
 
 from fl_client.checkpoints.encoding import Cursor
 from fl_client.common.errors import ExampleIteratorError
+from fl_client.datasets.selectors import canonical_uri
 from fl_client.stores.formats.failures import check_size, damaged, reading
 
 _ENTRY = _KEY = _EXAMPLE = 0x0A
@@ -18,16 +19,17 @@ _LONGEST_URI = 1 << 12
 
 
 def read(path: Path, uri: str) -> Generator[bytes, None, None]:
-    """A file with one collection also serves a selector that names none."""
+    """The examples of one collection. A file that has only one also serves a selector that names none."""
     try:
         with reading(path), path.open("rb") as file:
             spans = dict(_collections(file))
+            found = [span for name, span in spans.items() if canonical_uri(name) == canonical_uri(uri)]
             if not uri and len(spans) == 1:
-                (uri,) = spans
-            if uri not in spans:
-                wanted = f"no collection {uri!r}" if uri else "several collections, and none was named"
-                raise ExampleIteratorError(f"{path} has {wanted}. It has {sorted(spans)}.")
-            for _, start, end in _fields(file, *spans[uri], _EXAMPLE):
+                found = list(spans.values())
+            if not found:
+                wanted = f"none is {uri!r}" if uri else "none was named"
+                raise ExampleIteratorError(f"{path} has {len(spans)} collection(s), but {wanted}.")
+            for _, start, end in (field for span in found for field in _fields(file, *span, _EXAMPLE)):
                 check_size(end - start, f"An example of {path}")
                 yield file.read(end - start)
     except ValueError:

@@ -1,7 +1,7 @@
 """Opens a text file, gzipped or not, in the encoding that it turns out to have."""
 
-import codecs
 import contextlib
+import functools
 import gzip
 import io
 import json
@@ -14,7 +14,8 @@ from fl_client.common.errors import ExampleIteratorError
 from fl_client.stores.formats.failures import reading
 
 _CHUNK = 1 << 20
-_UTF8_SEQUENCE = re.compile(rb"[\xc2-\xc5][\x80-\xbf]|[\xe2-\xef][\x80-\xbf]{2}")
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
+_SURELY_UTF8 = re.compile("[\x80-\u017f\u2000-\ud7ff\ue000-\uffff]")  # others arise by chance in Windows-1252
 
 
 def open_bytes(path: Path) -> Any:
@@ -23,29 +24,29 @@ def open_bytes(path: Path) -> Any:
     return gzip.open(path) if is_gzipped else path.open("rb")
 
 
-def encoding_of(path: Path) -> str:
-    """Text that is not Unicode is taken for Windows-1252, unless part of it is UTF-8: then it is damaged."""
-    with reading(path), open_bytes(path) as file:
-        encoding = json.detect_encoding(file.read(4).ljust(4))
-        if encoding != "utf-8":
+@functools.lru_cache(4096)
+def _encoding_of(path: Path, version: object) -> str:
+    """Scans each `version` of a file once. What is not Unicode is Windows-1252, unless part of it is UTF-8."""
+    with open_bytes(path) as file:
+        if (encoding := json.detect_encoding(file.read(4).ljust(4))) != "utf-8":
             return encoding
-        file.seek(0)
-        decoder, is_valid, has_utf8 = codecs.getincrementaldecoder(encoding)(), True, False
-        while chunk := file.read(_CHUNK):
-            has_utf8 = has_utf8 or (not chunk.isascii() and bool(_UTF8_SEQUENCE.search(chunk)))
-            try:
-                decoder.decode(chunk)
-            except UnicodeError:
-                is_valid = False
-    return encoding if has_utf8 or (is_valid and not decoder.getstate()[0]) else "cp1252"
+    has_utf8 = has_other = False
+    with io.TextIOWrapper(open_bytes(path), encoding, "surrogateescape") as text:
+        while not has_utf8 and (chunk := text.read(_CHUNK)):
+            if not chunk.isascii():
+                has_utf8, has_other = bool(_SURELY_UTF8.search(chunk)), has_other or bool(_NOT_UTF8.search(chunk))
+    return "cp1252" if has_other and not has_utf8 else encoding
 
 
 @contextlib.contextmanager
-def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
-    """Every kind of line end reads as a line feed, inside quotes too."""
+def open_text(path: Path, encoding: str | None) -> Iterator[IO[str]]:
+    """The file as text. Every kind of line end reads as a line feed, inside quotes too."""
     try:
-        with reading(path), io.TextIOWrapper(open_bytes(path), encoding) as file:
-            yield file
+        with reading(path):
+            status = path.stat()
+            encoding = encoding or _encoding_of(path, (status.st_ino, status.st_size, status.st_ctime_ns))
+            with io.TextIOWrapper(open_bytes(path), encoding) as file:
+                yield file
     except UnicodeError:
         raise ExampleIteratorError(
             f"{path} is damaged, or is not {encoding} text. Save it as UTF-8, or add ?encoding=NAME to its name."

@@ -17,7 +17,6 @@ from fl_client.stores.tables.rows import Header
 
 _log = logging.getLogger(__name__)
 _NUMBERED = re.compile(r"(.+)_(\d{1,9})", re.ASCII | re.DOTALL)
-_MAX_LISTED = 40
 
 
 @attrs.frozen
@@ -32,8 +31,11 @@ def size_of(feature: FeatureSpec) -> int | None:
     return None if -1 in feature.shape else math.prod(feature.shape)
 
 
-def expectation(feature: FeatureSpec) -> str:
-    return f"{feature.name!r} as {describe(feature.dtype, feature.shape or None)}"
+def expectations(features: Sequence[FeatureSpec]) -> str:
+    """How messages describe features. A name that was read from a table stays out of them."""
+    names = ("a feature" if feature.is_inferred else repr(feature.name) for feature in features)
+    types = (describe(feature.dtype, feature.shape or None) for feature in features)
+    return " or ".join(map("{} as {}".format, names, types))
 
 
 @functools.lru_cache(4096)
@@ -48,19 +50,6 @@ def numbered_groups(names: Sequence[str]) -> dict[str, list[tuple[int, int]]]:
         if match := _NUMBERED.fullmatch(name):
             groups[match[1]].append((int(match[2]), position))
     return {stem: sorted(group) for stem, group in groups.items()}
-
-
-def listing(names: Sequence[str]) -> str:
-    shown = dict(enumerate(map(repr, names)))
-    for group in numbered_groups(names).values():
-        if len(group) > 3:
-            (_, first), *rest = group
-            shown[first] += f" to {names[rest[-1][1]]!r}"
-            for _, position in rest:
-                del shown[position]
-    listed = list(shown.values())
-    more = f" and {len(listed) - _MAX_LISTED} more" if len(listed) > _MAX_LISTED else ""
-    return ", ".join(listed[:_MAX_LISTED]) + more or "none"
 
 
 class Wanted:
@@ -110,30 +99,29 @@ class Wanted:
         if lacking:
             raise missing_columns(header, lacking)
         for feature in absent if is_whole_table else ():
-            if feature.name not in self._warned:
+            if feature.name not in self._warned and not feature.is_inferred:
                 self._warned.add(feature.name)
                 _log.warning("%s has no column %r, so the plan's default is used.", header.origin, feature.name)
 
 
 def missing_columns(header: Header, features: Sequence[FeatureSpec]) -> ExampleIteratorError:
-    sizes = ((each.name, math.prod(each.shape)) for each in features if each.layout == "fixed")
+    sizes = ((each.name, math.prod(each.shape)) for each in features if each.layout == "fixed" and not each.is_inferred)
     spreads = (f"; {name!r} may also be spread over {name}_0 to {name}_{size - 1}" for name, size in sizes if size > 1)
     return ExampleIteratorError(
-        f"{header.place(header.first_row)} has no column for {' or '.join(map(expectation, features))}, which the "
-        f"plan reads. Its columns are {listing(header.names)}. Rename or add one{next(spreads, '')}."
+        f"{header.place(header.first_row)} has no column for {expectations(features)}, which the plan reads. "
+        f"Rename one of its {len(header.names):,} column(s), or add one{next(spreads, '')}."
     )
 
 
 def _feed(feature: FeatureSpec, header: Header, whole: Sequence[int], parts: Sequence[tuple[int, int]]) -> Feed:
     def refusal(problem: str) -> ExampleIteratorError:
-        return ExampleIteratorError(
-            f"{header.place(header.first_row)} {problem}, and the plan reads {expectation(feature)}. Fix the columns."
-        )
+        place = header.place(header.first_row)
+        return ExampleIteratorError(f"{place} cannot give {expectations([feature])}: {problem}. Fix the columns.")
 
     numbers, positions = [number for number, _ in parts], [position for _, position in parts]
     if len(whole) + bool(parts) > 1 or len(set(numbers)) < len(numbers):
-        rivals = [header.names[position] for position in (*whole, *positions)]
-        raise refusal(f"has columns that could each be the feature ({listing(rivals)})")
+        rivals = [*whole, *positions[:1]] if whole else [at for number, at in parts if numbers.count(number) > 1]
+        raise refusal(f"columns {rivals[0] + 1} and {rivals[1] + 1} could each be it")
     if whole:
         return Feed(feature, whole, is_spread=False)
     size = size_of(feature)
@@ -141,7 +129,7 @@ def _feed(feature: FeatureSpec, header: Header, whole: Sequence[int], parts: Seq
     first = 1 if numbers[0] == 1 and len(numbers) == size else 0
     for expected, number in enumerate(numbers, first):
         if number != expected:
-            raise refusal(f"has no column '{feature.name}_{expected}'")
+            raise refusal(f"its numbered columns lack number {expected}")
     if size not in (None, len(numbers)):
-        raise refusal(f"has {len(numbers)} numbered columns ({listing([header.names[at] for at in positions])})")
+        raise refusal(f"it has {len(numbers)} numbered columns")
     return Feed(feature, positions, is_spread=True)

@@ -13,7 +13,7 @@ from fl_client.stores.tables.typed_rows import TypedRow
 
 
 def _field(tag: bytes, payload: bytes) -> bytes:
-    """Written by hand because the message classes would copy floats one by one."""
+    """A length-delimited field. The message classes would copy floats one by one."""
     return tag + encode_varint(len(payload)) + payload
 
 
@@ -21,7 +21,7 @@ def _feature(values: Any, dtype: DType) -> bytes:
     is_array = isinstance(values, np.ndarray)
     if dtype.kind == "f":
         packed = values.astype("<f4", copy=False).tobytes() if is_array else struct.pack(f"<{len(values)}f", *values)
-        return _field(b"\x12", packed and _field(b"\x0a", packed))
+        return _field(b"\x12", _field(b"\x0a", packed) if packed else b"")
     listed = values.tolist() if is_array else values
     if dtype.kind == "O":
         return _field(b"\x0a", Feature.Strings(values=listed).SerializeToString())

@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fl_client.common.errors import ExampleIteratorError
-from fl_client.common.tensors import STRING
+from fl_client.common.tensors import STRING, describe
 from fl_client.datasets.features import FeatureSpec
 from fl_client.stores.tables import cells
-from fl_client.stores.tables.columns import Feed, Wanted, expectation, missing_columns, size_of
+from fl_client.stores.tables.columns import Feed, Wanted, expectations, missing_columns, size_of
 from fl_client.stores.tables.notation import BadCellError, Notation
 from fl_client.stores.tables.rows import Header, Rows
 
@@ -20,6 +20,7 @@ Table: TypeAlias = Callable[[Wanted], Rows]
 """Starts a pass over some rows."""
 TypedRow: TypeAlias = list[tuple[FeatureSpec, Any]]
 """The features that have a value. It is flat, except that a sequence has a list of steps."""
+TEXT_FIX = "Correct it or, if the column is text, add ?text=COLUMN_NAME to the file's name."
 
 
 def typed_rows(table: Table, features: Sequence[FeatureSpec]) -> Generator[TypedRow, None, None]:
@@ -42,11 +43,11 @@ def typed_rows(table: Table, features: Sequence[FeatureSpec]) -> Generator[Typed
 
 
 def _located(error: BadCellError, feed: Feed, header: Header, number: int) -> ExampleIteratorError:
-    column = header.names[feed.positions[error.position if feed.is_spread else 0]]
+    place = f"{header.place(number)}, column {feed.positions[error.position if feed.is_spread else 0] + 1}"
+    if feed.feature.is_inferred:
+        return ExampleIteratorError(f"{place} is read as {describe(feed.feature.dtype, None)}, but {error}. {TEXT_FIX}")
     fix = "" if ". " in str(error) else " Correct the cell, or use a plan that reads such data."
-    return ExampleIteratorError(
-        f"{header.place(number)}, column {column!r}: the plan reads {expectation(feed.feature)}, but {error}.{fix}"
-    )
+    return ExampleIteratorError(f"{place}: the plan reads {expectations([feed.feature])}, but {error}.{fix}")
 
 
 def _values(feed: Feed, row: Sequence[Any], notation: Notation) -> Any:
@@ -64,7 +65,7 @@ def _values(feed: Feed, row: Sequence[Any], notation: Notation) -> Any:
         items = cells.items_of(cell, feature.dtype, size)
     step = size or math.prod(feature.shape[1:])
     if len(items) != size and (size is not None or len(items) % max(step, 1)):
-        raise BadCellError(f"the cell has {len(items)} value{'s' * (len(items) != 1)}")
+        raise BadCellError(f"the cell has {len(items)} value(s)")
     values = _complete(items, feature, notation)
     if feature.layout == "sequence":
         return [values[start : start + abs(step)] for start in range(0, len(values), max(step, 1))]
