@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import attrs
 
 from fl_client.common.errors import KernelError
-from fl_client.common.tensors import DType, Shape, Tensor, fits
+from fl_client.common.tensors import FLOAT32, INT64, STRING, DType, Shape, Tensor, fits
 from fl_client.datasets.features import FeatureSpec
 from fl_client.datasets.provider import parse_selector
 from fl_client.runtime.ir import Graph, Node, Value
@@ -119,7 +119,8 @@ class _Walker:
         if node.op in _SAVES:
             self._save(node, inputs)
         for feature in parsed_features(node, [facts.constant for facts in inputs]):
-            self.found.features.append(attrs.evolve(feature, collections=inputs[0].collections))
+            if feature.dtype in (FLOAT32, INT64, STRING):  # an example holds no other, and the kernel will say so
+                self.found.features.append(attrs.evolve(feature, collections=inputs[0].collections))
         returned: list[_Facts] = []
         for callee in node.callees():
             results = self.walk(callee, _arguments(node, callee, inputs), always=always and node.op in _PLAIN_CALLS)

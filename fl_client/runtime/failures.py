@@ -8,7 +8,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from fl_client.common import limits
-from fl_client.common.errors import ComputationError, FlClientError, KernelError
+from fl_client.common.errors import ComputationError, EndOfDataError, FlClientError, KernelError
 from fl_client.common.tensors import describe
 from fl_client.runtime.ir import Node
 
@@ -18,6 +18,10 @@ _MAX_LISTED_INPUTS = 12
 _ABOUT_SHAPES = re.compile(r"broadcast|reshape|mismatch|dimension|same shape|axes don't|not aligned|zero-size")
 
 
+class OutOfRangeError(ComputationError):
+    """A graph read past the end of an iterator: TensorFlow's OUT_OF_RANGE, with which a GraphDef may end its run."""
+
+
 def explain(error: Exception, node: Node, arguments: Sequence[Any]) -> FlClientError:
     """The error to raise `from None`: the original may hold values from examples."""
     if isinstance(error, FlClientError) and not isinstance(error, KernelError):
@@ -25,9 +29,8 @@ def explain(error: Exception, node: Node, arguments: Sequence[Any]) -> FlClientE
     inputs = [describe(getattr(value, "dtype", None), getattr(value, "shape", None)) for value in arguments]
     if len(inputs) > _MAX_LISTED_INPUTS:
         inputs[_MAX_LISTED_INPUTS:] = [f"and {len(inputs) - _MAX_LISTED_INPUTS} more"]
-    return ComputationError(
-        f"Node {node.origin.name!r} ({node.origin.op}) failed on ({', '.join(inputs)}): {_safe_reason(error)}."
-    )
+    kind = OutOfRangeError if isinstance(error, EndOfDataError) else ComputationError
+    return kind(f"Node {node.origin.name!r} ({node.origin.op}) failed on ({', '.join(inputs)}): {_safe_reason(error)}.")
 
 
 def _safe_reason(error: Exception) -> str:

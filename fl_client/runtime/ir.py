@@ -32,6 +32,11 @@ def constant(value: Any, dtype: Any = None) -> Value:
     return Value(value.dtype, value.shape, value)
 
 
+def text_bytes(text: str) -> bytes:
+    """The exact bytes of a text attribute, which need not be UTF-8."""
+    return text.encode(errors="surrogateescape")
+
+
 @attrs.frozen
 class Origin:
     """How the plan itself names a node and its op."""

@@ -143,7 +143,10 @@ def graph_structure(data):
 
 @target(lambda: [sample("digits")[0].graph_def])
 def graph_def(data):
-    inspect_plan(attrs.evolve(sample("digits")[0], tflite_graph=b"", graph_def=data or b"-"))
+    original, arguments = sample("digits")
+    damaged = attrs.evolve(original, tflite_graph=b"", graph_def=data or b"-")
+    run(damaged, **arguments)
+    inspect_plan(damaged)
 
 
 TENSORS = {"a": np.ones((2, 3), np.float32), "b": np.array([b"x", b""], object), "c": np.int64(-1)}

@@ -39,6 +39,20 @@ def test_branches_and_loops(draw):
     return in_order(compute, draw.floats([draw.size()]), draw.bools([]), draw.ints([], -1, 4))
 
 
+@seeded(6)
+def test_anything_can_be_a_condition(draw):
+    return raw("ToBool")(draw.choice(draw.ints([], 0, 2), draw.bools([draw.size(0, 2)]), draw.texts([])))
+
+
+@seeded(3)
+def test_gradient_through_a_branch(draw):
+    def compute(x, flag):
+        result = tf.cond(flag, lambda: tf.tanh(x * x), lambda: tf.exp(x[:1]) * x)
+        return tf.gradients(result, x), raw("GuaranteeConst")(x)
+
+    return in_order(compute, draw.floats([3]), draw.bools([]))
+
+
 @pytest.mark.parametrize("fixed_length", [True, False])
 @seeded(3, tolerance=1e-3)
 def test_gradient_through_nested_loops(draw, fixed_length):

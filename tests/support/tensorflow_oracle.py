@@ -4,12 +4,9 @@ import inspect
 
 import pytest
 import tensorflow as tf
-from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
+from tensorflow.python.framework import meta_graph
 
-from fl_client.common.tensors import dtype_from_number
-from fl_client.proto.graph_pb2 import NodeDef
-from fl_client.runtime.ir import Graph, Node, Origin, Value, constant
-from fl_client.runtime.readers.attributes import decode_attributes
+from fl_client.runtime.readers.graphdef import GraphDefReader
 from fl_client.runtime.resolver import Support, survey
 from tests.support.draw import Draw
 from tests.support.runtime import BACK_ENDS, assert_same, call_repeatedly, through_views
@@ -29,29 +26,16 @@ class _Placeholders(Draw):
         return placeholder
 
 
-def as_ir(graph, inputs, outputs, library):
-    """Every op as the Flex op that it would be if the converter had no builtins."""
+def as_ir(graph, inputs, outputs, strips_defaults=False):
+    graph_def = without_defaults(graph.as_graph_def()) if strips_defaults else graph.as_graph_def()
+    return GraphDefReader(graph_def.SerializeToString()).graph([t.name for t in inputs], [t.name for t in outputs], [])
 
-    def function_named(name):
-        with graph.as_default():
-            function = function_def_to_graph(library[name])
-        return as_ir(function, function.inputs, function.outputs, library)
 
-    def fresh(tensor):
-        return Value(dtype_from_number(tensor.dtype.as_datatype_enum))
-
-    values, nodes = {tensor.name: fresh(tensor) for tensor in inputs}, []
-    for op in graph.get_operations():
-        node_def = NodeDef.FromString(op.node_def.SerializeToString())
-        attributes = decode_attributes(node_def, function_named) | {"node_def": node_def}
-        if op.type == "Const":
-            values[op.outputs[0].name] = constant(attributes["value"])
-        elif op.type != "Placeholder":
-            results = tuple(values.setdefault(tensor.name, fresh(tensor)) for tensor in op.outputs)
-            nodes.append(
-                Node(op.type, tuple(values[t.name] for t in op.inputs), results, attributes, Origin(op.name, op.type))
-            )
-    return Graph("case", tuple(values[t.name] for t in inputs), tuple(nodes), tuple(values[t.name] for t in outputs))
+def without_defaults(graph_def):
+    """As a plan may come: with every attribute left out that has its default value."""
+    exported = tf.compat.v1.MetaGraphDef(graph_def=graph_def)
+    meta_graph.strip_graph_default_valued_attrs(exported)
+    return exported.graph_def
 
 
 def check_against_tensorflow(build, seed, *, tolerance=2e-5, support=Support.NATIVE):
@@ -64,7 +48,7 @@ def check_against_tensorflow(build, seed, *, tolerance=2e-5, support=Support.NAT
     with tf.compat.v1.Session(graph=graph, config=config) as session:
         expected = [session.run(outputs, dict(zip((t.name for t in inputs), call, strict=True))) for call in calls]
 
-    ir = as_ir(graph, inputs, outputs, {f.signature.name: f for f in graph.as_graph_def().library.function})
+    ir = as_ir(graph, inputs, outputs, strips_defaults=seed % 2 == 1)
     supports = survey(ir)
     foreign = {op: kind for op, kind in supports.items() if kind is not Support.NATIVE}
     assert set(foreign.values()) == {support} - {Support.NATIVE}, foreign
@@ -79,7 +63,7 @@ def seeded(seeds=12, **options):
     """Turns a function from a `Draw` to tensors into a test; its other arguments come from pytest."""
 
     def decorate(build):
-        names = build.__code__.co_varnames[1 : build.__code__.co_argcount]
+        names = list(inspect.signature(build).parameters)[1:]
 
         def test(**arguments):
             for seed in range(seeds):

@@ -10,16 +10,11 @@ from fl_client.common.tensors import HANDLE, DType, Shape, Tensor, fits, zeros
 from fl_client.runtime.context import RunContext
 from fl_client.runtime.kernels.handle import Handle
 from fl_client.runtime.kernels.registry import DATA, Function, acts, computes, views
-from fl_client.runtime.ownership import exclusive_copy
+from fl_client.runtime.ownership import exclusive_copies
 
 
 def is_true(condition: Tensor) -> bool:
     return bool(condition.item()) if condition.size == 1 else condition.size > 0
-
-
-def take_ownership(state: Sequence[Any], donated: frozenset[int]) -> tuple[Any, ...]:
-    """Copies the parts of a loop's initial state that its body may overwrite."""
-    return tuple(exclusive_copy(value) if index in donated else value for index, value in enumerate(state))
 
 
 @acts("If", "StatelessIf")
@@ -34,7 +29,7 @@ def case(index: Tensor, *arguments: Any, branches: Sequence[Function]) -> tuple[
 
 @acts("While", "StatelessWhile", loop_body="body")
 def while_(*state: Any, cond: Function, body: Function, donated: frozenset[int], run: RunContext) -> tuple[Any, ...]:
-    state = take_ownership(state, donated)
+    state = exclusive_copies(state, donated)
     while is_true(*cond(*state)):
         run.check_stop()
         state = body(*state)

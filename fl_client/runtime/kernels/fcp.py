@@ -11,9 +11,9 @@ from fl_client.common.tensors import INT64, STRING, Tensor, string_scalar
 from fl_client.datasets.provider import parse_selector
 from fl_client.proto import dictionary_pb2, plan_pb2
 from fl_client.proto.graph_pb2 import NodeDef
+from fl_client.runtime.ir import text_bytes
 from fl_client.runtime.kernels.registry import computes
 from fl_client.runtime.kernels.text import each
-from fl_client.runtime.readers.attributes import text_bytes
 
 _SLICES_URI = "internal:/federated_select"
 _SLICES_SELECTOR_TYPE = "type.googleapis.com/google.internal.federated.plan.SlicesSelector"

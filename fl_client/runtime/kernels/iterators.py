@@ -10,10 +10,10 @@ import numpy as np
 from fl_client.common.errors import EndOfDataError, KernelError
 from fl_client.common.tensors import DType, Tensor
 from fl_client.runtime.context import RunContext
-from fl_client.runtime.kernels.control import take_ownership
 from fl_client.runtime.kernels.datasets import Dataset, Element, Elements
 from fl_client.runtime.kernels.handle import Handle
 from fl_client.runtime.kernels.registry import DATA, Function, acts, views
+from fl_client.runtime.ownership import exclusive_copies
 
 
 @attrs.define(eq=False)
@@ -35,7 +35,7 @@ class Optional(Handle):
 def reduce(
     source: Dataset, *inputs: Any, f: Function, Tstate: tuple[DType, ...], donated: frozenset[int], run: RunContext
 ) -> tuple[Any, ...]:
-    state, captured = take_ownership(inputs[: len(Tstate)], donated), inputs[len(Tstate) :]
+    state, captured = exclusive_copies(inputs[: len(Tstate)], donated), inputs[len(Tstate) :]
     with source.open() as elements:
         for element in elements:
             run.check_stop()

@@ -12,10 +12,10 @@ import numpy as np
 from fl_client.common import limits
 from fl_client.common.errors import KernelError
 from fl_client.common.tensors import FLOAT32, INT32, INT64, STRING, DType, Tensor, string_scalar, strings
+from fl_client.runtime.ir import text_bytes
 from fl_client.runtime.kernels import features
 from fl_client.runtime.kernels.reductions import axis_tuple
 from fl_client.runtime.kernels.registry import DATA, computes
-from fl_client.runtime.readers.attributes import text_bytes
 from fl_client.runtime.sizes import POINTER_BYTES
 
 _INTEGER = re.compile(rb"\s*-?\d+\s*")

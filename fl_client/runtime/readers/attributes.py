@@ -11,7 +11,10 @@ from fl_client.runtime.ir import Graph
 from fl_client.runtime.readers.signatures import REQUIRED, AttributeSpec, OutputGroup, Signature, signature_of
 
 _FIELDS = {
-    "bool": "flag", "int": "integer", "float": "real", "texts": "strings",
+    "bool": "flag",
+    "int": "integer",
+    "float": "real",
+    "texts": "strings",
     **{kind: kind for kind in ("text", "dtype", "shape", "tensor", "function")},
     **{kind: kind for kind in ("bools", "ints", "floats", "dtypes", "shapes", "tensors", "functions")},
 }
@@ -24,7 +27,7 @@ def decode_attributes(
 ) -> dict[str, Any]:
     """The attributes in the op's signature, with its defaults. Raises ValueError if one is absent or of another kind.
 
-    Lists become tuples, functions become graphs, and text becomes `str` (see `text_bytes`). Of an op without a
+    Lists become tuples, functions become graphs, and text becomes `str` (see `ir.text_bytes`). Of an op without a
     signature only the functions are kept, so that their ops are seen.
     """
     signature = signature or signature_of(node.op)
@@ -65,11 +68,6 @@ def registered_signature(op: str) -> Signature | None:
         for output in definition.output_arg
     )
     return Signature(groups, specs)
-
-
-def text_bytes(text: str) -> bytes:
-    """The exact bytes of a text attribute, which need not be UTF-8."""
-    return text.encode(errors="surrogateescape")
 
 
 def dtype_or_none(number: int) -> DType | None:

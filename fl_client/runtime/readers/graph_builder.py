@@ -171,8 +171,7 @@ class GraphBuilder:
             inputs = tuple(values.get(value, value) for value in node.inputs)
             outputs = tuple(Value(value.dtype, name=value.name) for value in node.outputs)
             values.update(zip(node.outputs, outputs, strict=True))
-            site = (call.attributes["site"], node.attributes.get("site"))
-            self._nodes.add(Node(node.op, inputs, outputs, {**node.attributes, "site": site}, node.origin), alive)
+            self._nodes.add(Node(node.op, inputs, outputs, node.attributes, node.origin), alive)
         return [values.get(value, value) for value in callee.outputs]
 
 

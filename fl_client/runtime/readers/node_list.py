@@ -48,12 +48,16 @@ class Operation:
 
 
 class Library(Protocol):
-    definitions: Mapping[str, FunctionDef]
+    """What nodes need from the GraphDef around them."""
+
+    @property
+    def definitions(self) -> Mapping[str, FunctionDef]: ...
 
     @property
     def function(self) -> Callable[[str], Graph]: ...
 
-    def spend(self, cost: int) -> None: ...
+    def spend(self, cost: int) -> None:
+        """Counts outputs against a bound, since one attribute can declare any number of them."""
 
 
 class NodeList:
@@ -126,7 +130,7 @@ class NodeList:
             lengths = [group.length(attributes) for group in signature.outputs]
             self._library.spend(sum(map(abs, lengths)))
             outputs = self._numbered(node.name, [(group.name, group.dtypes(attributes)) for group in signature.outputs])
-        # The site is the same in every graph of the reader, so that a table or a random stream outlasts a run.
+        # The site is the same in every graph and every inlined call, so that they share a table or a random stream.
         site = (self._function and self._function.signature.name, node.name)
         return Operation(
             op,

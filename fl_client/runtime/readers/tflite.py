@@ -140,8 +140,11 @@ class _SubgraphReader:
         if op.startswith(FLEX_PREFIX):
             options = flexbuffers.GetRoot(operator.CustomOptionsAsNumpy().tobytes()).AsVector
             node_def = NodeDef.FromString(bytes(options[1].AsStringBytes))
-            attributes = decode_attributes(node_def, self._model.graph_named) | {"node_def": node_def}
             origin = Origin(name or node_def.name, op.removeprefix(FLEX_PREFIX))
+            if node_def.op != origin.op:  # the allow-list would see the one, and TensorFlow run the other
+                raise ValueError(f"a {origin.op} op holds the node of a {node_def.op!r}")
+            node_def.name = origin.name
+            attributes = decode_attributes(node_def, self._model.graph_named) | {"node_def": node_def}
             return [Node(origin.op, inputs, outputs, attributes, origin)]
 
         origin = Origin(name, op)
