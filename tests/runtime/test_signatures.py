@@ -1,5 +1,9 @@
 """Our table of op signatures against TensorFlow's registry, and against our kernels."""
 
+import inspect
+
+import numpy as np
+
 from fl_client.runtime.kernels import KERNELS
 from fl_client.runtime.readers.attributes import registered_signature
 from fl_client.runtime.readers.signatures import entries, signature_of
@@ -29,6 +33,17 @@ def attributes_read_by(kernel):
 def test_every_kernel_has_a_signature():
     ops = {name for kernel in KERNELS.values() for name in kernel.names if not name.startswith("_")}
     assert ops - set(entries()) == set()
+
+
+def test_every_kernel_declares_its_keywords():
+    def undeclared(kernel):
+        parameters = inspect.signature(kernel.function).parameters.values()
+        keywords = {each.name for each in parameters if each.kind is each.KEYWORD_ONLY}
+        supplied = {"out": kernel.accepts_out, "run": kernel.needs_context}
+        return {name for name in keywords if not supplied.get(name, name in kernel.attribute_names)}
+
+    functions = [kernel for kernel in KERNELS.values() if not isinstance(kernel.function, np.ufunc)]
+    assert {kernel.name: undeclared(kernel) for kernel in functions if undeclared(kernel)} == {}
 
 
 def test_outputs_are_tensorflows():

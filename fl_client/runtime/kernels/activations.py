@@ -12,42 +12,42 @@ _SELU_SCALE = 1.0507009873554805
 _SELU_SCALED_ALPHA = 1.7580993408473768
 
 
-@elementwise("Relu")
+@elementwise("Relu", takes=["out"])
 def relu(x: Tensor, *, out: Tensor | None = None) -> Tensor:
     return np.maximum(x, 0, out=out)
 
 
-@elementwise("Relu6")
+@elementwise("Relu6", takes=["out"])
 def relu6(x: Tensor, *, out: Tensor | None = None) -> Tensor:
     return np.minimum(np.maximum(x, 0, out=out), 6, out=out)
 
 
-@elementwise("_Relu0To1")
+@elementwise("_Relu0To1", takes=["out"])
 def relu_0_to_1(x: Tensor, *, out: Tensor | None = None) -> Tensor:
     return np.minimum(np.maximum(x, 0, out=out), 1, out=out)
 
 
-@elementwise("_ReluMinus1To1")
+@elementwise("_ReluMinus1To1", takes=["out"])
 def relu_minus_1_to_1(x: Tensor, *, out: Tensor | None = None) -> Tensor:
     return np.minimum(np.maximum(x, -1, out=out), 1, out=out)
 
 
-@elementwise("ReluGrad")
+@elementwise("ReluGrad", takes=["out"])
 def relu_gradient(gradient: Tensor, x: Tensor, *, out: Tensor | None = None) -> Tensor:
     return np.multiply(gradient, x > 0, out=out)
 
 
-@elementwise("Relu6Grad")
+@elementwise("Relu6Grad", takes=["out"])
 def relu6_gradient(gradient: Tensor, x: Tensor, *, out: Tensor | None = None) -> Tensor:
     return np.multiply(gradient, (x > 0) & (x < 6), out=out)
 
 
-@computes("LeakyRelu")
+@computes("LeakyRelu", takes=["alpha"])
 def leaky_relu(x: Tensor, *, alpha: float = 0.2) -> Tensor:
     return np.where(x > 0, x, x * alpha)
 
 
-@computes("LeakyReluGrad")
+@computes("LeakyReluGrad", takes=["alpha"])
 def leaky_relu_gradient(gradient: Tensor, x: Tensor, *, alpha: float = 0.2) -> Tensor:
     return np.where(x > 0, gradient, gradient * alpha)
 
@@ -77,7 +77,7 @@ def selu_gradient(gradient: Tensor, y: Tensor) -> Tensor:
     return np.where(y < 0, gradient * (y + _SELU_SCALED_ALPHA), gradient * _SELU_SCALE)
 
 
-@computes("_Gelu")
+@computes("_Gelu", takes=["approximate"])
 def gelu(x: Tensor, *, approximate: bool) -> Tensor:
     if approximate:
         return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
@@ -89,7 +89,7 @@ def hard_swish(x: Tensor) -> Tensor:
     return x * relu6(x + 3) / 6
 
 
-@elementwise("Sigmoid")
+@elementwise("Sigmoid", takes=["out"])
 def sigmoid(x: Tensor, *, out: Tensor | None = None) -> Tensor:
     return np.reciprocal(np.exp(np.negative(x, out=out), out=out) + 1, out=out)
 

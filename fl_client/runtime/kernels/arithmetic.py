@@ -73,10 +73,10 @@ _UFUNCS: dict[str, np.ufunc] = {
     "_FloatDiv": np.divide,
 }
 for _names, _ufunc in _UFUNCS.items():
-    elementwise(*_names.split(), when=_is_add if _ufunc is np.add else _fails_on_other_shapes)(_ufunc)
+    elementwise(*_names.split(), takes=["out"], when=_is_add if _ufunc is np.add else _fails_on_other_shapes)(_ufunc)
 
 
-@elementwise("Round", "Rint")
+@elementwise("Round", "Rint", takes=["out"])
 def round_(x: Tensor, *, out: Tensor | None = None) -> Tensor:
     return np.positive(x, out=out) if x.dtype.kind in "iu" else np.rint(x, out=out)
 
@@ -86,7 +86,7 @@ def _check_divisor(y: Tensor) -> None:
         raise KernelError("integer division by zero")
 
 
-@elementwise("Div", "RealDiv")
+@elementwise("Div", "RealDiv", takes=["out"])
 def divide(x: Tensor, y: Tensor, *, out: Tensor | None = None) -> Tensor:
     if x.dtype.kind in "fc":
         return np.divide(x, y, out=out)
@@ -145,12 +145,12 @@ def x_div_y(x: Tensor, y: Tensor) -> Tensor:
     return _zero_where(x == 0, x / y)
 
 
-@elementwise("Rsqrt")
+@elementwise("Rsqrt", takes=["out"])
 def rsqrt(x: Tensor, *, out: Tensor | None = None) -> Tensor:
     return np.reciprocal(np.sqrt(x, out=out), out=out)
 
 
-@elementwise("SquaredDifference")
+@elementwise("SquaredDifference", takes=["out"])
 def squared_difference(x: Tensor, y: Tensor, *, out: Tensor | None = None) -> Tensor:
     return np.square(np.subtract(x, y, out=out), out=out)
 
@@ -185,7 +185,7 @@ def clip_by_value(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
     return np.maximum(np.minimum(x, high), low)
 
 
-@computes("ApproximateEqual")
+@computes("ApproximateEqual", takes=["tolerance"])
 def approximate_equal(x: Tensor, y: Tensor, *, tolerance: float = 1e-5) -> Tensor:
     return np.abs(x - y) < tolerance
 
@@ -237,25 +237,25 @@ def add_n(*terms: Any) -> Any:
     return functools.reduce(np.add, terms)
 
 
-@computes("BiasAdd", "BiasAddV1")
+@computes("BiasAdd", "BiasAddV1", takes=["data_format"])
 def bias_add(x: Tensor, bias: Tensor, *, data_format: str = "NHWC") -> Tensor:
     return x + (bias.reshape(-1, *[1] * (x.ndim - 2)) if data_format == "NCHW" else bias)
 
 
-@computes("BiasAddGrad")
+@computes("BiasAddGrad", takes=["data_format"])
 def bias_add_gradient(gradient: Tensor, *, data_format: str = "NHWC") -> Tensor:
     channels = 1 if data_format == "NCHW" else gradient.ndim - 1
     return gradient.sum(tuple(axis for axis in range(gradient.ndim) if axis != channels), gradient.dtype)
 
 
-@computes("Cast", when=lambda attributes: attributes.get("DstT") is not None)
+@computes("Cast", when=lambda attributes: attributes.get("DstT") is not None, takes=["DstT"])
 def cast(x: Tensor, *, DstT: DType) -> Tensor:
     if (x.dtype == STRING) != (DstT == STRING):
         raise KernelError("strings and numbers convert through StringToNumber and AsString, not Cast")
     return (x.real if x.dtype.kind == "c" and DstT.kind in "fiu" else x).astype(DstT)
 
 
-@computes("Bitcast")
+@computes("Bitcast", takes=["type"])
 def bitcast(x: Tensor, *, type: DType) -> Tensor:
     if STRING in (x.dtype, type):
         raise KernelError("strings have no bits to reinterpret")

@@ -46,7 +46,7 @@ def parallel_batch(source: Dataset, size: Tensor, _parallelism: Tensor, drop_rem
     return batch(source, size, drop_remainder)
 
 
-@acts("MapAndBatchDataset")
+@acts("MapAndBatchDataset", takes=["f"])
 def map_and_batch(source: Dataset, *inputs: Any, f: Function) -> Dataset:
     *captured, size, _parallelism, drop_remainder = inputs
     return batch(map_(source, *captured, f=f), size, drop_remainder)
@@ -75,7 +75,7 @@ def padded_batch(source: Dataset, size: Tensor, *inputs: Tensor) -> Elements:
             yield tuple(map(_pad_and_stack, zip(*group, strict=True), shapes, values))
 
 
-@dataset_op("UnbatchDataset")
+@dataset_op("UnbatchDataset", takes=["run"])
 def unbatch(source: Dataset, *, run: RunContext) -> Elements:
     with source.open() as elements:
         for element in elements:

@@ -33,19 +33,19 @@ def _region(name: str, spec: bytes) -> Region:
         raise KernelError(f"tensor {name!r}: {error}") from None
 
 
-@acts("RestoreV2")
+@acts("RestoreV2", takes=["dtypes", "run"], returns_many=True)
 def restore(path: Tensor, names: Tensor, specs: Tensor, *, dtypes: tuple[DType, ...], run: RunContext) -> list[Tensor]:
     saved = run.workspace.read_checkpoint(path.item())
     wanted = zip(names.ravel().tolist(), specs.ravel().tolist(), dtypes, strict=True)
     return [_restore(saved, name.decode(), spec, dtype) for name, spec, dtype in wanted]
 
 
-@acts("RestoreSlice")
+@acts("RestoreSlice", takes=["dt", "run"])
 def restore_slice(path: Tensor, name: Tensor, spec: Tensor, *, dt: DType, run: RunContext) -> Tensor:
     return restore(path, name, spec, dtypes=(dt,), run=run)[0]
 
 
-@acts("Restore")
+@acts("Restore", takes=["dt", "run"])
 def restore_whole(path: Tensor, name: Tensor, *, dt: DType, run: RunContext) -> Tensor:
     return restore_slice(path, name, string_scalar(b""), dt=dt, run=run)
 
@@ -65,25 +65,25 @@ def _encode(names: Tensor, specs: Tensor, tensors: Sequence[Tensor]) -> bytes:
         raise KernelError(str(error)) from None
 
 
-@acts("SaveSlices")
+@acts("SaveSlices", takes=["run"], returns_many=True)
 def save_slices(path: Tensor, names: Tensor, specs: Tensor, *tensors: Tensor, run: RunContext) -> tuple[()]:
     run.workspace.write(path.item(), _encode(names, specs, tensors))
     return ()
 
 
-@acts("Save")
+@acts("Save", takes=["run"], returns_many=True)
 def save(path: Tensor, names: Tensor, *tensors: Tensor, run: RunContext) -> tuple[()]:
     return save_slices(path, names, strings(b"" for _ in tensors), *tensors, run=run)
 
 
-@acts("AppendSlices")
+@acts("AppendSlices", takes=["run"], returns_many=True)
 def append_slices(path: Tensor, names: Tensor, specs: Tensor, *tensors: Tensor, run: RunContext) -> tuple[()]:
     table = _encode(names, specs, tensors)
     run.workspace.append(path.item(), lambda start: appended.frame(table, start))
     return ()
 
 
-@acts("MergeAppendedSlices")
+@acts("MergeAppendedSlices", takes=["run"], returns_many=True)
 def merge_appended_slices(path: Tensor, *, run: RunContext) -> tuple[()]:
     if content := run.workspace.read(path.item()):
         try:
@@ -94,24 +94,24 @@ def merge_appended_slices(path: Tensor, *, run: RunContext) -> tuple[()]:
     return ()
 
 
-@acts("ReadFile", shaped_by=())
+@acts("ReadFile", shaped_by=(), takes=["run"])
 def read_file(path: Tensor, *, run: RunContext) -> Tensor:
     return string_scalar(run.workspace.read(path.item()))
 
 
-@acts("WriteFile")
+@acts("WriteFile", takes=["run"], returns_many=True)
 def write_file(path: Tensor, content: Tensor, *, run: RunContext) -> tuple[()]:
     run.workspace.write(path.item(), content.item())
     return ()
 
 
-@acts("DeleteFile")
+@acts("DeleteFile", takes=["run"], returns_many=True)
 def delete_file(path: Tensor, *, run: RunContext) -> tuple[()]:
     run.workspace.delete_file(path.item())
     return ()
 
 
-@acts("DeleteDir")
+@acts("DeleteDir", takes=["run"], returns_many=True)
 def delete_directory(path: Tensor, recursively: Tensor, *, run: RunContext) -> tuple[()]:
     run.workspace.delete_directory(path.item(), recursively=bool(recursively))
     return ()

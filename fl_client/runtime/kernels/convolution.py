@@ -14,7 +14,7 @@ from fl_client.common.tensors import Shape, Tensor
 from fl_client.runtime.kernels.registry import computes, views
 from fl_client.runtime.kernels.windows import WINDOW_ATTRIBUTES, Windows, channels_last, place_windows
 
-_TRAITS: dict[str, Any] = {"when": channels_last, "more_attributes": WINDOW_ATTRIBUTES}
+_TRAITS: dict[str, Any] = {"when": channels_last, "takes": WINDOW_ATTRIBUTES}
 _MAX_PATCH_ELEMENTS = 1 << 20
 
 

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, ParamSpec, TypeAlias
 
 import attrs
@@ -39,7 +39,9 @@ class Dataset(Handle):
         return contextlib.closing(self.start())
 
 
-def dataset_op(*names: str) -> Callable[[Callable[_Arguments, Elements]], Callable[_Arguments, Dataset]]:
+def dataset_op(
+    *names: str, takes: Sequence[str] = ()
+) -> Callable[[Callable[_Arguments, Elements]], Callable[_Arguments, Dataset]]:
     """Registers a generator function as the op that makes a dataset of it."""
 
     def register(generate: Callable[_Arguments, Elements]) -> Callable[_Arguments, Dataset]:
@@ -47,7 +49,7 @@ def dataset_op(*names: str) -> Callable[[Callable[_Arguments, Elements]], Callab
         def make(*inputs: _Arguments.args, **attributes: _Arguments.kwargs) -> Dataset:
             return Dataset(functools.partial(generate, *inputs, **attributes))
 
-        return acts(*names)(make)
+        return acts(*names, takes=takes)(make)
 
     return register
 
@@ -91,12 +93,12 @@ def from_tensors(*element: Any) -> Elements:
     yield element
 
 
-@dataset_op("TensorSliceDataset")
+@dataset_op("TensorSliceDataset", takes=["run"])
 def from_slices(*element: Tensor, run: RunContext) -> Elements:
     yield from rows_of(element, run)
 
 
-@dataset_op("RangeDataset")
+@dataset_op("RangeDataset", takes=["output_types", "run"])
 def from_range(start: Tensor, stop: Tensor, step: Tensor, *, output_types: tuple[DType], run: RunContext) -> Elements:
     for number in range(start.item(), stop.item(), step.item()):
         run.check_stop()
@@ -117,38 +119,38 @@ def unused_resource() -> Handle:
     return Handle()
 
 
-@dataset_op("MapDataset")
+@dataset_op("MapDataset", takes=["f"])
 def map_(source: Dataset, *captured: Any, f: Function) -> Elements:
     with source.open() as elements:
         for element in elements:
             yield f(*element, *captured)
 
 
-@acts("ParallelMapDataset", "ParallelMapDatasetV2")
+@acts("ParallelMapDataset", "ParallelMapDatasetV2", takes=["f"])
 def parallel_map(source: Dataset, *captured_and_parallelism: Any, f: Function) -> Dataset:
     return map_(source, *captured_and_parallelism[:-1], f=f)
 
 
-@dataset_op("FilterDataset")
+@dataset_op("FilterDataset", takes=["predicate"])
 def filter_(source: Dataset, *captured: Any, predicate: Function) -> Elements:
     with source.open() as elements:
         yield from (element for element in elements if is_true(*predicate(*element, *captured)))
 
 
-@dataset_op("TakeWhileDataset")
+@dataset_op("TakeWhileDataset", takes=["predicate"])
 def take_while(source: Dataset, *captured: Any, predicate: Function) -> Elements:
     with source.open() as elements:
         yield from itertools.takewhile(lambda element: is_true(*predicate(*element, *captured)), elements)
 
 
-@dataset_op("FlatMapDataset")
+@dataset_op("FlatMapDataset", takes=["f"])
 def flat_map(source: Dataset, *captured: Any, f: Function) -> Elements:
     with source.open() as elements:
         for element in elements:
             yield from f(*element, *captured)[0].start()
 
 
-@dataset_op("InterleaveDataset")
+@dataset_op("InterleaveDataset", takes=["f"])
 def interleave(source: Dataset, *inputs: Any, f: Function) -> Elements:
     *captured, cycle_length, block_length = inputs
     block = positive(block_length, "block length")
@@ -174,12 +176,12 @@ def interleave(source: Dataset, *inputs: Any, f: Function) -> Elements:
                 unfinished.close()
 
 
-@acts("ParallelInterleaveDatasetV4")
+@acts("ParallelInterleaveDatasetV4", takes=["f"])
 def parallel_interleave(source: Dataset, *inputs: Any, f: Function) -> Dataset:
     return interleave(source, *inputs[:-3], f=f)
 
 
-@dataset_op("ScanDataset")
+@dataset_op("ScanDataset", takes=["f", "Tstate"])
 def scan(source: Dataset, *inputs: Any, f: Function, Tstate: tuple[DType, ...]) -> Elements:
     state, captured = inputs[: len(Tstate)], inputs[len(Tstate) :]
     with source.open() as elements:
@@ -208,7 +210,7 @@ def shard(source: Dataset, shards: Tensor, index: Tensor) -> Elements:
         yield from itertools.islice(elements, index.item(), None, positive(shards, "number of shards"))
 
 
-@dataset_op("RepeatDataset")
+@dataset_op("RepeatDataset", takes=["run"])
 def repeat(source: Dataset, count: Tensor, *, run: RunContext) -> Elements:
     for _ in itertools.islice(itertools.count(), _limit(count)):
         run.check_stop()
@@ -253,7 +255,7 @@ def cache(source: Dataset, *_: Any) -> Dataset:
     return Dataset(start)
 
 
-@acts("ShuffleDataset", "ShuffleDatasetV3")
+@acts("ShuffleDataset", "ShuffleDatasetV3", takes=["reshuffle_each_iteration"])
 def shuffle(
     source: Dataset, buffer_size: Tensor, seed: Tensor, seed2: Tensor, *_: Handle, reshuffle_each_iteration: bool = True
 ) -> Dataset:
@@ -296,7 +298,10 @@ def window(source: Dataset, size: Tensor, shift: Tensor, stride: Tensor, drop_re
             del held[:advance]
 
 
-@dataset_op("GroupByWindowDataset")
+@dataset_op(
+    "GroupByWindowDataset",
+    takes=["key_func", "reduce_func", "window_size_func", "Tkey_func_other_arguments", "Treduce_func_other_arguments"],
+)
 def group_by_window(
     source: Dataset,
     *captured: Any,

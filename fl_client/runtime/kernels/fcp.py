@@ -43,19 +43,19 @@ def _dictionary(serialized: str) -> _Dictionary:
     return _Dictionary(tokens, {token: id_ for id_, token in enumerate(tokens, first_id)}, first_id, special.unknown)
 
 
-@computes("DictionarySize")
+@computes("DictionarySize", takes=["dictionary_description_proto"])
 def dictionary_size(*, dictionary_description_proto: str = "") -> Tensor:
     dictionary = _dictionary(dictionary_description_proto)
     return np.array(len(dictionary.ids) + dictionary.first_id, INT64)
 
 
-@computes("DictionaryLookup")
+@computes("DictionaryLookup", takes=["dictionary_description_proto"])
 def dictionary_lookup(tokens: Tensor, *, dictionary_description_proto: str = "") -> Tensor:
     dictionary = _dictionary(dictionary_description_proto)
     return each(lambda token: dictionary.ids.get(token, dictionary.unknown_id), tokens, dtype=INT64)
 
 
-@computes("DictionaryReverseLookup")
+@computes("DictionaryReverseLookup", takes=["dictionary_description_proto"])
 def dictionary_reverse_lookup(ids: Tensor, *, dictionary_description_proto: str = "") -> Tensor:
     dictionary = _dictionary(dictionary_description_proto)
     tokens = dictionary.tokens
@@ -87,6 +87,6 @@ def create_task_eligibility_info(version: Tensor, names: Tensor, weights: Tensor
     return string_scalar(info.SerializeToString())
 
 
-@computes("TensorName", shape_only_inputs=[0])
+@computes("TensorName", shape_only_inputs=[0], takes=["node_def"])
 def tensor_name(_tensor: Tensor, *, node_def: NodeDef) -> Tensor:
     return string_scalar(node_def.inputs[0].encode())

@@ -27,17 +27,17 @@ def _murmur64(data: bytes) -> int:
     return state ^ state >> 47
 
 
-@computes("StringToHashBucketFast")
+@computes("StringToHashBucketFast", takes=["num_buckets"])
 def fast_hash_bucket(x: Tensor, *, num_buckets: int) -> Tensor:
     return each(lambda text: fingerprint64(text) % num_buckets, x, dtype=INT64)
 
 
-@computes("StringToHashBucket")
+@computes("StringToHashBucket", takes=["num_buckets"])
 def legacy_hash_bucket(x: Tensor, *, num_buckets: int) -> Tensor:
     return each(lambda text: _murmur64(text) % num_buckets, x, dtype=INT64)
 
 
-@computes("StringToHashBucketStrong")
+@computes("StringToHashBucketStrong", takes=["num_buckets", "key"])
 def strong_hash_bucket(x: Tensor, *, num_buckets: int, key: tuple[int, int]) -> Tensor:
     from siphash24 import siphash24
 

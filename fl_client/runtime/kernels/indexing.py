@@ -26,7 +26,7 @@ def _check_range(indices: Tensor, limit: int) -> None:
         raise KernelError(f"an index is outside the range [0, {limit})")
 
 
-@computes("GatherV2", shaped_by=["axis"])
+@computes("GatherV2", shaped_by=["axis"], takes=["batch_dims"])
 def gather(x: Tensor, indices: Tensor, axis: Tensor, *, batch_dims: int = 0) -> Tensor:
     along = range(x.ndim)[axis.item()]
     _check_range(indices, x.shape[along])
@@ -121,7 +121,7 @@ def _combine_segments(ufunc: np.ufunc, target: Tensor, data: Tensor, segments: T
     return target
 
 
-@computes("_AddRows", overwrites=[0])
+@computes("_AddRows", overwrites=[0], takes=["out"])
 def add_rows(table: Tensor, rows: Tensor, indices: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`table` plus a segment sum, touching only the rows that the sum has."""
     is_in_place = out is table and table.flags.c_contiguous
@@ -164,7 +164,7 @@ def segment_mean(data: Tensor, segments: Tensor) -> Tensor:
     return (sums / np.maximum(rows_per_segment(segments, sums), 1)).astype(data.dtype)
 
 
-@computes("OneHot", shaped_by=["depth"])
+@computes("OneHot", shaped_by=["depth"], takes=["axis"])
 def one_hot(indices: Tensor, depth: Tensor, on: Tensor, off: Tensor, *, axis: int = -1) -> Tensor:
     result = np.where(indices[..., None] == np.arange(depth.item()), on.reshape(()), off.reshape(()))
     return result if axis == -1 else np.ascontiguousarray(np.moveaxis(result, -1, axis))
@@ -180,7 +180,7 @@ def dynamic_stitch(*inputs: Tensor) -> Tensor:
     return result
 
 
-@computes("DynamicPartition", shaped_by=["partitions"])
+@computes("DynamicPartition", shaped_by=["partitions"], takes=["num_partitions"], returns_many=True)
 def dynamic_partition(data: Tensor, partitions: Tensor, *, num_partitions: int) -> list[Tensor]:
     _check_range(partitions, num_partitions)
     return [data[partitions == number] for number in range(num_partitions)]

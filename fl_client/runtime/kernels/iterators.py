@@ -31,7 +31,7 @@ class Optional(Handle):
     element: Element | None
 
 
-@acts("ReduceDataset", loop_body="f")
+@acts("ReduceDataset", loop_body="f", takes=["f", "Tstate", "donated", "run"], returns_many=True)
 def reduce(
     source: Dataset, *inputs: Any, f: Function, Tstate: tuple[DType, ...], donated: frozenset[int], run: RunContext
 ) -> tuple[Any, ...]:
@@ -43,7 +43,7 @@ def reduce(
     return state
 
 
-@acts("DatasetToSingleElement")
+@acts("DatasetToSingleElement", returns_many=True)
 def single_element(source: Dataset) -> tuple[Any, ...]:
     with source.open() as elements:
         found = list(itertools.islice(elements, 2))
@@ -57,17 +57,17 @@ def anonymous_iterator() -> GraphIterator:
     return GraphIterator()
 
 
-@acts("AnonymousIteratorV2")
+@acts("AnonymousIteratorV2", returns_many=True)
 def anonymous_iterator_and_deleter() -> tuple[GraphIterator, Handle]:
     return GraphIterator(), Handle()
 
 
-@acts("IteratorV2", "Iterator")
+@acts("IteratorV2", "Iterator", takes=["shared_name", "site", "run"])
 def named_iterator(*, shared_name: str = "", site: Hashable, run: RunContext) -> GraphIterator:
     return run.resource(("iterator", shared_name or site), GraphIterator)
 
 
-@acts("MakeIterator")
+@acts("MakeIterator", returns_many=True)
 def make_iterator(source: Dataset, iterator: GraphIterator) -> tuple[()]:
     if iterator.elements is not None:
         iterator.elements.close()
@@ -75,7 +75,7 @@ def make_iterator(source: Dataset, iterator: GraphIterator) -> tuple[()]:
     return ()
 
 
-@acts("IteratorGetNext", "IteratorGetNextSync")
+@acts("IteratorGetNext", "IteratorGetNextSync", returns_many=True)
 def next_element(iterator: GraphIterator) -> tuple[Any, ...]:
     element = iterator.advance()
     if element is None:
@@ -103,7 +103,7 @@ def has_value(optional: Optional) -> Tensor:
     return np.array(optional.element is not None)
 
 
-@views("OptionalGetValue", shaped_by=DATA)
+@views("OptionalGetValue", shaped_by=DATA, returns_many=True)
 def get_value(optional: Optional) -> tuple[Any, ...]:
     if optional.element is None:
         raise KernelError("the optional has no value")

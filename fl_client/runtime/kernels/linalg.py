@@ -11,7 +11,7 @@ _MIN_UNPACKED_ELEMENTS = 1 << 14
 _BAND_ELEMENTS = 1 << 18
 
 
-@computes("_Product")
+@computes("_Product", takes=["out"])
 def product(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:
     if a.shape[-1] == 1 == b.shape[-2]:
         return np.multiply(a, b, out=out)  # matmul does not hand an outer product to BLAS
@@ -23,7 +23,7 @@ def product(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:
     return np.matmul(a, b, out=out)
 
 
-@computes("_SubtractProduct", overwrites=[0])
+@computes("_SubtractProduct", overwrites=[0], takes=["out"])
 def subtract_product(weights: Tensor, a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`weights - a @ b`, in bands of rows whose product stays in the cache."""
     out = np.empty(weights.shape, weights.dtype) if out is None else out
@@ -35,19 +35,19 @@ def subtract_product(weights: Tensor, a: Tensor, b: Tensor, *, out: Tensor | Non
     return out
 
 
-@computes("_AddProduct", overwrites=[0])
+@computes("_AddProduct", overwrites=[0], takes=["out"])
 def add_product(start: Tensor, a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Tensor:
     return np.add(start, product(a, b), out=out)
 
 
-@computes("MatMul")
+@computes("MatMul", takes=["transpose_a", "transpose_b"])
 def matmul(a: Tensor, b: Tensor, *, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
     if a.ndim != 2 or b.ndim != 2:
         raise KernelError("both inputs must be matrices")
     return product(a.T if transpose_a else a, b.T if transpose_b else b)
 
 
-@computes("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
+@computes("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", takes=["adj_x", "adj_y", "Tout"])
 def batch_matmul(
     a: Tensor, b: Tensor, *, adj_x: bool = False, adj_y: bool = False, Tout: DType | None = None
 ) -> Tensor:
@@ -65,7 +65,7 @@ def _adjoint(x: Tensor) -> Tensor:
     return x.mT.conj() if x.dtype.kind == "c" else x.mT
 
 
-@computes("_FullyConnected")
+@computes("_FullyConnected", takes=["keep_dims"])
 def fully_connected(x: Tensor, weights: Tensor, *, keep_dims: bool) -> Tensor:
     units, depth = weights.shape
     if keep_dims and x.shape[-1] != depth:
@@ -74,7 +74,7 @@ def fully_connected(x: Tensor, weights: Tensor, *, keep_dims: bool) -> Tensor:
     return rows.reshape(*x.shape[:-1], units) if keep_dims else rows
 
 
-@computes("Einsum")
+@computes("Einsum", takes=["equation"])
 def einsum(*operands: Tensor, equation: str) -> Tensor:
     return np.array(np.einsum(equation, *operands, optimize=len(operands) > 1))
 

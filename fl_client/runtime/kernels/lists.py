@@ -78,12 +78,12 @@ def add_lists(left: TensorList, right: TensorList) -> TensorList:
     return left.with_items(tuple(map(add, left.items, right.items)))
 
 
-@views("EmptyTensorList")
+@views("EmptyTensorList", takes=["element_dtype"])
 def empty_list(element_shape: Tensor, _capacity: Tensor, *, element_dtype: DType) -> TensorList:
     return TensorList((), _partial_shape(element_shape), element_dtype)
 
 
-@views("TensorListReserve")
+@views("TensorListReserve", takes=["element_dtype"])
 def reserve(element_shape: Tensor, length: Tensor, *, element_dtype: DType) -> TensorList:
     return resize(TensorList((), _partial_shape(element_shape), element_dtype), length)
 
@@ -104,7 +104,7 @@ def push_back(source: TensorList, item: Any) -> TensorList:
     return source.with_items((*source.items, item))
 
 
-@views("TensorListPopBack", shaped_by=DATA)
+@views("TensorListPopBack", shaped_by=DATA, returns_many=True)
 def pop_back(source: TensorList, shape_hint: Tensor) -> tuple[TensorList, Any]:
     if not source.items:
         raise KernelError("the list is empty")
@@ -116,7 +116,7 @@ def get_item(source: TensorList, index: Tensor, shape_hint: Tensor) -> Any:
     return source.read(source.position(index.item()), shape_hint)
 
 
-@views("TensorListSetItem")
+@views("TensorListSetItem", takes=["resize_if_index_out_of_bounds"])
 def set_item(
     source: TensorList, index: Tensor, item: Any, *, resize_if_index_out_of_bounds: bool = False
 ) -> TensorList:
@@ -151,12 +151,12 @@ def length(source: TensorList) -> Tensor:
     return np.array(len(source.items), INT32)
 
 
-@views("TensorListElementShape", shaped_by=DATA)
+@views("TensorListElementShape", shaped_by=DATA, takes=["shape_type"])
 def element_shape(source: TensorList, *, shape_type: DType) -> Tensor:
     return np.array(-1 if source.element_shape is None else source.element_shape, shape_type)
 
 
-@views("TensorListStack", shaped_by=DATA)
+@views("TensorListStack", shaped_by=DATA, takes=["num_elements"])
 def stack(source: TensorList, shape_hint: Tensor, *, num_elements: int = -1) -> Tensor:
     if num_elements not in (-1, len(source.items)):
         raise KernelError(f"the list has {len(source.items)} items instead of {num_elements}")
@@ -168,7 +168,7 @@ def gather(source: TensorList, indices: Tensor, shape_hint: Tensor) -> Tensor:
     return source.stack([source.position(index) for index in indices.tolist()], shape_hint)
 
 
-@views("TensorListConcatV2", shaped_by=DATA)
+@views("TensorListConcatV2", shaped_by=DATA, returns_many=True)
 def concatenate(source: TensorList, shape_hint: Tensor, _leading_sizes: Tensor) -> tuple[Tensor, Tensor]:
     parts = [source.read(position, shape_hint) for position in range(len(source.items))]
     lengths = np.array([len(part) for part in parts], np.int64)

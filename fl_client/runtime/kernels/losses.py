@@ -13,13 +13,13 @@ def label_problem(classes: int) -> str:
     return f"a label is outside the range [0, {classes}). Number the classes from 0, with an output for each"
 
 
-@computes("SoftmaxCrossEntropyWithLogits")
+@computes("SoftmaxCrossEntropyWithLogits", returns_many=True)
 def softmax_cross_entropy(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     log_probabilities = log_softmax(np.broadcast_arrays(logits, labels)[0])
     return -(labels * log_probabilities).sum(-1), np.exp(log_probabilities) - labels
 
 
-@computes("SparseSoftmaxCrossEntropyWithLogits")
+@computes("SparseSoftmaxCrossEntropyWithLogits", returns_many=True)
 def sparse_softmax_cross_entropy(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     if logits.ndim != 2 or labels.shape != logits.shape[:1]:
         raise KernelError("it needs a matrix of logits and one label for each row")

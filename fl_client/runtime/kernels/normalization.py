@@ -18,7 +18,9 @@ def _channel_layout(x: Tensor, data_format: str) -> tuple[tuple[int, ...], tuple
     return axes, (-1,) + (1,) * (x.ndim - 1 - channels)
 
 
-@computes("FusedBatchNormV3")
+@computes(
+    "FusedBatchNormV3", takes=["epsilon", "exponential_avg_factor", "data_format", "is_training"], returns_many=True
+)
 def batch_norm(
     x: Tensor,
     scale: Tensor,
@@ -48,7 +50,7 @@ def batch_norm(
     return (y.astype(x.dtype, copy=False), *statistics, np.zeros((), scale.dtype))
 
 
-@computes("FusedBatchNormGradV3")
+@computes("FusedBatchNormGradV3", takes=["epsilon", "data_format", "is_training"], returns_many=True)
 def batch_norm_gradient(
     gradient: Tensor,
     x: Tensor,

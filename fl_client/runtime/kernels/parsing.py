@@ -69,13 +69,18 @@ def _has_fixed_shapes(attributes: Mapping[str, Any]) -> bool:
     return not variable and all(shape is not None and -1 not in shape for shape in attributes.get("dense_shapes", ()))
 
 
-@computes("_ParseFixedLength", "ParseExampleV2", when=_has_fixed_shapes)
+@computes("_ParseFixedLength", "ParseExampleV2", when=_has_fixed_shapes, takes=["dense_shapes"], returns_many=True)
 def parse_fixed_length(serialized: Tensor, *inputs: Tensor, dense_shapes: tuple[Shape, ...]) -> list[Tensor]:
     """The common case, whose shapes are known in advance."""
     return _Batch.parse(serialized).dense(inputs[2], dense_shapes, inputs[4:])
 
 
-@computes("ParseExampleV2", shaped_by=DATA)
+@computes(
+    "ParseExampleV2",
+    shaped_by=DATA,
+    takes=["sparse_types", "dense_shapes", "ragged_value_types", "ragged_split_types"],
+    returns_many=True,
+)
 def parse_example(
     serialized: Tensor,
     _example_names: Tensor,
@@ -96,7 +101,7 @@ def parse_example(
     ]
 
 
-@computes("ParseExample", shaped_by=DATA)
+@computes("ParseExample", shaped_by=DATA, takes=["sparse_types", "dense_shapes"], returns_many=True)
 def parse_example_v1(
     serialized: Tensor, names: Tensor, *inputs: Tensor, sparse_types: DTypes = (), dense_shapes: tuple[Shape, ...] = ()
 ) -> list[Tensor]:
@@ -107,7 +112,12 @@ def parse_example_v1(
     )
 
 
-@computes("ParseSingleExample", shaped_by=DATA)
+@computes(
+    "ParseSingleExample",
+    shaped_by=DATA,
+    takes=["sparse_keys", "dense_keys", "sparse_types", "dense_shapes"],
+    returns_many=True,
+)
 def parse_single_example(
     serialized: Tensor,
     *defaults: Tensor,
@@ -124,7 +134,7 @@ def _is_dense(attributes: Mapping[str, Any]) -> bool:
     return not (attributes.get("sparse_keys") or attributes.get("ragged_keys"))
 
 
-@acts("ParseExampleDatasetV2", "ParseExampleDataset", when=_is_dense)
+@acts("ParseExampleDatasetV2", "ParseExampleDataset", when=_is_dense, takes=["dense_keys", "dense_shapes"])
 def parse_example_dataset(
     source: Dataset,
     _parallelism: Tensor,
@@ -184,7 +194,22 @@ class _Sequences:
         return _by_part(results)
 
 
-@computes("ParseSequenceExampleV2", shaped_by=DATA)
+@computes(
+    "ParseSequenceExampleV2",
+    shaped_by=DATA,
+    takes=[
+        "context_sparse_types",
+        "context_dense_shapes",
+        "context_ragged_value_types",
+        "context_ragged_split_types",
+        "feature_list_sparse_types",
+        "feature_list_dense_types",
+        "feature_list_dense_shapes",
+        "feature_list_ragged_value_types",
+        "feature_list_ragged_split_types",
+    ],
+    returns_many=True,
+)
 def parse_sequence_example(
     serialized: Tensor,
     _example_names: Tensor,

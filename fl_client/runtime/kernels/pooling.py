@@ -10,7 +10,7 @@ from fl_client.runtime.kernels.reductions import lowest
 from fl_client.runtime.kernels.registry import computes
 from fl_client.runtime.kernels.windows import WINDOW_ATTRIBUTES, Windows, channels_last, place_windows
 
-_TRAITS: dict[str, Any] = {"when": channels_last, "more_attributes": WINDOW_ATTRIBUTES}
+_TRAITS: dict[str, Any] = {"when": channels_last, "takes": ["ksize", *WINDOW_ATTRIBUTES]}
 
 
 def _fold_taps(ufunc: np.ufunc, padded: Tensor, windows: Windows) -> Tensor:

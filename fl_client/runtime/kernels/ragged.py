@@ -62,7 +62,7 @@ def _row_lengths(partitions: Sequence[Tensor], kinds: Sequence[str]) -> list[Ten
     return levels
 
 
-@computes("RaggedTensorToTensor", shaped_by=DATA)
+@computes("RaggedTensorToTensor", shaped_by=DATA, takes=["row_partition_types"])
 def to_dense(
     shape: Tensor, values: Tensor, default: Tensor, *partitions: Tensor, row_partition_types: tuple[str, ...]
 ) -> Tensor:
@@ -77,7 +77,7 @@ def to_dense(
     return result
 
 
-@computes("RaggedTensorToSparse", shaped_by=DATA)
+@computes("RaggedTensorToSparse", shaped_by=DATA, returns_many=True)
 def to_sparse(*inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     row_lengths, values = list(map(np.diff, inputs[:-1])), inputs[-1]
     shape = np.array(_bounding_shape(row_lengths, values), INT64)
@@ -88,7 +88,7 @@ def to_sparse(*inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return _coordinates(row_lengths), values.flatten(), shape
 
 
-@computes("RaggedRange", shaped_by=DATA)
+@computes("RaggedRange", shaped_by=DATA, takes=["Tsplits"], returns_many=True)
 def ragged_range(starts: Tensor, limits: Tensor, deltas: Tensor, *, Tsplits: DType = INT64) -> tuple[Tensor, Tensor]:
     rows = [
         shapes.range_(start, limit if (limit - start) * delta > 0 else start, delta)
@@ -98,7 +98,7 @@ def ragged_range(starts: Tensor, limits: Tensor, deltas: Tensor, *, Tsplits: DTy
     return features.row_splits(lengths, Tsplits), np.concatenate([zeros((0,), starts.dtype), *rows])
 
 
-@computes("RaggedGather", shaped_by=DATA)
+@computes("RaggedGather", shaped_by=DATA, returns_many=True)
 def gather(*inputs: Tensor) -> list[Tensor]:
     *nested_splits, values, indices = inputs
     dtype, results, count = nested_splits[0].dtype, [], 1
@@ -113,13 +113,13 @@ def gather(*inputs: Tensor) -> list[Tensor]:
     return [*(results if indices.ndim else results[1:]), values[rows]]
 
 
-@computes("RaggedBincount", shaped_by=["size"])
+@computes("RaggedBincount", shaped_by=["size"], takes=["binary_output"])
 def bincount(splits: Tensor, values: Tensor, size: Tensor, weights: Tensor, *, binary_output: bool = False) -> Tensor:
     rows = features.coordinates(np.diff(splits))[:, 0]
     return searching.count_by_row(rows, values, (len(splits) - 1, size.item()), weights, binary_output)
 
 
-@views("RaggedTensorToVariant")
+@views("RaggedTensorToVariant", takes=["batched_input"])
 def to_variants(*inputs: Tensor, batched_input: bool) -> Tensor:
     """This is how a ragged tensor travels as an element of a dataset."""
     whole = Ragged(inputs[:-1], inputs[-1])
@@ -130,7 +130,7 @@ def to_variants(*inputs: Tensor, batched_input: bool) -> Tensor:
     return boxed(*map(whole.row, range(len(whole))))
 
 
-@views("RaggedTensorFromVariant", shaped_by=DATA)
+@views("RaggedTensorFromVariant", shaped_by=DATA, takes=["output_ragged_rank", "Tvalues", "Tsplits"], returns_many=True)
 def from_variants(variants: Tensor, *, output_ragged_rank: int, Tvalues: DType, Tsplits: DType = INT64) -> list[Tensor]:
     if not variants.size:
         return [*[np.zeros(1, Tsplits)] * output_ragged_rank, zeros((0,), Tvalues)]

@@ -81,7 +81,7 @@ def _count(shape: Tensor) -> int:
 
 
 def _register(stateful: str, stateless: str, draw: Callable[[Philox, int, DType], Tensor]) -> None:
-    @acts(stateful, shaped_by=["shape"])
+    @acts(stateful, shaped_by=["shape"], takes=["dtype", "seed", "seed2", "contiguous_stream", "site", "run"])
     def from_stream(
         shape: Tensor,
         *,
@@ -97,11 +97,11 @@ def _register(stateful: str, stateless: str, draw: Callable[[Philox, int, DType]
         blocks = -(-count // 4) if contiguous_stream else count * _BLOCKS_RESERVED_PER_VALUE
         return draw(_stream(run, site, seed, seed2).reserve(blocks), count, dtype).reshape(shape.tolist())
 
-    @computes(stateless, shaped_by=["shape"])
+    @computes(stateless, shaped_by=["shape"], takes=["dtype"])
     def from_seed(shape: Tensor, seed: Tensor, *, dtype: DType = FLOAT32) -> Tensor:
         return draw(Philox.from_stateless_seed(seed), _count(shape), dtype).reshape(shape.tolist())
 
-    @computes(f"{stateless}V2", shaped_by=["shape"])
+    @computes(f"{stateless}V2", shaped_by=["shape"], takes=["dtype"])
     def from_key(shape: Tensor, key: Tensor, counter: Tensor, algorithm: Tensor, *, dtype: DType = FLOAT32) -> Tensor:
         return draw(_keyed(key, counter, algorithm), _count(shape), dtype).reshape(shape.tolist())
 
@@ -111,7 +111,7 @@ _register("RandomStandardNormal", "StatelessRandomNormal", _normal)
 _register("TruncatedNormal", "StatelessTruncatedNormal", _truncated_normal)
 
 
-@acts("RandomUniformInt", shaped_by=["shape"])
+@acts("RandomUniformInt", shaped_by=["shape"], takes=["seed", "seed2", "site", "run"])
 def random_integers(
     shape: Tensor, low: Tensor, high: Tensor, *, seed: int = 0, seed2: int = 0, site: Hashable, run: RunContext
 ) -> Tensor:
@@ -131,7 +131,7 @@ def integers_from_key(
     return _integers(_keyed(key, counter, algorithm), _count(shape), low, high).reshape(shape.tolist())
 
 
-@computes("StatelessRandomGetKeyCounter")
+@computes("StatelessRandomGetKeyCounter", returns_many=True)
 def key_and_counter(seed: Tensor) -> tuple[Tensor, Tensor]:
     return Philox.from_stateless_seed(seed).as_tensors()
 
@@ -141,7 +141,7 @@ def default_algorithm() -> Tensor:
     return np.array(_PHILOX_ALGORITHMS[0], np.int32)
 
 
-@computes("StatelessRandomGetKeyCounterAlg")
+@computes("StatelessRandomGetKeyCounterAlg", returns_many=True)
 def key_counter_and_algorithm(seed: Tensor) -> tuple[Tensor, ...]:
     return (*key_and_counter(seed), default_algorithm())
 
@@ -160,7 +160,7 @@ def _shuffled(x: Tensor, generator: Philox) -> Tensor:
     return x[order]
 
 
-@acts("RandomShuffle", shaped_by=())
+@acts("RandomShuffle", shaped_by=(), takes=["seed", "seed2", "site", "run"])
 def random_shuffle(x: Tensor, *, seed: int = 0, seed2: int = 0, site: Hashable, run: RunContext) -> Tensor:
     if x.size <= 1 or len(x) <= 1:
         return x

@@ -33,17 +33,17 @@ def _reduce(ufunc: Any, x: Tensor, axes: Tensor, keep_dims: bool, **options: Any
     return ufunc.reduce(x, axis_tuple(axes, x.ndim), keepdims=keep_dims, **{"dtype": x.dtype, **options})
 
 
-@computes("_Sum")
+@computes("_Sum", takes=["axes", "keep_dims", "out"])
 def sum_over(x: Tensor, *, axes: tuple[int, ...], keep_dims: bool, out: Tensor | None = None) -> Tensor:
     return _add_reduce(x, axes, x.dtype, out, keep_dims)
 
 
-@computes("Sum", shaped_by=["axes"])
+@computes("Sum", shaped_by=["axes"], takes=["keep_dims"])
 def sum_(x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> Tensor:
     return _reduce(np.add, x, axes, keep_dims)
 
 
-@computes("Mean", shaped_by=["axes"])
+@computes("Mean", shaped_by=["axes"], takes=["keep_dims"])
 def mean(x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> Tensor:
     count = math.prod(x.shape[axis] for axis in axis_tuple(axes, x.ndim))
     if x.dtype.kind in "fc":
@@ -53,42 +53,42 @@ def mean(x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> Tensor:
     return divide(_reduce(np.add, x, axes, keep_dims, dtype=INT64), np.array(max(count, 1))).astype(x.dtype)
 
 
-@computes("Prod", shaped_by=["axes"])
+@computes("Prod", shaped_by=["axes"], takes=["keep_dims"])
 def product(x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> Tensor:
     return _reduce(np.multiply, x, axes, keep_dims)
 
 
-@computes("Max", shaped_by=["axes"])
+@computes("Max", shaped_by=["axes"], takes=["keep_dims"])
 def maximum(x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> Tensor:
     return _reduce(np.maximum, x, axes, keep_dims, initial=lowest(x.dtype))
 
 
-@computes("Min", shaped_by=["axes"])
+@computes("Min", shaped_by=["axes"], takes=["keep_dims"])
 def minimum(x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> Tensor:
     return _reduce(np.minimum, x, axes, keep_dims, initial=highest(x.dtype))
 
 
-@computes("All", shaped_by=["axes"])
+@computes("All", shaped_by=["axes"], takes=["keep_dims"])
 def all_(x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> Tensor:
     return _reduce(np.logical_and, x, axes, keep_dims)
 
 
-@computes("Any", shaped_by=["axes"])
+@computes("Any", shaped_by=["axes"], takes=["keep_dims"])
 def any_(x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> Tensor:
     return _reduce(np.logical_or, x, axes, keep_dims)
 
 
-@computes("EuclideanNorm", shaped_by=["axes"])
+@computes("EuclideanNorm", shaped_by=["axes"], takes=["keep_dims"])
 def euclidean_norm(x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> Tensor:
     return np.sqrt(sum_(x * x.conj(), axes, keep_dims=keep_dims)).astype(x.dtype)
 
 
-@computes("ArgMax", shaped_by=["axis"])
+@computes("ArgMax", shaped_by=["axis"], takes=["output_type"])
 def arg_max(x: Tensor, axis: Tensor, *, output_type: DType = INT64) -> Tensor:
     return _without_nan(x, -np.inf).argmax(axis.item()).astype(output_type)
 
 
-@computes("ArgMin", shaped_by=["axis"])
+@computes("ArgMin", shaped_by=["axis"], takes=["output_type"])
 def arg_min(x: Tensor, axis: Tensor, *, output_type: DType = INT64) -> Tensor:
     return _without_nan(x, np.inf).argmin(axis.item()).astype(output_type)
 
@@ -109,11 +109,11 @@ def _accumulate(ufunc: np.ufunc, x: Tensor, axis: int, exclusive: bool, reverse:
     return result
 
 
-@computes("Cumsum")
+@computes("Cumsum", takes=["exclusive", "reverse"])
 def cumulative_sum(x: Tensor, axis: Tensor, *, exclusive: bool = False, reverse: bool = False) -> Tensor:
     return _accumulate(np.add, x, axis.item(), exclusive, reverse)
 
 
-@computes("Cumprod")
+@computes("Cumprod", takes=["exclusive", "reverse"])
 def cumulative_product(x: Tensor, axis: Tensor, *, exclusive: bool = False, reverse: bool = False) -> Tensor:
     return _accumulate(np.multiply, x, axis.item(), exclusive, reverse)

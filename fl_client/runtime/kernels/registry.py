@@ -1,7 +1,7 @@
 """Kernels by op name, with what the optimiser needs to know about each.
 
-A kernel is a plain function: inputs are positional, attributes are keywords, and it never changes
-an input. It may also ask for these keywords:
+A kernel is a plain function that never changes an input. Its inputs are positional. It declares its keywords in
+`takes`: attributes of its op, or any of these:
 
 - `out`: an array to write the result to.
 - `run`: the `RunContext`.
@@ -9,16 +9,15 @@ an input. It may also ask for these keywords:
 - `origin`: how the plan names the node.
 - `node_def`, `constant_text`: the node as serialized, and its constant string inputs.
 
-If its return annotation is a tuple or list, it returns all its outputs as a sequence.
+It returns its one output or, if it declares `returns_many`, a sequence of any number of them.
 """
 
 import collections
-import typing
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import attrs
-import numpy as np
 
 from fl_client.runtime.ir import Node
 
@@ -115,22 +114,16 @@ def acts(
 
 
 def _registrar(
-    names: tuple[str, ...], shaped_by: Sequence[str | int] | None, more_attributes: Sequence[str] = (), **traits: Any
+    names: tuple[str, ...], shaped_by: Sequence[str | int] | None, takes: Sequence[str] = (), **traits: Any
 ) -> Callable[[_Implementation], _Implementation]:
-    """`more_attributes` names those that the kernel takes through `**`."""
-
     def register(function: _Implementation) -> _Implementation:
-        inputs, keywords, returns_many = _interface(function)
         kernel = Kernel(
             names=names,
             function=function,
-            shaped_by=None
-            if shaped_by is None
-            else tuple(inputs.index(i) if isinstance(i, str) else i for i in shaped_by),
-            attribute_names=frozenset([*keywords, *more_attributes]) - {"out", "run"},
-            accepts_out="out" in keywords,
-            needs_context="run" in keywords,
-            returns_many=returns_many,
+            shaped_by=None if shaped_by is None else tuple(_position(function, each) for each in shaped_by),
+            attribute_names=frozenset(takes) - {"out", "run"},
+            accepts_out="out" in takes,
+            needs_context="run" in takes,
             **traits,
         )
         assert kernel.name not in KERNELS, f"two kernels are called {kernel.name}"
@@ -142,12 +135,5 @@ def _registrar(
     return register
 
 
-def _interface(function: Callable[..., Any]) -> tuple[Sequence[str], Sequence[str], bool]:
-    """The names of the inputs and of the keywords, and whether the result is a sequence."""
-    if isinstance(function, np.ufunc):
-        return (), ("out",), False
-    function = getattr(function, "__wrapped__", function)
-    code = function.__code__  # inspect.signature on every kernel would show in the start-up time
-    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    returns_many = typing.get_origin(function.__annotations__["return"]) in (tuple, list)
-    return names[: code.co_argcount], names[code.co_argcount :], returns_many
+def _position(function: Callable[..., Any], parameter: str | int) -> int:
+    return parameter if isinstance(parameter, int) else list(inspect.signature(function).parameters).index(parameter)

@@ -44,7 +44,7 @@ def _gradient(gradient: Tensor, old: Sequence[int], weights: Callable[..., Tenso
     return _mix(gradient, rows, columns)
 
 
-@computes("ResizeBilinear", shaped_by=["size"], more_attributes=_OPTIONS)
+@computes("ResizeBilinear", shaped_by=["size"], takes=_OPTIONS)
 def resize_bilinear(images: Tensor, size: Tensor, **options: bool) -> Tensor:
     rows, columns = (
         _bilinear_weights(*sizes, **options) for sizes in zip(images.shape[1:3], size.tolist(), strict=True)
@@ -52,12 +52,12 @@ def resize_bilinear(images: Tensor, size: Tensor, **options: bool) -> Tensor:
     return _mix(images.astype(np.float32, copy=False), rows, columns)
 
 
-@computes("ResizeBilinearGrad", shape_only_inputs=[1], more_attributes=_OPTIONS)
+@computes("ResizeBilinearGrad", shape_only_inputs=[1], takes=_OPTIONS)
 def resize_bilinear_gradient(gradient: Tensor, images: Tensor, **options: bool) -> Tensor:
     return _gradient(gradient, images.shape[1:3], _bilinear_weights, options).astype(images.dtype, copy=False)
 
 
-@computes("ResizeNearestNeighbor", shaped_by=["size"], more_attributes=_OPTIONS)
+@computes("ResizeNearestNeighbor", shaped_by=["size"], takes=_OPTIONS)
 def resize_nearest(images: Tensor, size: Tensor, **options: bool) -> Tensor:
     rows, columns = (
         _nearest_sources(*sizes, **options) for sizes in zip(images.shape[1:3], size.tolist(), strict=True)
@@ -65,6 +65,6 @@ def resize_nearest(images: Tensor, size: Tensor, **options: bool) -> Tensor:
     return images.take(rows, 1).take(columns, 2)
 
 
-@computes("ResizeNearestNeighborGrad", shaped_by=["size"], more_attributes=_OPTIONS)
+@computes("ResizeNearestNeighborGrad", shaped_by=["size"], takes=_OPTIONS)
 def resize_nearest_gradient(gradient: Tensor, size: Tensor, **options: bool) -> Tensor:
     return _gradient(gradient, size.tolist(), _nearest_weights, options).astype(gradient.dtype, copy=False)

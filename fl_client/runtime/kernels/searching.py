@@ -14,7 +14,7 @@ def where(condition: Tensor) -> Tensor:
     return np.argwhere(condition).astype(np.int64)
 
 
-@computes("Unique", shaped_by=DATA)
+@computes("Unique", shaped_by=DATA, takes=["out_idx"], returns_many=True)
 def unique(x: Tensor, *, out_idx: DType = INT32) -> tuple[Tensor, Tensor]:
     """Values in order of first appearance, and each input's position among them."""
     positions: dict[object, int] = {}
@@ -22,19 +22,19 @@ def unique(x: Tensor, *, out_idx: DType = INT32) -> tuple[Tensor, Tensor]:
     return np.fromiter(positions, x.dtype, len(positions)), np.array(indices, out_idx)
 
 
-@computes("UniqueWithCounts", shaped_by=DATA)
+@computes("UniqueWithCounts", shaped_by=DATA, takes=["out_idx"], returns_many=True)
 def unique_with_counts(x: Tensor, *, out_idx: DType = INT32) -> tuple[Tensor, Tensor, Tensor]:
     values, indices = unique(x, out_idx=out_idx)
     return values, indices, np.bincount(indices).astype(out_idx)
 
 
-@computes("ListDiff", shaped_by=DATA)
+@computes("ListDiff", shaped_by=DATA, takes=["out_idx"], returns_many=True)
 def list_difference(x: Tensor, excluded: Tensor, *, out_idx: DType = INT32) -> tuple[Tensor, Tensor]:
     kept = np.flatnonzero(~np.isin(x, excluded))
     return x[kept], kept.astype(out_idx)
 
 
-@computes("TopKV2", shaped_by=["k"])
+@computes("TopKV2", shaped_by=["k"], takes=["index_type"], returns_many=True)
 def top_k(x: Tensor, k: Tensor, *, index_type: DType = INT32) -> tuple[Tensor, Tensor]:
     if not 0 <= k.item() <= x.shape[-1]:
         raise KernelError("k exceeds the size of the last dimension")
@@ -50,18 +50,18 @@ def in_top_k(predictions: Tensor, targets: Tensor, k: Tensor) -> Tensor:
     return valid & np.isfinite(predictions).all(1) & ((predictions > chosen).sum(1) < k)
 
 
-@computes("Bucketize")
+@computes("Bucketize", takes=["boundaries"])
 def bucketize(x: Tensor, *, boundaries: tuple[float, ...]) -> Tensor:
     return np.searchsorted(np.array(boundaries, np.float32), x, "right").astype(np.int32)
 
 
-@computes("LowerBound")
+@computes("LowerBound", takes=["out_type"])
 def lower_bound(sorted_rows: Tensor, values: Tensor, *, out_type: DType = INT32) -> Tensor:
     found = [row.searchsorted(wanted, "left") for row, wanted in zip(sorted_rows, values, strict=True)]
     return np.array(found, out_type).reshape(values.shape)
 
 
-@computes("UpperBound")
+@computes("UpperBound", takes=["out_type"])
 def upper_bound(sorted_rows: Tensor, values: Tensor, *, out_type: DType = INT32) -> Tensor:
     found = [row.searchsorted(wanted, "right") for row, wanted in zip(sorted_rows, values, strict=True)]
     return np.array(found, out_type).reshape(values.shape)
@@ -82,7 +82,7 @@ def bincount(values: Tensor, size: Tensor, weights: Tensor) -> Tensor:
     return count_by_row(np.array(0), values.ravel(), (size.item(),), weights.ravel(), False)
 
 
-@computes("DenseBincount", shaped_by=["size"])
+@computes("DenseBincount", shaped_by=["size"], takes=["binary_output"])
 def dense_bincount(values: Tensor, size: Tensor, weights: Tensor, *, binary_output: bool = False) -> Tensor:
     if values.ndim < 2:
         return count_by_row(np.array(0), values.ravel(), (size.item(),), weights.ravel(), binary_output)

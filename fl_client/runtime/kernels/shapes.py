@@ -15,17 +15,17 @@ def sizes_of(shape: Tensor) -> list[int]:
     return shape.ravel().tolist()
 
 
-@computes("Shape", shape_only_inputs=[0])
+@computes("Shape", shape_only_inputs=[0], takes=["out_type"])
 def shape(x: Tensor, *, out_type: DType = INT32) -> Tensor:
     return np.array(x.shape, out_type)
 
 
-@computes("ShapeN", shape_only_inputs=EVERY_INPUT)
+@computes("ShapeN", shape_only_inputs=EVERY_INPUT, takes=["out_type"], returns_many=True)
 def shape_n(*tensors: Tensor, out_type: DType = INT32) -> list[Tensor]:
     return [np.array(x.shape, out_type) for x in tensors]
 
 
-@computes("Size", shape_only_inputs=[0])
+@computes("Size", shape_only_inputs=[0], takes=["out_type"])
 def size(x: Tensor, *, out_type: DType = INT32) -> Tensor:
     return np.array(x.size, out_type)
 
@@ -50,7 +50,7 @@ def fill(shape: Tensor, value: Tensor) -> Tensor:
     return np.full(sizes_of(shape), value.reshape(()), value.dtype)
 
 
-@computes("Empty", shaped_by=["shape"])
+@computes("Empty", shaped_by=["shape"], takes=["dtype"])
 def empty(shape: Tensor, *, dtype: DType) -> Tensor:
     return zeros(sizes_of(shape), dtype)
 
@@ -81,7 +81,7 @@ def reshape(x: Tensor, shape: Tensor) -> Tensor:
     return x.reshape(sizes)
 
 
-@views("_Reshape")
+@views("_Reshape", takes=["sizes"])
 def reshape_to(x: Tensor, *, sizes: Shape) -> Tensor:
     return x.reshape(sizes)
 
@@ -91,7 +91,7 @@ def expand_dims(x: Tensor, axis: Tensor) -> Tensor:
     return np.expand_dims(x, axis.item())
 
 
-@views("Squeeze")
+@views("Squeeze", takes=["squeeze_dims"])
 def squeeze(x: Tensor, *, squeeze_dims: tuple[int, ...] = ()) -> Tensor:
     return x.squeeze(tuple({axis + x.ndim if axis < 0 else axis for axis in squeeze_dims}) or None)
 
@@ -101,7 +101,7 @@ def transpose(x: Tensor, axes: Tensor) -> Tensor:
     return x.transpose(axes.tolist())
 
 
-@views("_Permute")
+@views("_Permute", takes=["axes"])
 def permute(x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
     return x.transpose(axes)
 
@@ -121,7 +121,7 @@ def broadcast_shapes(left: Tensor, right: Tensor) -> Tensor:
     return np.array(np.broadcast_shapes(sizes_of(left), sizes_of(right)), left.dtype)
 
 
-@computes("BroadcastGradientArgs", shaped_by=["left", "right"])
+@computes("BroadcastGradientArgs", shaped_by=["left", "right"], returns_many=True)
 def broadcast_gradient_axes(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
     """The axes over which each operand's gradient must be summed."""
     lefts, rights = left.tolist(), right.tolist()

@@ -51,31 +51,31 @@ def box_index(shape: Shape, begin: Tensor, size: Tensor) -> Index:
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 
 
-@views("_Index")
+@views("_Index", takes=["index"])
 def index_with(x: Tensor, *, index: Index) -> Tensor:
     return x[index]
 
 
-@computes("_Embed")
+@computes("_Embed", takes=["index", "sizes"])
 def embed_in_zeros(x: Tensor, *, index: Index, sizes: Shape) -> Tensor:
     result = zeros(sizes, x.dtype)
     result[index] = x
     return result
 
 
-@views("StridedSlice", shaped_by=["begin", "end", "strides"], more_attributes=_MASKS)
+@views("StridedSlice", shaped_by=["begin", "end", "strides"], takes=_MASKS)
 def strided_slice(x: Tensor, begin: Tensor, end: Tensor, strides: Tensor, **masks: int) -> Tensor:
     return x[strided_index(begin, end, strides, **masks)]
 
 
-@computes("StridedSliceGrad", shaped_by=["shape", "begin", "end", "strides"], more_attributes=_MASKS)
+@computes("StridedSliceGrad", shaped_by=["shape", "begin", "end", "strides"], takes=_MASKS)
 def strided_slice_gradient(
     shape: Tensor, begin: Tensor, end: Tensor, strides: Tensor, gradient: Tensor, **masks: int
 ) -> Tensor:
     return embed_in_zeros(gradient, index=strided_index(begin, end, strides, **masks), sizes=shape.tolist())
 
 
-@computes("TensorStridedSliceUpdate", more_attributes=_MASKS)
+@computes("TensorStridedSliceUpdate", takes=_MASKS)
 def strided_slice_update(x: Tensor, begin: Tensor, end: Tensor, strides: Tensor, value: Tensor, **masks: int) -> Tensor:
     result = np.array(x)
     result[strided_index(begin, end, strides, **masks)] = value
@@ -87,7 +87,7 @@ def slice_(x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
     return x[box_index(x.shape, begin, size)]
 
 
-@computes("ConcatV2", shaped_by=[-1])
+@computes("ConcatV2", shaped_by=[-1], takes=["out"])
 def concatenate(*inputs: Tensor, out: Tensor | None = None) -> Tensor:
     return np.concatenate(inputs[:-1], inputs[-1].item(), out=out)
 
@@ -97,7 +97,7 @@ def concatenate_axis_first(axis: Tensor, *parts: Tensor) -> Tensor:
     return np.concatenate(parts, axis.item())
 
 
-@computes("ConcatOffset")
+@computes("ConcatOffset", returns_many=True)
 def concatenation_offsets(axis: Tensor, *shapes: Tensor) -> list[Tensor]:
     offsets = [np.zeros_like(shape) for shape in shapes]
     for previous, shape, offset in zip(offsets, shapes, offsets[1:], strict=False):
@@ -105,14 +105,14 @@ def concatenation_offsets(axis: Tensor, *shapes: Tensor) -> list[Tensor]:
     return offsets
 
 
-@computes("Pack")
+@computes("Pack", takes=["axis"])
 def pack(*parts: Tensor, axis: int = 0) -> Tensor:
     if parts[0].dtype.hasobject or axis:
         return np.stack(parts, axis)
     return np.array(parts)
 
 
-@views("Unpack")
+@views("Unpack", takes=["num", "axis"], returns_many=True)
 def unpack(x: Tensor, *, num: int, axis: int = 0) -> list[Tensor]:
     if x.shape[axis] != num:
         raise KernelError(f"axis {axis} must have size {num}")
@@ -127,12 +127,12 @@ def _split(x: Tensor, sizes: list[int], axis: int) -> list[Tensor]:
     return [x[(*leading, slice(end - size, end))] for size, end in zip(sizes, itertools.accumulate(sizes), strict=True)]
 
 
-@views("Split", shaped_by=["axis"])
+@views("Split", shaped_by=["axis"], takes=["num_split"], returns_many=True)
 def split(axis: Tensor, x: Tensor, *, num_split: int) -> list[Tensor]:
     return _split(x, [x.shape[axis.item()] // num_split] * num_split, axis.item())
 
 
-@views("SplitV", shaped_by=["sizes", "axis"])
+@views("SplitV", shaped_by=["sizes", "axis"], returns_many=True)
 def split_by_sizes(x: Tensor, sizes: Tensor, axis: Tensor) -> list[Tensor]:
     listed = sizes.tolist()
     if -1 in listed:
@@ -156,12 +156,12 @@ def pad(x: Tensor, paddings: Tensor) -> Tensor:
     return pad_with(x, paddings, zeros((), x.dtype))
 
 
-@computes("MirrorPad", shaped_by=["paddings"])
+@computes("MirrorPad", shaped_by=["paddings"], takes=["mode"])
 def mirror_pad(x: Tensor, paddings: Tensor, *, mode: str) -> Tensor:
     return np.pad(x, paddings, "reflect" if mode == "REFLECT" else "symmetric") if x.ndim else np.array(x)
 
 
-@computes("MirrorPadGrad", shaped_by=["paddings"])
+@computes("MirrorPadGrad", shaped_by=["paddings"], takes=["mode"])
 def mirror_pad_gradient(gradient: Tensor, paddings: Tensor, *, mode: str) -> Tensor:
     sizes = np.array(gradient.shape) - paddings.sum(1)
     sources = mirror_pad(np.arange(sizes.prod()).reshape(sizes), paddings, mode=mode)
@@ -175,7 +175,7 @@ def reverse(x: Tensor, axes: Tensor) -> Tensor:
     return np.flip(x, tuple(axes.ravel().tolist())) if axes.size else x
 
 
-@computes("ReverseSequence")
+@computes("ReverseSequence", takes=["seq_dim", "batch_dim"])
 def reverse_sequence(x: Tensor, lengths: Tensor, *, seq_dim: int, batch_dim: int = 0) -> Tensor:
     result = np.array(x)
     source, target = (np.moveaxis(array, (batch_dim, seq_dim), (0, 1)) for array in (x, result))

@@ -24,13 +24,13 @@ def to_dense(indices: Tensor, shape: Tensor, values: Tensor, default: Tensor) ->
     return indexing.scatter(None, dense, indices, values)
 
 
-@computes("SparseReorder")
+@computes("SparseReorder", returns_many=True)
 def reorder(indices: Tensor, values: Tensor, _shape: Tensor) -> tuple[Tensor, Tensor]:
     order = np.lexsort(indices.T[::-1])
     return indices[order], values[order]
 
 
-@computes("SparseReshape", shaped_by=DATA)
+@computes("SparseReshape", shaped_by=DATA, returns_many=True)
 def reshape(indices: Tensor, old_shape: Tensor, new_shape: Tensor) -> tuple[Tensor, Tensor]:
     sizes = new_shape.tolist()
     if -1 in sizes:
@@ -43,7 +43,7 @@ def reshape(indices: Tensor, old_shape: Tensor, new_shape: Tensor) -> tuple[Tens
     return np.stack(moved, 1).astype(INT64), np.array(sizes, INT64)
 
 
-@computes("SparseFillEmptyRows", shaped_by=DATA)
+@computes("SparseFillEmptyRows", shaped_by=DATA, returns_many=True)
 def fill_empty_rows(indices: Tensor, values: Tensor, shape: Tensor, default: Tensor) -> tuple[Tensor, ...]:
     """Also gives which rows were empty, and where each given value went."""
     empty = np.bincount(indices[:, 0], minlength=shape[0]) == 0
@@ -54,12 +54,12 @@ def fill_empty_rows(indices: Tensor, values: Tensor, shape: Tensor, default: Ten
     return indices[order], filled[order], empty, np.argsort(order)[: len(values)].astype(INT64)
 
 
-@computes("SparseFillEmptyRowsGrad")
+@computes("SparseFillEmptyRowsGrad", returns_many=True)
 def fill_empty_rows_gradient(positions: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
     return gradient[positions], np.delete(gradient, positions).sum(dtype=gradient.dtype)
 
 
-@computes("SparseTensorDenseMatMul", shaped_by=["shape"])
+@computes("SparseTensorDenseMatMul", shaped_by=["shape"], takes=["adjoint_a", "adjoint_b"])
 def matmul(
     indices: Tensor, values: Tensor, shape: Tensor, dense: Tensor, *, adjoint_a: bool = False, adjoint_b: bool = False
 ) -> Tensor:
@@ -68,7 +68,7 @@ def matmul(
     return indexing.reduce_segments(np.add, terms, rows, shape[1 if adjoint_a else 0])
 
 
-@computes("SparseBincount", shaped_by=["shape", "size"])
+@computes("SparseBincount", shaped_by=["shape", "size"], takes=["binary_output"])
 def bincount(
     indices: Tensor, values: Tensor, shape: Tensor, size: Tensor, weights: Tensor, *, binary_output: bool = False
 ) -> Tensor:
@@ -95,7 +95,7 @@ def _register_segment_ops(name: str, divisor: Callable[[Tensor], Tensor]) -> Non
         shares = indexing.gather_rows(normalized(gradient, segments), segments)
         return indexing.reduce_segments(np.add, shares, rows, count.item())
 
-    @computes(f"SparseSegment{name}GradV2", shaped_by=DATA)
+    @computes(f"SparseSegment{name}GradV2", shaped_by=DATA, returns_many=True)
     def sparse_gradient(gradient: Tensor, rows: Tensor, segments: Tensor, _count: Tensor) -> tuple[Tensor, Tensor]:
         distinct, positions = np.unique(rows, return_inverse=True)
         return dense_gradient(gradient, positions, segments, np.array(len(distinct))), distinct
@@ -118,7 +118,13 @@ def rows_to_variants(indices: Tensor, values: Tensor, shape: Tensor) -> Tensor:
     return boxed(*(part for mask in masks for part in (indices[mask, 1:], values[mask], shape[1:]))).reshape(-1, 3)
 
 
-@views("DeserializeSparse", shaped_by=DATA, when=lambda attributes: attributes.get("Tserialized") == HANDLE)
+@views(
+    "DeserializeSparse",
+    shaped_by=DATA,
+    when=lambda attributes: attributes.get("Tserialized") == HANDLE,
+    takes=["dtype"],
+    returns_many=True,
+)
 def from_variants(variants: Tensor, *, dtype: DType) -> tuple[Tensor, Tensor, Tensor]:
     outer = variants.shape[:-1]
     indices, values, shapes = variants.reshape(-1, 3).T

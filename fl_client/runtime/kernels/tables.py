@@ -24,12 +24,12 @@ class Table(Handle):
         return self.entries
 
 
-@acts("HashTableV2")
+@acts("HashTableV2", takes=["shared_name", "site", "run"])
 def static_table(*, shared_name: str | int = "", site: Hashable, run: RunContext) -> Table:
     return run.resource(("table", site if shared_name == "" else shared_name), lambda: Table(mutable=False))
 
 
-@acts("MutableHashTableV2")
+@acts("MutableHashTableV2", takes=["shared_name", "site", "run"])
 def mutable_table(*, shared_name: str = "", site: Hashable, run: RunContext) -> Table:
     return run.resource(("table", shared_name or site), lambda: Table(mutable=True, entries={}))
 
@@ -50,20 +50,20 @@ def _entries(keys: Tensor, values: Tensor) -> dict[Any, Any]:
     return dict(zip(keys.ravel().tolist(), values.ravel().tolist(), strict=True))
 
 
-@acts("LookupTableImportV2", "InitializeTableV2")
+@acts("LookupTableImportV2", "InitializeTableV2", returns_many=True)
 def import_entries(table: Table, keys: Tensor, values: Tensor) -> tuple[()]:
     if table.mutable or table.entries is None:
         table.entries = _entries(keys, values)
     return ()
 
 
-@acts("LookupTableInsertV2")
+@acts("LookupTableInsertV2", returns_many=True)
 def insert(table: Table, keys: Tensor, values: Tensor) -> tuple[()]:
     table.contents().update(_entries(keys, values))
     return ()
 
 
-@acts("LookupTableRemoveV2")
+@acts("LookupTableRemoveV2", returns_many=True)
 def remove(table: Table, keys: Tensor) -> tuple[()]:
     for key in keys.ravel().tolist():
         table.contents().pop(key, None)
@@ -82,6 +82,6 @@ def size(table: Table) -> Tensor:
     return np.array(len(table.entries or ()), np.int64)
 
 
-@acts("LookupTableExportV2")
+@acts("LookupTableExportV2", takes=["Tkeys", "Tvalues"], returns_many=True)
 def export(table: Table, *, Tkeys: DType, Tvalues: DType) -> tuple[Tensor, Tensor]:
     return np.fromiter(table.contents(), Tkeys), np.fromiter(table.contents().values(), Tvalues)

@@ -42,12 +42,12 @@ def _characters(text: bytes) -> str:
     return text.decode(errors="replace")
 
 
-@computes("StringLower")
+@computes("StringLower", takes=["encoding"])
 def lower(x: Tensor, *, encoding: str = "") -> Tensor:
     return each((lambda text: _characters(text).lower().encode()) if encoding else bytes.lower, x)
 
 
-@computes("StringUpper")
+@computes("StringUpper", takes=["encoding"])
 def upper(x: Tensor, *, encoding: str = "") -> Tensor:
     return each((lambda text: _characters(text).upper().encode()) if encoding else bytes.upper, x)
 
@@ -57,12 +57,12 @@ def strip(x: Tensor) -> Tensor:
     return each(bytes.strip, x)
 
 
-@computes("StringLength")
+@computes("StringLength", takes=["unit"])
 def length(x: Tensor, *, unit: str = "BYTE") -> Tensor:
     return each(len if unit == "BYTE" else lambda text: len(_characters(text)), x, dtype=INT32)
 
 
-@computes("Substr")
+@computes("Substr", takes=["unit"])
 def substring(x: Tensor, positions: Tensor, lengths: Tensor, *, unit: str = "BYTE") -> Tensor:
     def cut(text: bytes, position: int, count: int) -> bytes:
         units = text if unit == "BYTE" else text.decode(errors="surrogateescape")
@@ -74,7 +74,7 @@ def substring(x: Tensor, positions: Tensor, lengths: Tensor, *, unit: str = "BYT
     return each(cut, x, positions, lengths)
 
 
-@computes("StringJoin")
+@computes("StringJoin", takes=["separator"])
 def join(*parts: Tensor, separator: str = "") -> Tensor:
     check_text_size(*parts, extra_each=len(separator) * len(parts))
     return each(lambda *texts: text_bytes(separator).join(texts), *parts)
@@ -85,7 +85,7 @@ def concatenate(x: Tensor, y: Tensor) -> Tensor:
     return join(x, y)
 
 
-@computes("ReduceJoin", shaped_by=["axes"])
+@computes("ReduceJoin", shaped_by=["axes"], takes=["keep_dims", "separator"])
 def reduce_join(x: Tensor, axes: Tensor, *, keep_dims: bool = False, separator: str = "") -> Tensor:
     check_text_size(x, extra_each=len(separator))
     reduced = axis_tuple(axes, x.ndim)
@@ -103,12 +103,12 @@ def _as_sparse(rows: Sequence[Sequence[bytes]]) -> tuple[Tensor, Tensor, Tensor]
     return features.coordinates(lengths), strings(itertools.chain(*rows)), shape
 
 
-@computes("StringSplitV2", shaped_by=DATA)
+@computes("StringSplitV2", shaped_by=DATA, takes=["maxsplit"], returns_many=True)
 def split(x: Tensor, separator: Tensor, *, maxsplit: int = -1) -> tuple[Tensor, Tensor, Tensor]:
     return _as_sparse([text.split(separator.item() or None, maxsplit if maxsplit > 0 else -1) for text in x.tolist()])
 
 
-@computes("StringSplit", shaped_by=DATA)
+@computes("StringSplit", shaped_by=DATA, takes=["skip_empty"], returns_many=True)
 def split_at_any(x: Tensor, delimiters: Tensor, *, skip_empty: bool = True) -> tuple[Tensor, Tensor, Tensor]:
     """Each byte of `delimiters` separates; with none, each byte is a token."""
     if not (separators := delimiters.item()):
@@ -118,7 +118,12 @@ def split_at_any(x: Tensor, delimiters: Tensor, *, skip_empty: bool = True) -> t
     return _as_sparse([list(filter(None, row)) for row in rows] if skip_empty else rows)
 
 
-@computes("StringNGrams", shaped_by=DATA)
+@computes(
+    "StringNGrams",
+    shaped_by=DATA,
+    takes=["separator", "ngram_widths", "left_pad", "right_pad", "pad_width", "preserve_short_sequences"],
+    returns_many=True,
+)
 def n_grams(
     tokens: Tensor,
     splits: Tensor,
@@ -187,12 +192,12 @@ def _replace(x: Tensor, pattern: bytes, rewrite: bytes, replace_global: bool) ->
     return each(replaced, x)
 
 
-@computes("RegexReplace")
+@computes("RegexReplace", takes=["replace_global"])
 def regex_replace(x: Tensor, pattern: Tensor, rewrite: Tensor, *, replace_global: bool = True) -> Tensor:
     return _replace(x, pattern.item(), rewrite.item(), replace_global)
 
 
-@computes("StaticRegexReplace")
+@computes("StaticRegexReplace", takes=["pattern", "rewrite", "replace_global"])
 def static_regex_replace(x: Tensor, *, pattern: str, rewrite: str, replace_global: bool = True) -> Tensor:
     return _replace(x, text_bytes(pattern), text_bytes(rewrite), replace_global)
 
@@ -203,7 +208,7 @@ def regex_full_match(x: Tensor, pattern: Tensor) -> Tensor:
     return each(lambda text: regex.fullmatch(text) is not None, x, dtype=np.dtype(bool))
 
 
-@computes("StaticRegexFullMatch")
+@computes("StaticRegexFullMatch", takes=["pattern"])
 def static_regex_full_match(x: Tensor, *, pattern: str) -> Tensor:
     return regex_full_match(x, string_scalar(text_bytes(pattern)))
 
@@ -222,7 +227,7 @@ def _parse_float(text: bytes) -> float:
     return float(text)
 
 
-@computes("StringToNumber")
+@computes("StringToNumber", takes=["out_type"])
 def to_number(x: Tensor, *, out_type: DType = FLOAT32) -> Tensor:
     try:
         return each(_parse_float if out_type.kind == "f" else _parse_integer, x, dtype=out_type)
@@ -230,7 +235,7 @@ def to_number(x: Tensor, *, out_type: DType = FLOAT32) -> Tensor:
         raise KernelError(f"a string is not a number that fits {out_type}") from None
 
 
-@computes("AsString")
+@computes("AsString", takes=["precision", "scientific", "shortest", "width", "fill"])
 def as_string(
     x: Tensor, *, precision: int = -1, scientific: bool = False, shortest: bool = False, width: int = -1, fill: str = ""
 ) -> Tensor:
@@ -262,14 +267,14 @@ def _shown(x: Tensor, edge: int, depth: int = 0) -> str:
     return brief if x.dtype.type(brief) == x else f"{x.item():.9g}"
 
 
-@computes("StringFormat")
+@computes("StringFormat", takes=["template", "placeholder", "summarize"])
 def format_(*inputs: Tensor, template: str = "%s", placeholder: str = "%s", summarize: int = 3) -> Tensor:
     first, *rest = template.split(placeholder)
     filled = (_shown(x, summarize) + text for x, text in zip(inputs, rest, strict=True))
     return string_scalar(text_bytes(first + "".join(filled)))
 
 
-@computes("DecodeRaw", shaped_by=DATA)
+@computes("DecodeRaw", shaped_by=DATA, takes=["out_type", "little_endian"])
 def decode_raw(x: Tensor, *, out_type: DType, little_endian: bool = True) -> Tensor:
     texts = x.ravel().tolist()
     sizes = set(map(len, texts)) or {0}
@@ -285,7 +290,7 @@ def _plain_utf8(attributes: Any) -> bool:
     return encoding.upper() in ("UTF-8", "UTF8") and defaults and not attributes.get("replace_control_characters")
 
 
-@computes("UnicodeDecode", shaped_by=DATA, when=_plain_utf8)
+@computes("UnicodeDecode", shaped_by=DATA, when=_plain_utf8, takes=["Tsplits"], returns_many=True)
 def unicode_decode(x: Tensor, *, Tsplits: DType = INT64) -> tuple[Tensor, Tensor]:
     texts = list(map(_characters, x.ravel().tolist()))
     lengths = np.array(list(map(len, texts)), INT64)

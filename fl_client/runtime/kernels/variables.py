@@ -43,7 +43,7 @@ class Variable(Handle):
         return self.value
 
 
-@acts("VarHandleOp")
+@acts("VarHandleOp", takes=["container", "shared_name", "origin", "run"])
 def variable_handle(*, container: str = "", shared_name: str = "", origin: Origin, run: RunContext) -> Variable:
     if shared_name == ANONYMOUS_NAME:
         return Variable(origin.name)
@@ -51,14 +51,14 @@ def variable_handle(*, container: str = "", shared_name: str = "", origin: Origi
     return run.resource(("variable", container, name), lambda: Variable(name))
 
 
-@acts("ReadVariableOp")
+@acts("ReadVariableOp", takes=["dtype"])
 def read(variable: Variable, *, dtype: DType) -> Any:
     if (value := variable.read()).dtype != dtype:
         raise KernelError(f"variable {variable.name!r} is {dtype_name(value.dtype)}, not {dtype_name(dtype)}")
     return value
 
 
-@acts("AssignVariableOp")
+@acts("AssignVariableOp", takes=["validate_shape"], returns_many=True)
 def assign(variable: Variable, value: Any, *, validate_shape: bool = False) -> tuple[()]:
     if validate_shape and variable.value is not None:
         check_update(variable.value, value)
@@ -71,17 +71,17 @@ def is_initialized(variable: Variable) -> Tensor:
     return np.array(variable.value is not None)
 
 
-@acts("VariableShape")
+@acts("VariableShape", takes=["out_type"])
 def variable_shape(variable: Variable, *, out_type: DType) -> Tensor:
     return np.array(variable.read().shape, out_type)
 
 
-@acts("DestroyResourceOp")
+@acts("DestroyResourceOp", returns_many=True)
 def destroy(resource: Handle) -> tuple[()]:
     return assign(resource, None) if isinstance(resource, Variable) else ()
 
 
-@acts("ResourceGather")
+@acts("ResourceGather", takes=["batch_dims"])
 def gather(variable: Variable, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     return indexing.gather(variable.read(), indices, np.array(batch_dims), batch_dims=batch_dims)
 
@@ -91,7 +91,7 @@ def gather_nd(variable: Variable, indices: Tensor) -> Tensor:
     return indexing.gather_nd(variable.read(), indices)
 
 
-@views("_CheckUpdate", shape_only_inputs=[0, 1])
+@views("_CheckUpdate", shape_only_inputs=[0, 1], returns_many=True)
 def check_update(old: Tensor, update: Tensor) -> tuple[()]:
     if update.shape != old.shape:
         raise KernelError("the update does not have the variable's shape")
@@ -102,7 +102,7 @@ def _updates(op: str, variables: int = 1, reference_op: str | None = None) -> Ca
     """Registers a formula from old values to new ones as `_op`, and as `op` on the variables that hold them."""
 
     def register(formula: _Formula) -> _Formula:
-        @acts(op, more_attributes=["use_nesterov"])
+        @acts(op, takes=["use_nesterov"], returns_many=True)
         def update(*inputs: Any, **attributes: Any) -> tuple[()]:
             old = [variable.read() for variable in inputs[:variables]]
             for variable, new in zip(inputs, formula(*old, *inputs[variables:], **attributes), strict=False):
@@ -113,7 +113,7 @@ def _updates(op: str, variables: int = 1, reference_op: str | None = None) -> Ca
         UPDATES[op] = variables
         if reference_op:
             REFERENCE_TWINS[reference_op] = Twin(op, variables)
-        return computes(f"_{op}")(formula)
+        return computes(f"_{op}", takes=["use_nesterov"], returns_many=True)(formula)
 
     return register
 

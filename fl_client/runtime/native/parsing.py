@@ -45,7 +45,7 @@ def _replacement(node: Node) -> Node | None:
     return attrs.evolve(node, op="_ParseInC", inputs=node.inputs[:1], attributes={"request": request})
 
 
-@computes("_ParseInC")
+@computes("_ParseInC", takes=["request"], returns_many=True)
 def parse(serialized: Tensor, *, request: _Request) -> list[Any]:
     outputs = [
         [b""] * math.prod(shape) if dtype.hasobject else np.empty(shape, dtype) for shape, dtype in request.results

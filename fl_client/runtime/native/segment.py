@@ -127,7 +127,7 @@ def _bytes(instruction: Instruction) -> int:
     return sum(math.prod(value.shape or ()) * np.dtype(value.dtype).itemsize for value in instruction.nodes[-1].outputs)
 
 
-@computes("_Segment")
+@computes("_Segment", takes=["segment", "run"], returns_many=True)
 def run_segment(*inputs: Any, segment: Segment, run: RunContext) -> tuple[Any, ...]:
     if not run.is_profiled and () in segment.programs:
         compiled = segment.programs[()]
