@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from fl_client.runtime.kernels import KERNELS
+from fl_client.runtime.kernels.variables import REFERENCE_TWINS
 from fl_client.runtime.readers.builtins import TRANSLATORS
 
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
@@ -18,7 +19,8 @@ def tables() -> str:
     rows = [f"| `{module}` | {', '.join(sorted(names))} |" for module, names in sorted(by_module.items()) if names]
     lines = [
         *("", "## TFLite builtins", "", ", ".join(sorted(TRANSLATORS))),
-        *("", "## Flex and FCP ops", "", "| Module in `runtime/kernels` | Ops |", "|---|---|", *rows, ""),
+        *("", "## TensorFlow and FCP ops", "", "| Module in `runtime/kernels` | Ops |", "|---|---|", *rows),
+        *("", "## Ops on reference variables", "", ", ".join(sorted(REFERENCE_TWINS)), ""),
     ]
     return "\n".join(lines)
 

@@ -8,6 +8,7 @@ import tensorflow as tf
 from tensorflow.compat import v1
 from tensorflow.python.ops import control_flow_ops, control_flow_util
 
+from fl_client.common import limits
 from fl_client.common.errors import ComputationError
 from fl_client.runtime.failures import OutOfRangeError
 from fl_client.runtime.readers.graphdef import GraphDefReader
@@ -361,6 +362,14 @@ def test_functions_that_each_call_the_next_twice_are_not_inlined_without_end():
             ret={"y": "b:y:0"},
         )
     assert sum(1 for _ in read(graph_def, fetches=["y"]).all_nodes()) < 100_000
+
+
+def test_constants_that_leave_out_their_repeats_count_together():
+    short = {"dtype": 1, "tensor_shape": {"dim": [{"size": 1 << 17}]}, "float_val": [1, 2]}
+    attributes = {"dtype": {"type": 1}, "value": {"tensor": short}}
+    graph_def = v1.GraphDef(node=[{"name": f"c{n}", "op": "Const", "attr": attributes} for n in range(9)])
+    with limits.applied(limits.Limits(tensor_bytes=1 << 20)), pytest.raises(ComputationError, match="tensor_bytes"):
+        read(graph_def, fetches=[node.name for node in graph_def.node])
 
 
 @pytest.mark.parametrize(

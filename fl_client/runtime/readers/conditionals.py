@@ -35,9 +35,6 @@ class ConditionalNodes:
         self._entries: list[tuple[Value | None, Node]] = []
         self._truths: dict[Conditions, Value] = {ALWAYS: constant(True, bool)}
 
-    def __len__(self) -> int:
-        return len(self._entries)
-
     def add(self, node: Node, conditions: Conditions = ALWAYS) -> None:
         truth = self.truth(conditions, node.origin) if conditions else None
         self._entries.append((truth, node))

@@ -12,6 +12,7 @@ import attrs
 from fl_client.common import limits
 from fl_client.common.errors import ComputationError
 from fl_client.common.tensors import HANDLE, DType, Shape
+from fl_client.runtime.checks import is_declared_as
 from fl_client.runtime.ir import Graph, Node, Origin, Value, constant
 from fl_client.runtime.kernels.variables import REFERENCE_TWINS
 from fl_client.runtime.readers.conditionals import ALWAYS, Condition, ConditionalNodes, Conditions
@@ -41,6 +42,7 @@ class GraphBuilder:
         self._may_inline = may_inline
         self._tensors = {endpoint: _Tensor(value) for endpoint, value in inputs.items()}
         self._runs_if: dict[str, Conditions] = {}
+        self._restored: set[Value] = set()
         self._nodes = ConditionalNodes()
 
     def build(self, name: str, operations: Sequence[Operation], fetches: Sequence[Endpoint]) -> Graph:
@@ -77,10 +79,7 @@ class GraphBuilder:
             results = self._apply(operation, [tensor.source for tensor in inputs], alive)
             outputs = [_Tensor(result, alive) for result in results]
         limits.check("call_depth", len(alive), "The nesting of the plan's conditionals", ComputationError)
-        if list(operation.outputs.values()) != [tensor.source.dtype for tensor in outputs] and not any(
-            tensor.source.dtype is None for tensor in outputs
-        ):
-            raise ValueError(f"node {operation.origin.name!r} ({operation.origin.op}) declares the wrong outputs")
+        _check_outputs(operation, [tensor.source.dtype for tensor in outputs])
         self._runs_if[operation.origin.name] = alive
         for endpoint, tensor in zip(operation.outputs, outputs, strict=True):
             self._tensors.setdefault(endpoint, tensor)  # unless it is fed
@@ -113,7 +112,9 @@ class GraphBuilder:
         if op in ("PartitionedCall", "StatefulPartitionedCall") and self._may_inline(attributes["f"]):
             return self._inline(operation, inputs, alive)
         self._nodes.add(node := _node(operation, inputs), alive)
-        if op in ("While", "StatelessWhile"):
+        if op == "RestoreV2":
+            self._restored.update(node.outputs)
+        if op in ("While", "StatelessWhile"):  # what a loop only passes along stays the same value
             body = attributes["body"]
             steps = zip(inputs, body.inputs, body.outputs, node.outputs, strict=True)
             return [initial if old is new else final for initial, old, new, final in steps]
@@ -163,18 +164,25 @@ class GraphBuilder:
             raise ValueError(f"function {callee.name!r} takes {len(callee.inputs)} inputs but gets {len(arguments)}")
         values = dict(zip(callee.inputs, arguments, strict=True))
         for parameter, argument in values.items():
-            # Only here may a plan say which shape a restored tensor should have.
-            if parameter.declared_shape is not None and argument.name == "RestoreV2":
+            # The function's signature may be all that says which shape a restored tensor should have.
+            if parameter.declared_shape is not None and argument in self._restored:
                 values[parameter] = attrs.evolve(parameter)
                 self._nodes.add(Node("Identity", (argument,), (values[parameter],), {}, call.origin), alive)
         for node in callee.nodes:
             inputs = tuple(values.get(value, value) for value in node.inputs)
-            outputs = tuple(Value(value.dtype, name=value.name) for value in node.outputs)
+            outputs = tuple(Value(value.dtype) for value in node.outputs)
             values.update(zip(node.outputs, outputs, strict=True))
             self._nodes.add(Node(node.op, inputs, outputs, node.attributes, node.origin), alive)
         return [values.get(value, value) for value in callee.outputs]
 
 
+def _check_outputs(operation: Operation, dtypes: Sequence[DType | None]) -> None:
+    """The executor cannot check a node that has vanished."""
+    declared = operation.outputs.values()
+    if len(dtypes) != len(declared) or not all(map(is_declared_as, dtypes, declared)):
+        raise ValueError(f"node {operation.origin.name!r} ({operation.origin.op}) declares the wrong outputs")
+
+
 def _node(operation: Operation, inputs: Sequence[Value]) -> Node:
-    outputs = tuple(Value(dtype, name=operation.op) for dtype in operation.outputs.values())
+    outputs = tuple(Value(dtype) for dtype in operation.outputs.values())
     return Node(operation.op, tuple(inputs), outputs, operation.attributes, operation.origin)

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 
 from google.protobuf.message import DecodeError
 
+from fl_client.common import limits
 from fl_client.common.errors import ComputationError
-from fl_client.common.tensors import shape_from_proto
+from fl_client.common.tensors import Tensor, shape_from_proto
 from fl_client.proto.graph_pb2 import FunctionDef, GraphDef
 from fl_client.runtime.ir import Graph, Value
 from fl_client.runtime.kernels import is_pure_op
@@ -20,6 +21,8 @@ from fl_client.runtime.readers.node_list import PLACEHOLDERS, Endpoint, NodeList
 
 _BASE_ALLOWANCE = 1 << 16
 """How many outputs, and how many inlined values, a graph may have beyond one for each of the file's bytes."""
+_MOST_BYTES_OF_A_VALUE = 8
+"""In memory, of one that takes a single byte in the file."""
 _ONLY_IF_NEEDED = ("Const", *PLACEHOLDERS)
 
 
@@ -83,6 +86,7 @@ class _Library:
         self.definitions = {function.signature.name: function for function in functions}
         self.function = Linker(self._read)
         self._allowance = allowance
+        self._constant_bytes = 0
         self.renew_allowances()
 
     def renew_allowances(self) -> None:
@@ -92,6 +96,11 @@ class _Library:
         self._spare_outputs -= cost
         if self._spare_outputs < 0:
             raise ValueError("its nodes have far more outputs than it can use")
+
+    def hold(self, tensor: Tensor) -> None:
+        self._constant_bytes += tensor.nbytes if any(tensor.strides) else 0  # one repeated value takes no memory
+        expanded = self._constant_bytes - _MOST_BYTES_OF_A_VALUE * self._allowance
+        limits.check("tensor_bytes", expanded, "What the plan's constants expand to", ComputationError)
 
     def may_inline(self, callee: Graph) -> bool:
         """Functions that each call the next one twice would grow without bound, so at some point calls stay calls."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import attrs
 
 from fl_client.common import extras
-from fl_client.common.tensors import DType
+from fl_client.common.tensors import DType, Tensor
 from fl_client.proto.graph_pb2 import FunctionDef, NodeDef
 from fl_client.runtime.allowed_ops import is_allowed
 from fl_client.runtime.ir import Graph, Origin
@@ -58,6 +58,9 @@ class Library(Protocol):
 
     def spend(self, cost: int) -> None:
         """Counts outputs against a bound, since one attribute can declare any number of them."""
+
+    def hold(self, tensor: Tensor) -> None:
+        """Counts a constant against a bound, since a few bytes can describe a large one."""
 
 
 class NodeList:
@@ -127,6 +130,8 @@ class NodeList:
             outputs = dict.fromkeys(self._used_outputs[node.name])
         else:
             attributes = decode_attributes(node, self._library.function, signature)
+            if op == "Const" and attributes["value"] is not None:
+                self._library.hold(attributes["value"])
             lengths = [group.length(attributes) for group in signature.outputs]
             self._library.spend(sum(map(abs, lengths)))
             outputs = self._numbered(node.name, [(group.name, group.dtypes(attributes)) for group in signature.outputs])
