@@ -142,10 +142,8 @@ class _Walker:
         return results
 
     def _save(self, node: Node, inputs: list[_Facts]) -> None:
-        values = node.inputs[_SAVES[node.op] :]
-        dtypes = node.attributes.get("T") or node.attributes["dtypes"]
-        for name, dtype, value in zip(_texts(inputs[1]), dtypes, values, strict=True):
-            self.found.saved.append(CheckpointTensor(name, dtype, value.shape or value.declared_shape))
+        for name, value in zip(_texts(inputs[1]), node.inputs[_SAVES[node.op] :], strict=True):
+            self.found.saved.append(CheckpointTensor(name, value.dtype, value.shape or value.declared_shape))
 
 
 def _arguments(node: Node, callee: Graph, inputs: list[_Facts]) -> list[_Facts]:

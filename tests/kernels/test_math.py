@@ -189,3 +189,10 @@ def test_diagonals_and_bands(draw):
         raw("MatrixDiagPart")(x),
         tf.linalg.diag_part(x, k=draw.size(1 - shape[-2], shape[-1] - 1)),
     )
+
+
+@each_op("Equal NotEqual")
+@seeded()
+def test_comparing_shapes_that_may_not_broadcast(draw, op):
+    x, y = (draw.ints([draw.size(1, 3)], 0, 2) for _ in range(2))
+    return op(x, y, incompatible_shape_error=False)

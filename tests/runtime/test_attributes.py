@@ -57,7 +57,7 @@ def with_each_attribute_set(plan, values_for):
                 yield name, attrs.evolve(plan, tflite_graph=b"", graph_def=graph_def.SerializeToString())
 
 
-@pytest.mark.parametrize("name", ["dtypes", "Tdense", "dense_shapes", "Tstate", "T"])
+@pytest.mark.parametrize("name", ["dtypes", "Tdense", "dense_shapes", "Tstate", "output_types"])
 def test_a_flex_ops_list_of_another_kind_is_refused(plan, name):
     entry = re.escape(bytes([0x0A, len(name)]) + name.encode())
     as_strings, count = re.subn(b"(%s\x12.\x0a.)[\x32\x3a]" % entry, b"\\1\x12", plan.tflite_graph, flags=re.DOTALL)

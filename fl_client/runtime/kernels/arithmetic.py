@@ -76,6 +76,19 @@ for _names, _ufunc in _UFUNCS.items():
     elementwise(*_names.split(), takes=["out"], when=_is_add if _ufunc is np.add else _fails_on_other_shapes)(_ufunc)
 
 
+def _register_lenient_comparison(op: str, compare: np.ufunc, *, otherwise: bool) -> None:
+    """What `==` and `!=` on tensors become in a GraphDef."""
+
+    @computes(f"_Lenient{op}", op, when=lambda attributes: not _fails_on_other_shapes(attributes))
+    def comparison(x: Tensor, y: Tensor) -> Tensor:
+        sizes = zip(x.shape[::-1], y.shape[::-1], strict=False)
+        return compare(x, y) if all(a == b or 1 in (a, b) for a, b in sizes) else np.array(otherwise)
+
+
+_register_lenient_comparison("Equal", np.equal, otherwise=False)
+_register_lenient_comparison("NotEqual", np.not_equal, otherwise=True)
+
+
 @elementwise("Round", "Rint", takes=["out"])
 def round_(x: Tensor, *, out: Tensor | None = None) -> Tensor:
     return np.positive(x, out=out) if x.dtype.kind in "iu" else np.rint(x, out=out)

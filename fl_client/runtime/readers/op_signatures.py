@@ -244,14 +244,11 @@ DeleteIterator DeleteMemoryCache DeleteRandomSeedGenerator DeleteSeedGenerator M
 
 Restore RestoreSlice -> dt
 RestoreV2 -> *dtypes
-Save SaveSlices -> ; T:dtypes
-SaveV2 -> ; dtypes:dtypes
 ReadFile -> string
-WriteFile ->
+Save SaveSlices WriteFile ->
 
 ExternalDataset -> handle
-AppendSlices -> ; T:dtypes
-DeleteDir DeleteFile MergeAppendedSlices ->
+AppendSlices DeleteDir DeleteFile MergeAppendedSlices ->
 CRC32 -> uint32
 DictionaryLookup DictionarySize -> int64; dictionary_description_proto:text=
 DictionaryReverseLookup -> string; dictionary_description_proto:text=
