@@ -107,7 +107,7 @@ class RunResult:
             f"The plan got no examples from {f'collection {uri!r}' if uri else 'its source'}. Check that it has data."
             for uri in empty
         ]
-        if self.example_count and self.engine != "example_query":
+        if self.example_count:
             warnings += _signs_of_divergence(checkpoints.decode(self.update_bytes, "") if self.update_bytes else {})
         return tuple(warnings)
 

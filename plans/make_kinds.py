@@ -14,8 +14,8 @@ from fl_client.authoring.capturing import new_graph
 from fl_client.authoring.conversion import client_plan
 from fl_client.authoring.custom_ops import custom_op
 from fl_client.authoring.graph_parts import FederatedFeeds, graph_spec, string_feed
+from fl_client.common.publishing import publish_files
 from fl_client.common.tensors import string_scalar, tensor_to_proto
-from fl_client.plan.outputs import publish_files
 from fl_client.proto import dictionary_pb2, plan_pb2
 from fl_client.stores.formats.tfrecord import write_records
 from fl_client.stores.tables.examples import example
@@ -52,7 +52,7 @@ def eligibility() -> Sample:
     token, path = string_feed("data_token"), string_feed("input_filepath")
     weights = tf.cast(count(words(token)) >= graph_parts.restore(path, checkpoint)["minimum_words"], tf.float32)
     info = custom_op("CreateTaskEligibilityInfo", [np.int64(1), ["small-task", "large-task"], weights], tf.string)
-    router = plan_pb2.EligibilityRouter(
+    router = plan_pb2.FederatedComputeEligibilityIORouter(
         input_filepath_tensor_name=path.name, task_eligibility_info_tensor_name=info.name
     )
     spec = graph_spec(token=token, feeds=[path], fetches=[info])
@@ -67,7 +67,7 @@ def local_compute() -> Sample:
     token, source, target = string_feed("data_token"), string_feed("input_dir"), string_feed("output_dir")
     wanted = tf.strings.strip(tf.io.read_file(source + "/word.txt"))
     write = tf.io.write_file(target + "/count.txt", tf.as_string(count(words(token), lambda batch: batch == wanted)))
-    router = plan_pb2.LocalRouter(input_dir_tensor_name=source.name, output_dir_tensor_name=target.name)
+    router = plan_pb2.LocalComputeIORouter(input_dir_tensor_name=source.name, output_dir_tensor_name=target.name)
     spec = graph_spec(token=token, feeds=[source, target], targets=[write])
     plan = client_plan(token.graph, plan_pb2.ClientPhase(tensorflow_spec=spec, local_compute=router))
     return Sample(plan, other_files={"input/word.txt": b"tea\n"})
@@ -112,7 +112,7 @@ def appended_slices() -> Sample:
 
 def query_plan(query: dict[str, Any], outputs: Sequence[str], protocol: str) -> plan_pb2.ClientOnlyPlan:
     spec = plan_pb2.ExampleQuerySpec(example_queries=[{"example_selector": {"collection_uri": COLLECTION}, **query}])
-    router = plan_pb2.ExampleQueryRouter()
+    router = plan_pb2.FederatedExampleQueryIORouter()
     for name in outputs:
         getattr(router.aggregations[name], protocol).SetInParent()
     return plan_pb2.ClientOnlyPlan(phase={"example_query_spec": spec, "federated_example_query": router})

@@ -11,6 +11,7 @@ from fl_client import CheckpointError, checkpoints, read_checkpoint, write_check
 from fl_client.checkpoints import tf_v1
 from fl_client.checkpoints.slices import Region, SavedSlice
 from fl_client.common.tensors import strings
+from fl_client.proto.checkpoint_pb2 import FcV1Tensor
 from tests.support.cli import WITHOUT_TENSORFLOW, finish, python
 
 DTYPES = "bool int8 uint8 int16 uint16 int32 int64 float16 float32 float64 complex64 complex128"
@@ -154,3 +155,31 @@ def test_another_process_restores_the_same_bits(tmp_path):
     write_checkpoint(tmp_path / "c", {"w": values})
     code = WITHOUT_TENSORFLOW + "import fl_client; print(fl_client.read_checkpoint(sys.argv[1])['w'].tobytes().hex())"
     assert finish(python(code, tmp_path / "c")).out.strip() == values.tobytes().hex()
+
+
+def fcv1_file(**fields):
+    proto = FcV1Tensor(shape={"sizes": [2]}, **fields).SerializeToString()
+    return b"FCv1\1x" + bytes([len(proto)]) + proto + bytes(4)
+
+
+@pytest.mark.parametrize(
+    ("number", "field", "values"),
+    [
+        (1, "float_val", np.float32([1.5, -2])),
+        (2, "double_val", np.float64([0.1, 2])),
+        (3, "int_val", np.int32([-1, 2])),
+        (9, "int64_val", np.int64([2**60, -2])),
+        (7, "string_val", np.array([b"a", b""], object)),
+    ],
+)
+def test_fcv1_values_in_typed_lists(number, field, values):
+    tensors = read_checkpoint(fcv1_file(dtype=number, **{field: values.tolist()}))
+    np.testing.assert_array_equal(tensors["x"], values, strict=True)
+
+
+@pytest.mark.parametrize(
+    "fields", [{"float_val": [1]}, {"int_val": [1, 2]}, {"float_val": [1, 2], "content": bytes(8)}]
+)
+def test_fcv1_lists_that_do_not_fit(fields):
+    with pytest.raises(CheckpointError, match="do not fit its dtype and shape"):
+        read_checkpoint(fcv1_file(dtype=1, **fields))

@@ -276,3 +276,13 @@ def test_opstats_shows_the_runs(command, tmp_path):
     assert second["events"][-1]["kind"] == "COMPUTATION_ERROR_INVALID_ARGUMENT"
     assert all(part in command("opstats").out for part in ("phones", "SUCCESS", "nowhere.pb"))
     assert command("opstats", "--state-dir", tmp_path / "other", "--json").json["runs"] == []
+
+
+@pytest.mark.parametrize(
+    "words", [["run-plan"], ["run-plan", "p", "--threads", "0"], ["run-plan", "p", "--nope"], ["no-such"], []]
+)
+def test_a_usage_error_is_json_too(capsys, words):
+    output = in_process(capsys, *words, "--json")
+    assert output.code == 2
+    assert output.json["outcome"] == "INVALID_ARGUMENT"
+    assert output.json["message"] in output.err

@@ -15,6 +15,7 @@ import fl_client
 from fl_client import Outcome, run_plan
 from fl_client.authoring.custom_ops import external_dataset
 from fl_client.common.errors import ExampleIteratorError, KernelError
+from fl_client.common.limits import Limits
 from fl_client.common.tensors import string_scalar, tensor_to_proto
 from fl_client.datasets import registry
 from fl_client.datasets.provider import DatasetProvider
@@ -25,7 +26,7 @@ SELECTOR = fl_client.ExampleSelector(collection_uri=URI)
 
 
 def provider_of(*factories):
-    provider = DatasetProvider(threading.Event())
+    provider = DatasetProvider(threading.Event(), Limits())
     provider.serve(factories)
     return provider
 

@@ -80,7 +80,7 @@ from tests.support.tensorflow_oracle import as_ir
 with tf.Graph().as_default() as graph:
     x = tf.compat.v1.placeholder(tf.float32, [3])
     y = tf.exp(tf.negative(tf.negative(x)))
-traced = resolve(as_ir(graph, [x], [y], {}))
+traced = resolve(as_ir(graph, [x], [y]))
 for value in [*traced.inputs, *(value for node in traced.nodes for value in node.outputs)]:
     object.__setattr__(value, "shape", (3,))
 print([node.op for node in remove_dead_code(rewrite(traced, RULES, frozenset())).nodes])

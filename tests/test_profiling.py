@@ -7,7 +7,7 @@ import hatchet
 import pytest
 
 from fl_client import InvalidArgumentError, profiling, run_plan
-from fl_client.engines import lite
+from fl_client.engines import graphs
 from tests.support.cli import in_process
 from tests.support.paths import DIGITS, files_of
 from tests.support.plans import Store, numbers, succeeded, summing
@@ -26,9 +26,9 @@ def table(path):
 
 
 def test_a_run_is_a_tree_of_phases_functions_and_ops(tmp_path):
-    lite._executable.cache_clear()
+    graphs.load.cache_clear()
     plain = succeeded(run_plan(**files_of(DIGITS)))
-    lite._executable.cache_clear()
+    graphs.load.cache_clear()
     profile = profiling.start(tmp_path / "p.json")
     result = succeeded(run_plan(**files_of(DIGITS), output=tmp_path / "u", timeout=60))
     profiling.finalize(profile)

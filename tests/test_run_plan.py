@@ -12,10 +12,13 @@ import threadpoolctl
 
 import fl_client
 from fl_client import Outcome, run_plan
+from fl_client.authoring import graph_parts
+from fl_client.authoring.capturing import new_graph, self_contained
+from fl_client.proto.plan_pb2 import ClientOnlyPlan
 from fl_client.stores.formats.tfrecord import write_records
 from fl_client.stores.tables.examples import example
 from tests.support.paths import DIGITS, assert_update_matches, files_of, shared_case
-from tests.support.plans import URI, Store, edited, numbers, plan_of, succeeded, summing, total
+from tests.support.plans import URI, Feeds, Store, edited, numbers, plan_of, succeeded, summing, total
 
 SECRET = 987654321
 
@@ -57,11 +60,32 @@ def test_every_form_of_plan(tmp_path):
 
 def test_auto_falls_back_to_the_graph_def():
     plan = edited(summing(), lambda plan: plan.ClearField("tflite_graph"))
-    assert succeeded(run_plan(plan, examples=numbers(2))).engine == "tensorflow"
-    assert "no TFLite graph" in run_plan(plan, engine="lite").message
+    assert succeeded(run_plan(plan, examples=numbers(2))).engine == "lite"
+    assert succeeded(run_plan(plan, examples=numbers(2), engine="lite", isolate=True)).update == {"sum": 2}
     assert (
         "no GraphDef" in run_plan(edited(summing(), lambda plan: plan.ClearField("graph")), engine="tensorflow").message
     )
+
+
+def test_auto_leaves_to_tensorflow_what_our_runtime_cannot_run():
+    with new_graph() as graph:
+        feeds = Feeds()
+        _, doubled = while_loop_v1(lambda i, _: i < 3, lambda i, x: (i + 1, 2 * x), (0, total(feeds.numbers())))
+        save = graph_parts.save(feeds.output_path, {"sum": doubled}, "save")
+    plan = ClientOnlyPlan(
+        graph=self_contained(graph).SerializeToString(), phase=feeds.phase([save])
+    ).SerializeToString()
+    result = succeeded(run_plan(plan, examples=numbers(2)))
+    assert (result.engine, result.update) == ("tensorflow", {"sum": 16})
+    assert "tensorflow" in run_plan(plan, examples=numbers(2), engine="lite").message
+
+
+def while_loop_v1(*arguments):
+    tf.compat.v1.disable_control_flow_v2()
+    try:
+        return tf.while_loop(*arguments)
+    finally:
+        tf.compat.v1.enable_control_flow_v2()
 
 
 def test_every_form_of_examples(tmp_path, engine):

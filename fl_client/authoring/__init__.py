@@ -8,10 +8,10 @@ from typing import Any, Literal
 import attrs
 
 from fl_client.authoring.recipe import Recipe
-from fl_client.common import extras
+from fl_client.common import extras, publishing
 from fl_client.common.files import PathLike
-from fl_client.engines.graphs import tflite_graph
-from fl_client.plan import outputs
+from fl_client.engines.client_graph import ClientGraph
+from fl_client.engines.options import RunOptions
 from fl_client.plan.loading import load_plan
 from fl_client.runtime.resolver import Support, survey
 
@@ -96,11 +96,11 @@ def build_plan(
 
     with trainer.front_end(model, recipe) as front_end:
         files = build_files(front_end, recipe)
-    supports = survey(tflite_graph(load_plan(files["plan.pb"]).tflite_graph))
+    supports = survey(ClientGraph.of(load_plan(files["plan.pb"]), RunOptions()).subgraph.graph)
     unsupported = tuple(op for op, support in supports.items() if support not in (Support.NATIVE, Support.LITERT))
     if unsupported:
         _log.warning("A device without TensorFlow cannot run these ops of the plan: %s.", ", ".join(unsupported))
-    outputs.publish_files(output, files.items())
+    publishing.publish_files(output, files.items())
     plan, checkpoint, server_plan, server_state = (Path(output) / name for name in files)
     return BuiltPlan(plan, checkpoint, server_plan, server_state, unsupported)
 

@@ -63,9 +63,9 @@ class FederatedFeeds:
     def phase(self, targets: Iterable[Any], secure_outputs: Iterable[Any] = ()) -> plan_pb2.ClientPhase:
         fetches = list(secure_outputs)
         spec = graph_spec(token=self.token, feeds=[self.input_path, self.output_path], fetches=fetches, targets=targets)
-        router = plan_pb2.FederatedRouter(
+        router = plan_pb2.FederatedComputeIORouter(
             input_filepath_tensor_name=self.input_path.name,
             output_filepath_tensor_name=self.output_path.name,
-            aggregations={tensor.name: plan_pb2.Aggregation(secure_aggregation={}) for tensor in fetches},
+            aggregations={tensor.name: plan_pb2.AggregationConfig(secure_aggregation={}) for tensor in fetches},
         )
         return plan_pb2.ClientPhase(tensorflow_spec=spec, federated_compute=router)

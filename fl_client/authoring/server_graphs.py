@@ -37,12 +37,12 @@ def _packed(graph_def: bytes) -> any_pb2.Any:
     return any_pb2.Any(type_url="type.googleapis.com/tensorflow.GraphDef", value=graph_def)
 
 
-def _aggregator(name: str, client: ClientGraph, recipe: Recipe) -> plan_pb2.ServerPhaseV2.Aggregator:
+def _aggregator(name: str, client: ClientGraph, recipe: Recipe) -> plan_pb2.ServerAggregationConfig:
     """How one tensor is aggregated. Noise is added to a sum; without it, clients count by their examples."""
     is_mean = name.startswith(DELTA_PREFIX) and not recipe.noise_multiplier
     arguments = [name, WEIGHT] if is_mean else [name]
     specs = [tensor_spec(argument, client.update[argument]) for argument in arguments]
-    return plan_pb2.ServerPhaseV2.Aggregator(
+    return plan_pb2.ServerAggregationConfig(
         intrinsic_uri="federated_weighted_mean" if is_mean else "federated_sum",
         intrinsic_args=[{"input_tensor": spec} for spec in specs],
         output_tensors=specs[:1],
@@ -60,9 +60,9 @@ def _prepare_graph(phase: plan_pb2.ServerPhaseV2, front_end: FrontEnd) -> any_pb
             graph_parts.save(intermediate_path, state, "save_intermediate_state"),
         ]
     router = phase.prepare_router
-    router.server_state_input = state_path.name
-    router.client_checkpoint_output = client_path.name
-    router.intermediate_state_output = intermediate_path.name
+    router.prepare_server_state_input_filepath_tensor_name = state_path.name
+    router.prepare_output_filepath_tensor_name = client_path.name
+    router.prepare_intermediate_state_output_filepath_tensor_name = intermediate_path.name
     spec = graph_parts.graph_spec(feeds=[state_path, client_path, intermediate_path], targets=targets)
     phase.tensorflow_spec_prepare.CopyFrom(spec)
     return _packed(self_contained(graph).SerializeToString(deterministic=True))
@@ -83,9 +83,9 @@ def _result_graph(
         fetches = [tf.identity(value, f"metrics/{name}") for name, value in metrics.items()]
         target = graph_parts.save(state_path, state, "save_server_state")
     router = phase.result_router
-    router.intermediate_state_input = intermediate_path.name
-    router.aggregate_input = aggregate_path.name
-    router.server_state_output = state_path.name
+    router.result_intermediate_state_input_filepath_tensor_name = intermediate_path.name
+    router.result_aggregate_result_input_filepath_tensor_name = aggregate_path.name
+    router.result_server_state_output_filepath_tensor_name = state_path.name
     feeds = [intermediate_path, aggregate_path, state_path]
     phase.tensorflow_spec_result.CopyFrom(graph_parts.graph_spec(feeds=feeds, fetches=fetches, targets=[target]))
     return _packed(self_contained(graph).SerializeToString(deterministic=True))
@@ -101,6 +101,8 @@ def _next_value(name: str, value: Any, aggregate: dict[str, Any], front_end: Fro
         return tf.cast(tf.cast(value, tf.int64) + tf.cast(tf.round(delta), tf.int64), value.dtype)
     if not (recipe.noise_multiplier and recipe.clip_norm):
         return value + delta
-    noise = tf.random.normal(delta.shape, stddev=recipe.noise_multiplier * recipe.clip_norm, dtype=delta.dtype)
+    # Not tf.random.normal, which would write the builder's global seed into the plan, and so make the noise known.
+    noise = tf.raw_ops.RandomStandardNormal(shape=delta.shape, dtype=delta.dtype, seed=0, seed2=0)
+    noise *= recipe.noise_multiplier * recipe.clip_norm
     noisy = value + (delta + noise) / tf.cast(tf.maximum(aggregate[WEIGHT], 1.0), delta.dtype)
     return tf.nn.relu(noisy) if name in front_end.variances else noisy

@@ -16,8 +16,7 @@ from fl_client.checkin.results import CheckInResult, PendingCheckIn
 from fl_client.checkin.schedule import RetryWindows, Schedule
 from fl_client.checkin.transport.addresses import endpoints_for
 from fl_client.checkin.transport.stats import CallStats
-from fl_client.common import extras
-from fl_client.common.arguments import check_counts, check_seconds
+from fl_client.common import extras, validators
 from fl_client.common.errors import FlClientError, InvalidArgumentError
 from fl_client.common.files import PathLike
 from fl_client.common.limits import Limits
@@ -30,6 +29,16 @@ IfEarly: TypeAlias = Literal["wait", "return", "go"]
 _POLL_SECONDS = 0.1
 _LONGEST_SLEEP_SECONDS = 60
 """Meanwhile the device may have been suspended, or its clock set."""
+
+
+@attrs.frozen
+class _Numbers:
+    """The arguments that no other object checks."""
+
+    connections: int = attrs.field(validator=validators.count)
+    slices_per_package: int = attrs.field(validator=validators.count)
+    network_timeout: float | None = attrs.field(validator=attrs.validators.optional(validators.seconds))
+    retry_delay: float = attrs.field(validator=validators.seconds)
 
 
 class CheckInClient:
@@ -78,8 +87,7 @@ class CheckInClient:
             raise InvalidArgumentError("A device must record what it contributes. Give a state_dir.")
         self._state_dir, self._api_key, self._slices_per_package = Path(state_dir), api_key.strip(), slices_per_package
         self._options = RunOptions(threads=threads, isolate=isolate, limits=limits, timeout=timeout)
-        check_counts(connections=connections, slices_per_package=slices_per_package)
-        check_seconds(network_timeout=network_timeout, retry_delay=retry_delay)
+        _Numbers(connections, slices_per_package, network_timeout, retry_delay)
         extras.require("httpx", extra="checkin", purpose="Checking in to a server")
         from fl_client.checkin.transport.pool import Pool
 

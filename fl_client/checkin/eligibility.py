@@ -9,7 +9,7 @@ from fl_client.checkin import policies, resources
 from fl_client.checkin.context import PlanAndCheckpoint, RoundContext
 from fl_client.checkin.service import parse
 from fl_client.common.errors import FlClientError, InvalidArgumentError
-from fl_client.engines.interruption import Interruption
+from fl_client.engines.interruption import SECONDS_FOR_A_STORE, Interruption
 from fl_client.opstats.records import EventKind
 from fl_client.plan.routers import Eligibility
 from fl_client.proto.checkin_pb2 import EligibilityEvalTask, PopulationEligibilitySpec
@@ -76,8 +76,10 @@ class EligibilityEval:
         watch = Interruption(context.stop.is_set, context.options.timeout)
         logger.add_event(EventKind.ELIGIBILITY_COMPUTATION_STARTED)
         try:
-            device = policies.Device(context.population, logger.earlier_runs(), context.examples, watch.stop)
-            weights = watch.run(lambda: policies.task_weights(spec, device), None, is_worth_waiting=lambda: True)
+            device = policies.Device(
+                context.population, logger.earlier_runs(), context.examples, watch.stop, context.options.limits
+            )
+            weights = watch.run(lambda: policies.task_weights(spec, device), None, lambda: SECONDS_FOR_A_STORE)
             result = RunResult(outcome=Outcome.SUCCESS, eligibility=Eligibility(1, weights))
         except FlClientError as error:
             outcome = Outcome.INTERRUPTED if context.stop.is_set() else outcome_of(error)

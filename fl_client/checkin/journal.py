@@ -4,7 +4,6 @@ import contextlib
 import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import attrs
 
@@ -24,21 +23,13 @@ _ENDINGS: dict[type[errors.FlClientError], str] = {
 }
 
 
-class _Logger(OpStatsLogger):
-    def update(self, **fields: Any) -> None:
-        """Changes fields of the record. An outcome is saved at once, and the others with the next event."""
-        self._record = attrs.evolve(self._record, **fields)
-        if self._record.outcome and self._record.events:
-            self._save()
-
-
 class Journal:
     """Holds the logger of the record that is open."""
 
     def __init__(self, state_dir: Path, population: str, traffic: Traffic, stop: threading.Event) -> None:
         self._state_dir, self._traffic, self._stop = state_dir, traffic, stop
         self._transfers: list[Transfer] = []
-        self.logger = _Logger(state_dir, RunLabels(population=population), stop.is_set)
+        self.logger = OpStatsLogger(state_dir, RunLabels(population=population), stop.is_set)
         self.ending = ""
         """How the current phase ends unless it fails. Its code may change that."""
 
@@ -72,7 +63,7 @@ class Journal:
         """Stores the outcome. What follows goes into a new record of the same session."""
         self.logger.update(outcome=outcome.name, error="" if outcome is Outcome.SUCCESS else message)
         labels = attrs.evolve(self.logger.labels, task="", round="")
-        self.logger, self._transfers = _Logger(self._state_dir, labels, self._stop.is_set), []
+        self.logger, self._transfers = OpStatsLogger(self._state_dir, labels, self._stop.is_set), []
 
 
 class ComputationRecorder:

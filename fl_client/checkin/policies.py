@@ -13,6 +13,7 @@ import re2
 from google.protobuf.message import DecodeError
 
 from fl_client.common.errors import ExampleIteratorError, MissingExtraError
+from fl_client.common.limits import Limits
 from fl_client.datasets.provider import DatasetProvider
 from fl_client.opstats.records import Contribution, History, RunLabels
 from fl_client.proto import checkin_pb2 as fcp
@@ -32,6 +33,7 @@ class Device:
     history: History
     examples: Examples
     stop: threading.Event
+    limits: Limits
 
     @functools.cached_property
     def contributions(self) -> dict[str, Contribution]:
@@ -87,9 +89,15 @@ def _has_data(policy: fcp.DataAvailabilityPolicy, device: Device) -> bool:
     """Whether there are enough examples. It reads no more than that."""
     least, uri = max(policy.min_example_count, 0), policy.selector.collection_uri
     counts_rows = policy.use_example_query_result_format
-    needs = Needs(collections=[uri], features=[], rows_to_count=least if counts_rows else None, stop=device.stop)
+    needs = Needs(
+        collections=[uri],
+        features=[],
+        rows_to_count=least if counts_rows else None,
+        stop=device.stop,
+        limits=device.limits,
+    )
     own_history = history_store.HistoryStore(lambda: device.history, RunLabels(population=device.population))
-    with contextlib.closing(DatasetProvider(device.stop)) as provider:
+    with contextlib.closing(DatasetProvider(device.stop, device.limits)) as provider:
         provider.serve([own_history, *as_factories(device.examples, needs)])
         try:
             examples = provider.open(policy.selector)

@@ -17,7 +17,7 @@ import attrs
 from fl_client.checkin.transport.codes import PERMANENT
 from fl_client.common import files
 from fl_client.common.errors import CallError, CancelledError, FlClientError, InvalidArgumentError, RejectedError
-from fl_client.plan.outputs import writing
+from fl_client.common.publishing import writing
 from fl_client.proto.checkin_pb2 import EligibilityEvalTaskResponse, RetryWindow
 
 FORMAT_VERSION = 1

@@ -12,7 +12,7 @@ from fl_client.checkpoints import appended, fcv1, table, tf_v1
 from fl_client.checkpoints.slices import SavedSlice, assemble
 from fl_client.common.errors import CheckpointError
 from fl_client.common.files import PathLike, reason, write_atomically
-from fl_client.common.limits import Limits, applied, check, read_within
+from fl_client.common.limits import Limits, or_default
 from fl_client.common.tensors import Tensor, as_tensor
 
 CheckpointFormat: TypeAlias = Literal["tf_v1", "fcv1"]
@@ -24,8 +24,7 @@ def read_checkpoint(source: PathLike | bytes, *, limits: Limits | None = None) -
     Strings come back as `object` arrays of `bytes`. Raises `CheckpointError` if the file is
     missing or damaged.
     """
-    with applied(limits):
-        return {name: tensor.copy() for name, tensor in load(source).items()}
+    return {name: tensor.copy() for name, tensor in load(source, or_default(limits)).items()}
 
 
 def write_checkpoint(
@@ -47,9 +46,9 @@ def detect_format(content: bytes) -> Literal["tf_v1", "appended_slices", "fcv1"]
     return "appended_slices" if appended.is_appended(content) else None
 
 
-def read_file(path: PathLike) -> bytes:
+def read_file(path: PathLike, limits: Limits) -> bytes:
     try:
-        return read_within(Path(path), "checkpoint_bytes", f"Checkpoint {path}", CheckpointError)
+        return limits.read(Path(path), "checkpoint_bytes", f"Checkpoint {path}", CheckpointError)
     except OSError as error:
         hint = " Name the .ckp file inside it." if isinstance(error, IsADirectoryError) else ""
         if Path(f"{os.fspath(path)}.index").exists():
@@ -57,11 +56,11 @@ def read_file(path: PathLike) -> bytes:
         raise CheckpointError(f"Cannot read checkpoint {os.fspath(path)}: {reason(error)}.{hint}") from error
 
 
-def load(source: PathLike | bytes) -> dict[str, Tensor]:
+def load(source: PathLike | bytes, limits: Limits) -> dict[str, Tensor]:
     """Like `read_checkpoint`, but the arrays may be read-only."""
     if not isinstance(source, bytes):
-        return decode(read_file(source), os.fspath(source))
-    check("checkpoint_bytes", len(source), "The checkpoint", CheckpointError)
+        return decode(read_file(source, limits), os.fspath(source))
+    limits.check("checkpoint_bytes", len(source), "The checkpoint", CheckpointError)
     return decode(source, "The data")
 
 

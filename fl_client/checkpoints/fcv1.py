@@ -11,6 +11,13 @@ from fl_client.proto.checkpoint_pb2 import FcV1Tensor
 
 MAGIC = b"FCv1"
 _DTYPE_NAMES = ("float32", "float64", "int32", "int64", "uint64", "string")
+_LISTS = {
+    "float_val": "float32",
+    "double_val": "float64",
+    "int_val": "int32",
+    "int64_val": "int64",
+    "string_val": "string",
+}
 
 
 def decode(content: bytes) -> dict[str, Tensor]:
@@ -30,6 +37,15 @@ def _decode_tensor(name: str, proto: FcV1Tensor) -> Tensor:
     dtype, shape = dtype_from_number(proto.dtype), tuple(proto.shape.sizes)
     if dtype_name(dtype) not in _DTYPE_NAMES or min(shape, default=0) < 0 or len(shape) > MAX_RANK:
         raise ValueError(f"tensor {name!r} has an invalid dtype or shape")
+    if lists := [field for field in _LISTS if getattr(proto, field)]:
+        values = getattr(proto, lists[0])
+        if (
+            proto.content
+            or [_LISTS[field] for field in lists] != [dtype_name(dtype)]
+            or len(values) != math.prod(shape)
+        ):
+            raise ValueError(f"the listed values of tensor {name!r} do not fit its dtype and shape")
+        return np.fromiter(values, dtype).reshape(shape)
     if dtype != STRING:
         if len(proto.content) != math.prod(shape) * dtype.itemsize:
             raise ValueError(f"tensor {name!r} has {len(proto.content)} bytes for shape {list(shape)}")

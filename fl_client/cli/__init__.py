@@ -12,11 +12,11 @@ from absl import logging as absl_logging
 
 from fl_client.cli import parser
 from fl_client.cli.console import EXIT_CODES, print_json, printable
-from fl_client.common import limits
 from fl_client.common.errors import FlClientError
 from fl_client.engines.interruption import WORKER_NAME
 from fl_client.result import Outcome, outcome_of
 
+_USAGE_EXIT_CODE = 2
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
 
@@ -29,10 +29,16 @@ class _Plain(logging.Formatter):
 
 def run(argv: Sequence[str]) -> int:
     """Runs one command, and returns its exit code."""
-    arguments = parser.parse(argv)
     try:
-        with limits.applied(limits.Limits(**dict(getattr(arguments, "limit", [])))):
-            return arguments.run(arguments)
+        arguments = parser.parse(argv)
+    except parser.UsageError as error:
+        if "--json" in argv:
+            print_json({"outcome": Outcome.INVALID_ARGUMENT.name, "message": str(error)})
+        error.parser.print_usage(sys.stderr)
+        print(f"{error.parser.prog}: error: {printable(str(error))}", file=sys.stderr)
+        return _USAGE_EXIT_CODE
+    try:
+        return arguments.run(arguments)
     except FlClientError as error:
         if arguments.json:
             print_json({"outcome": outcome_of(error).name, "message": str(error)})

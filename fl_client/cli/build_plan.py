@@ -16,6 +16,7 @@ from fl_client.authoring import build_plan
 from fl_client.cli import console, options
 from fl_client.cli.inspect import print_tensors
 from fl_client.cli.inspection import inspect_file
+from fl_client.common.limits import Limits
 
 _OPTIONAL = (
     *("kind", "optimizer", "learning_rate", "batch_size", "epochs", "clip_norm", "noise_multiplier"),
@@ -56,7 +57,7 @@ def run(arguments: argparse.Namespace) -> int:
         **{name: getattr(arguments, name) for name in _OPTIONAL},
     )
     files = {name: str(path) for name, path in attrs.asdict(built).items() if isinstance(path, Path)}
-    features = inspect_file(built.plan)["features"]
+    features = inspect_file(built.plan, Limits())["features"]
     if arguments.json:
         console.print_json({**files, "features": features, "unsupported_ops": built.unsupported_ops})
         return 0

@@ -2,17 +2,17 @@
 
 import contextlib
 import os
-import threading
 from collections.abc import Sequence
 from pathlib import Path
 
+from fl_client.common import publishing
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import PathLike
+from fl_client.common.limits import Limits
 from fl_client.datasets.provider import DatasetProvider
 from fl_client.datasets.selectors import canonical_uri
-from fl_client.engines.graphs import needs_of
-from fl_client.engines.job import choose_engine
-from fl_client.plan import outputs
+from fl_client.engines.client_graph import needs_of
+from fl_client.engines.options import RunOptions
 from fl_client.plan.loading import load_plan
 from fl_client.proto.plan_pb2 import ExampleSelector
 from fl_client.stores.formats.tfrecord import write_records
@@ -21,19 +21,20 @@ from fl_client.stores.needs import Needs
 from fl_client.stores.sources import as_factories
 
 
-def convert(sources: Sequence[str], output: Path, *, plan: PathLike | None, collection: str | None) -> int:
+def convert(
+    sources: Sequence[str], output: Path, *, plan: PathLike | None, collection: str | None, limits: Limits
+) -> int:
     """Returns the number of examples. They are typed as `plan` parses them or, without one, as their cells look."""
-    outputs.check_destination(output, is_directory=False)
+    publishing.check_destination(output, is_directory=False)
     inputs = (path for source in sources for path in matches(split_source(source)[0]))
     if output.exists() and any(path.exists() and os.path.samefile(path, output) for path in inputs):  # noqa: PTH121
         raise InvalidArgumentError(f"{output} is one of the sources, and would be lost. Choose another output.")
-    needs = Needs()
+    needs = Needs(limits=limits)
     if plan is not None:
-        loaded = load_plan(plan)
-        needs = needs_of(loaded, choose_engine(loaded, "auto"), needs.stop)
-    provider = DatasetProvider(threading.Event())
+        needs = needs_of(load_plan(plan, limits=limits), RunOptions(limits=limits))
+    provider = DatasetProvider(needs.stop, limits)
     provider.serve(as_factories(list(sources), needs))
-    with outputs.writing(output), contextlib.closing(provider.open(_selector(needs, collection))) as examples:
+    with publishing.writing(output), contextlib.closing(provider.open(_selector(needs, collection))) as examples:
         return write_records(output, examples)
 
 

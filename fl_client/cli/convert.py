@@ -26,7 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    count = convert(arguments.source, arguments.output, plan=arguments.plan, collection=arguments.collection)
+    count = convert(
+        arguments.source,
+        arguments.output,
+        plan=arguments.plan,
+        collection=arguments.collection,
+        limits=options.limits_of(arguments),
+    )
     if arguments.json:
         console.print_json({"output": str(arguments.output), "example_count": count})
     else:

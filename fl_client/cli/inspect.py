@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    report = inspect_file(arguments.file)
+    report = inspect_file(arguments.file, options.limits_of(arguments))
     if arguments.json:
         console.print_json(report)
     elif report["type"] == "checkpoint":

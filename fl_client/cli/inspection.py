@@ -6,49 +6,48 @@ from pathlib import Path
 from typing import Any
 
 from fl_client import checkpoints
-from fl_client.common import extras, limits
+from fl_client.common import extras
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import PathLike, reason
+from fl_client.common.limits import Limits
 from fl_client.common.tensors import STRING, DType, Shape, dtype_from_number, dtype_name, shape_from_proto
 from fl_client.datasets.features import VECTOR_TYPES, FeatureSpec
-from fl_client.engines import graphs
-from fl_client.engines.job import choose_engine
-from fl_client.engines.tensorflow import survey as survey_tensorflow
+from fl_client.engines import example_query
+from fl_client.engines.client_graph import ClientGraph
+from fl_client.engines.options import RunOptions
 from fl_client.plan.loading import Plan, parse_plan
 from fl_client.runtime import resolver
 from fl_client.runtime.analysis import CheckpointTensor
 
 
-def inspect_file(path: PathLike) -> dict[str, Any]:
+def inspect_file(path: PathLike, limits: Limits) -> dict[str, Any]:
     try:
-        content = limits.read_within(Path(path), "checkpoint_bytes", os.fspath(path), InvalidArgumentError)
+        content = limits.read(Path(path), "checkpoint_bytes", os.fspath(path), InvalidArgumentError)
     except OSError as error:
         raise InvalidArgumentError(f"Cannot read {os.fspath(path)}: {reason(error)}.") from error
     if format := checkpoints.detect_format(content):
         tensors = checkpoints.decode(content, os.fspath(path))
         listed = [_tensor(name, tensor.dtype, tensor.shape) for name, tensor in tensors.items()]
         return {"type": "checkpoint", "format": format, "tensors": listed}
-    return inspect_plan(parse_plan(content, os.fspath(path)))
+    return inspect_plan(parse_plan(content, os.fspath(path), limits), limits)
 
 
-def inspect_plan(plan: Plan) -> dict[str, Any]:
-    engine = choose_engine(plan, "auto")
+def inspect_plan(plan: Plan, limits: Limits) -> dict[str, Any]:
     return {
         "type": "plan",
         "kind": plan.kind,
         "format": "Plan" if plan.has_server_part else "ClientOnlyPlan",
         "graphs": [name for name, graph in (("tflite", plan.tflite_graph), ("graphdef", plan.graph_def)) if graph],
-        "engine": engine,
-        **(_queries(plan) if engine == "example_query" else _graph(plan, engine)),
+        **(_queries(plan) if plan.kind == "example_query" else _graph(ClientGraph.of(plan, RunOptions(limits=limits)))),
     }
 
 
-def _graph(plan: Plan, engine: str) -> dict[str, Any]:
-    graph, analysis = graphs.graph_of(plan, engine), graphs.analysis_of(plan, engine)
-    supports = resolver.survey(graph) if engine == "lite" else survey_tensorflow(graph)
+def _graph(graph: ClientGraph) -> dict[str, Any]:
+    analysis, supports = graph.subgraph.analysis, graph.choice.engine.survey(graph.subgraph.graph)
     needs_extra = resolver.Support.NEEDS_EXTRA in supports.values()
-    outputs = plan.phase.tensorflow_spec.output_tensor_specs
+    outputs = graph.plan.phase.tensorflow_spec.output_tensor_specs
     return {
+        "engine": graph.choice.engine.name,
         "collections": analysis.collections,
         "features": list(map(_feature, analysis.features)),
         "restores": _checkpoint_tensors(analysis.restored),
@@ -69,6 +68,7 @@ def _queries(plan: Plan) -> dict[str, Any]:
             _tensor(name, dtype, (-1,)) for name, dtype in (dtypes or {query.direct_output_tensor_name: STRING}).items()
         ]
     return {
+        "engine": example_query.NAME,
         "collections": list(dict.fromkeys(query.example_selector.collection_uri for query in queries)),
         **{key: [] for key in ("features", "restores", "outputs", "ops")},
         "saves": saves,

@@ -24,7 +24,9 @@ def number(kind: Callable[[str], _Number], *, at_least: float) -> Callable[[str]
                 return value
         except ValueError:
             pass
-        raise argparse.ArgumentTypeError(f"needs a {'whole ' * (kind is int)}number from {at_least:g} up, not {text!r}")
+        raise argparse.ArgumentTypeError(
+            f"needs a {'whole number' if kind is int else 'number'} from {at_least:g} up, not {text!r}"
+        )
 
     return parse
 

@@ -6,6 +6,7 @@ import importlib
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from typing import NoReturn
 
 from absl.flags import argparse_flags
 
@@ -31,9 +32,28 @@ _EXAMPLES = """examples:
 `fl-client COMMAND --help` gives a command's flags, with examples."""
 
 
+class UsageError(Exception):
+    """The command line is wrong."""
+
+    def __init__(self, message: str, parser: argparse.ArgumentParser) -> None:
+        super().__init__(message)
+        self.parser = parser
+
+
+class _Parser(argparse.ArgumentParser):
+    """Raises where argparse would exit, so that `--json` can report the mistake too."""
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(message, self)
+
+
+class _MainParser(_Parser, argparse_flags.ArgumentParser):  # type: ignore[misc]
+    pass
+
+
 def build(names: Iterable[str]) -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
     """The parser, and that of each named command. The other commands are not even imported."""
-    parser = argparse_flags.ArgumentParser(
+    parser = _MainParser(
         prog="fl-client",
         description=fl_client.__doc__,
         epilog=_EXAMPLES,
@@ -42,9 +62,7 @@ def build(names: Iterable[str]) -> tuple[argparse.ArgumentParser, dict[str, argp
     )
     kernels = f"C kernels: {native.instruction_set()}" if native.IS_BUILT else "no C module: the slower NumPy path"
     parser.add_argument("--version", action="version", version=f"fl-client {fl_client.__version__} ({kernels})")
-    commands = parser.add_subparsers(
-        title="commands", metavar="COMMAND", required=True, parser_class=argparse.ArgumentParser
-    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True, parser_class=_Parser)
     for name in names:
         module = importlib.import_module(f"fl_client.cli.{name.replace('-', '_')}")
         description = module.__doc__ or ""

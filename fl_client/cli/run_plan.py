@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--output", type=Path, metavar="FILE", help="default: update.ckp, or the folder output for a local-compute plan"
     )
-    add("--engine", choices=["auto", "lite", "tensorflow"], default="auto", help="auto prefers the TFLite graph")
+    add("--engine", choices=["auto", "lite", "tensorflow"], default="auto", help="auto prefers lite, our own")
     add("--check-numerics", action="store_true", help="fail at the first op that produces NaN or infinity")
     options.add_computation(parser)
     add("--profile", type=Path, metavar="FILE", help="write a profile, for `fl-client profile` to print")
@@ -66,8 +66,9 @@ def run(arguments: argparse.Namespace) -> int:
         if arguments.profile:
             at_the_end.callback(profiling.finalize, profiling.start(arguments.profile, format=arguments.profile_format))
         plan: Plan | Path = arguments.plan
+        limits = options.limits_of(arguments)
         with contextlib.suppress(InvalidArgumentError):  # run_plan reports a bad plan, and records it
-            plan = load_plan(plan)
+            plan = load_plan(plan, limits=limits)
             _fill_in_defaults(arguments, plan)
         with console.example_counter() as on_progress:
             result = run_plan(
@@ -80,6 +81,7 @@ def run(arguments: argparse.Namespace) -> int:
                 threads=arguments.threads,
                 check_numerics=arguments.check_numerics,
                 isolate=arguments.isolate,
+                limits=limits,
                 timeout=arguments.timeout,
                 should_abort=is_stopped,
                 on_progress=on_progress,
@@ -93,6 +95,8 @@ def run(arguments: argparse.Namespace) -> int:
         _print_report(report)
     if result.message:
         console.note(result.message)
+    for warning in result.warnings:
+        console.note(f"Warning: {warning}")
     return console.EXIT_CODES[result.outcome]
 
 
@@ -126,6 +130,7 @@ def _report(result: RunResult, output: Path | None) -> dict[str, Any]:
     return {
         "outcome": result.outcome.name,
         "message": result.message,
+        "warnings": list(result.warnings),
         "engine": result.engine,
         "example_count": result.example_count,
         "example_bytes": result.example_bytes,

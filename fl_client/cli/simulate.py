@@ -1,4 +1,4 @@
-"""Simulate a population with a plan's own server phase and client graph (tensorflow extra).
+"""Simulate a population with a plan's own server phase and client graph.
 
 Run it again with the same --output to resume it, or to add rounds. With --json it prints a line for each round.
 
@@ -16,7 +16,7 @@ from typing import Any
 import attrs
 
 from fl_client.cli import console, options
-from fl_client.server.rounds import brief
+from fl_client.server.results import brief
 from fl_client.server.server_plan import state_beside
 from fl_client.simulation import RoundResult, simulate
 from fl_client.stores import locations
@@ -93,6 +93,7 @@ def run(arguments: argparse.Namespace) -> int:
     }
     chosen["history_parameters"] = dict(arguments.history_parameters or [])
     chosen["eval_examples"] = locations.by_uri(arguments.eval_examples or []) or None
+    chosen["limits"] = options.limits_of(arguments)
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with tqdm(total=arguments.rounds, unit="round", disable=None) as bar:

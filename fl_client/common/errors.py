@@ -4,6 +4,9 @@
 class FlClientError(Exception):
     """Base class: the message names the cause and, where there is one, the fix."""
 
+    store_error: Exception | None = None
+    """What the host's store raised, if that was the cause. Unlike `__cause__`, it survives being raised again."""
+
 
 class InvalidArgumentError(FlClientError):
     """The plan, a checkpoint or an argument cannot be used as it is."""
@@ -19,9 +22,6 @@ class MissingExtraError(InvalidArgumentError):
 
 class ExampleIteratorError(FlClientError):
     """A store could not supply its examples."""
-
-    store_error: Exception | None = None
-    """What the host's store raised. Unlike `__cause__`, it survives being raised again."""
 
 
 class ComputationError(FlClientError):

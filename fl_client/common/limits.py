@@ -1,13 +1,10 @@
 """How large the things that a plan brings or makes may be."""
 
-import contextlib
-import contextvars
 import gzip
 import io
 import os
 import re
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 
 import attrs
@@ -90,43 +87,3 @@ def parse_limit(text: str) -> tuple[str, int]:
     if name not in attrs.fields_dict(Limits) or not size:
         raise InvalidArgumentError(f"A limit needs NAME=SIZE, with a name from {', '.join(attrs.fields_dict(Limits))}.")
     return name, int(float(size[1]) * 1024 ** " kmgt".index(size[2] or " "))
-
-
-_current = contextvars.ContextVar("limits", default=Limits())  # noqa: B039 - it is immutable
-current = _current.get
-
-
-def check_limits(limits: object) -> None:
-    if not isinstance(limits, Limits | None):
-        raise InvalidArgumentError(f"limits must be an fl_client.Limits, not {type(limits).__name__}.")
-
-
-@contextlib.contextmanager
-def applied(limits: Limits | None) -> Iterator[None]:
-    """Readers and kernels lie too deep to be handed the limits, so they ask for the current ones."""
-    check_limits(limits)
-    token = _current.set(limits or current())
-    try:
-        yield
-    finally:
-        _current.reset(token)
-
-
-def exceeded(name: str) -> str:
-    return current().exceeded(name)
-
-
-def check(name: str, size: float, subject: str, error: type[FlClientError]) -> None:
-    current().check(name, size, subject, error)
-
-
-def check_tensor(size: float) -> None:
-    current().check_tensor(size)
-
-
-def read_within(path: Path, name: str, subject: str, error: type[FlClientError]) -> bytes:
-    return current().read(path, name, subject, error)
-
-
-def gunzip_within(content: bytes, name: str, subject: str, error: type[FlClientError]) -> bytes:
-    return current().gunzip(content, name, subject, error)

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from fl_client.common import limits
+from fl_client.common.limits import Limits
 from fl_client.proto import tensor_pb2
 
 Tensor: TypeAlias = npt.NDArray[Any]
@@ -133,13 +133,13 @@ def write_values(proto: tensor_pb2.Tensor, tensor: Tensor) -> None:
         getattr(proto, _LIST_FIELDS.get(tensor.dtype.name, "small_ints")).extend(flat.tolist())
 
 
-def tensor_from_proto(proto: tensor_pb2.Tensor) -> Tensor:
+def tensor_from_proto(proto: tensor_pb2.Tensor, limits: Limits) -> Tensor:
     """Decodes a TensorProto. The result may be read-only. Raises ValueError if it is malformed."""
     dtype, shape = dtype_from_number(proto.dtype), shape_from_proto(proto.shape)
     if shape is None or min(shape, default=0) < 0 or dtype == HANDLE:
         raise ValueError(f"a tensor cannot be of type {describe(dtype, shape)}")
     size = math.prod(shape)
-    if size * dtype.itemsize > limits.current().tensor_bytes:
+    if size * dtype.itemsize > limits.tensor_bytes:
         raise ValueError(f"a constant {limits.exceeded('tensor_bytes')}")
     if proto.content and dtype != STRING:
         return np.frombuffer(proto.content, dtype).reshape(shape)

@@ -27,10 +27,12 @@ def number(expectation: str, is_in_range: Callable[[float], bool]) -> Validator:
     return must_be(expectation, lambda x: isinstance(x, numbers.Real) and is_in_range(float(x)))
 
 
-def one_of(*choices: str) -> Validator:
+def one_of(*choices: object) -> Validator:
     return must_be(f"one of {', '.join(map(repr, choices))}", lambda x: x in choices)
 
 
 count = whole_number(1)
 seconds = number("a number of seconds", lambda x: x >= 0)
 probability = number("a number from 0 to 1", lambda x: 0 <= x <= 1)
+positive = number("a number above 0", lambda x: 0 < x < math.inf)
+finite_from_zero = number("a number of at least 0", lambda x: 0 <= x < math.inf)

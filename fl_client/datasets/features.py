@@ -12,13 +12,13 @@ from fl_client.proto.plan_pb2 import ExampleQuerySpec
 FeatureLayout: TypeAlias = Literal["fixed", "variable", "sequence"]
 
 VECTOR_TYPES: dict[int, tuple[str, DType]] = {
-    ExampleQuerySpec.Vector.INT32: ("int32_values", np.dtype(np.int32)),
-    ExampleQuerySpec.Vector.INT64: ("int64_values", np.dtype(np.int64)),
-    ExampleQuerySpec.Vector.BOOL: ("bool_values", np.dtype(bool)),
-    ExampleQuerySpec.Vector.FLOAT: ("float_values", np.dtype(np.float32)),
-    ExampleQuerySpec.Vector.DOUBLE: ("double_values", np.dtype(np.float64)),
-    ExampleQuerySpec.Vector.BYTES: ("bytes_values", STRING),
-    ExampleQuerySpec.Vector.STRING: ("string_values", STRING),
+    ExampleQuerySpec.OutputVectorSpec.INT32: ("int32_values", np.dtype(np.int32)),
+    ExampleQuerySpec.OutputVectorSpec.INT64: ("int64_values", np.dtype(np.int64)),
+    ExampleQuerySpec.OutputVectorSpec.BOOL: ("bool_values", np.dtype(bool)),
+    ExampleQuerySpec.OutputVectorSpec.FLOAT: ("float_values", np.dtype(np.float32)),
+    ExampleQuerySpec.OutputVectorSpec.DOUBLE: ("double_values", np.dtype(np.float64)),
+    ExampleQuerySpec.OutputVectorSpec.BYTES: ("bytes_values", STRING),
+    ExampleQuerySpec.OutputVectorSpec.STRING: ("string_values", STRING),
 }
 """For each data type of an example query, the field of the result that holds it, and its dtype."""
 

@@ -10,8 +10,8 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from fl_client.common import limits
 from fl_client.common.errors import CancelledError, ExampleIteratorError, FlClientError, MissingExtraError
+from fl_client.common.limits import Limits
 
 _log = logging.getLogger(__name__)
 
@@ -21,7 +21,9 @@ def as_iterator_error(error: Exception, collection_uri: str) -> FlClientError:
     if isinstance(error, ExampleIteratorError | MissingExtraError):
         return error
     if isinstance(error, CancelledError):
-        return CancelledError("A store cancelled the run.")
+        cancelled = CancelledError("A store cancelled the run.")
+        cancelled.store_error = error.store_error or error
+        return cancelled
     collection = f"collection {collection_uri!r}" if collection_uri else "the examples"
     problem = type(error).__name__
     if isinstance(error, OSError) and isinstance(error.errno, int) and error.errno in errno.errorcode:
@@ -43,6 +45,7 @@ class DatasetIterator:
         *,
         collection_uri: str,
         stop: threading.Event,
+        limits: Limits,
         context: contextvars.Context,
         timed: Callable[[Iterator[Any], str], Iterator[Any]],
         on_failure: Callable[[FlClientError], None],
@@ -54,8 +57,7 @@ class DatasetIterator:
         self._source = source
         self._examples = context.run(iter, source)
         self._reads = timed(map(context.run, itertools.repeat(next), itertools.repeat(self._examples)), collection_uri)
-        self._most_bytes = context.run(limits.current).example_bytes
-        self._context = context
+        self._limits = limits
         self._stop = stop
         self._on_failure = on_failure
         self._on_close = on_close
@@ -76,8 +78,8 @@ class DatasetIterator:
                 example = next(self._reads)
                 if type(example) is not bytes:
                     example = _as_bytes(example)
-                if len(example) > self._most_bytes:
-                    raise ExampleIteratorError(f"An example {self._context.run(limits.exceeded, 'example_bytes')}.")
+                if len(example) > self._limits.example_bytes:
+                    raise ExampleIteratorError(f"An example {self._limits.exceeded('example_bytes')}.")
             except StopIteration:
                 self.close()
                 raise

@@ -1,6 +1,7 @@
 """One run's access to the host's examples."""
 
 import contextvars
+import os
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,12 +10,15 @@ import attrs
 from google.protobuf.message import DecodeError
 
 from fl_client.common.errors import CancelledError, ExampleIteratorError, FlClientError, KernelError
+from fl_client.common.limits import Limits
 from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.datasets.iterator import DatasetIterator, as_iterator_error
 from fl_client.datasets.selectors import canonical_uri, spellings
 from fl_client.opstats.records import CollectionStats
 from fl_client.profiling import scopes
 from fl_client.proto.plan_pb2 import ExampleSelector
+
+TOKEN_SIZE = 16
 
 
 def parse_selector(serialized: bytes) -> ExampleSelector:
@@ -27,7 +31,10 @@ def parse_selector(serialized: bytes) -> ExampleSelector:
 class DatasetProvider:
     """Opens iterators for a run, and keeps their counts and their first error."""
 
-    def __init__(self, stop: threading.Event) -> None:
+    def __init__(self, stop: threading.Event, limits: Limits, token: bytes = b"") -> None:
+        self.token = token or os.urandom(TOKEN_SIZE)
+        """By which a graph finds this provider, while it is registered."""
+        self._limits = limits
         self._factories: Sequence[ExampleIteratorFactory] = ()
         self._stop = stop
         # The host's code runs in the host's context, not under the engine's allocator, on whatever thread.
@@ -111,6 +118,7 @@ class DatasetProvider:
             source,
             collection_uri=uri,
             stop=self._stop,
+            limits=self._limits,
             context=context,
             timed=self._timed,
             on_failure=self._record_failed_read,

@@ -1,14 +1,11 @@
 """The process-wide table from a run's token to its dataset provider."""
 
 import contextlib
-import os
 import threading
 from collections.abc import Iterator
 
 from fl_client.common.errors import KernelError
-from fl_client.datasets.provider import DatasetProvider
-
-TOKEN_SIZE = 16
+from fl_client.datasets.provider import TOKEN_SIZE, DatasetProvider
 
 _lock = threading.Lock()
 _providers: dict[bytes, DatasetProvider] = {}
@@ -16,8 +13,8 @@ _providers: dict[bytes, DatasetProvider] = {}
 
 @contextlib.contextmanager
 def registered(provider: DatasetProvider) -> Iterator[bytes]:
-    """Yields a fresh token that resolves to `provider` until the block ends."""
-    token = os.urandom(TOKEN_SIZE)
+    """Yields the provider's token, which resolves to it until the block ends."""
+    token = provider.token
     with _lock:
         _providers[token] = provider
     try:

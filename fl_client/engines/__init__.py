@@ -1,1 +1,1 @@
-"""The ways to compute a plan: `lite`, `tensorflow` and `example_query`."""
+"""The ways to run a graph. `interface` says what an engine is, and `choice` picks one."""

@@ -8,8 +8,8 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from fl_client import checkpoints
-from fl_client.common import limits
 from fl_client.common.errors import ComputationError, ExampleIteratorError, InsufficientDataError
+from fl_client.common.limits import Limits
 from fl_client.common.tensors import STRING, Tensor, strings
 from fl_client.datasets.features import VECTOR_TYPES
 from fl_client.datasets.provider import DatasetProvider
@@ -18,6 +18,9 @@ from fl_client.plan.validation import aggregation_protocol
 from fl_client.proto.plan_pb2 import ExampleQueryResult, ExampleQuerySpec
 from fl_client.runtime.sizes import POINTER_BYTES
 
+NAME = "example_query"
+"""What results show in place of an engine's name."""
+
 
 @attrs.frozen
 class Answer:
@@ -25,14 +28,14 @@ class Answer:
     row_count: int
 
 
-def run(plan: Plan, provider: DatasetProvider) -> Answer:
+def run(plan: Plan, provider: DatasetProvider, limits: Limits) -> Answer:
     tensors: dict[str, Tensor] = {}
     total_rows = 0
     for query in plan.phase.example_query_spec.example_queries:
         uri = query.example_selector.collection_uri
         with contextlib.closing(provider.open(query.example_selector)) as examples:
             if name := query.direct_output_tensor_name:
-                tensors[name] = strings(_within_limit(examples))
+                tensors[name] = strings(_within_limit(examples, limits))
                 _require_rows(query, rows := len(tensors[name]))
             else:
                 result = _parse_result(next(examples, None), uri)
@@ -45,14 +48,14 @@ def run(plan: Plan, provider: DatasetProvider) -> Answer:
     return Answer(update, total_rows)
 
 
-def _within_limit(examples: Iterable[bytes]) -> Iterator[bytes]:
+def _within_limit(examples: Iterable[bytes], limits: Limits) -> Iterator[bytes]:
     size = 0
     for example in examples:
         limits.check("output_bytes", size := size + len(example) + POINTER_BYTES, "The update", ComputationError)
         yield example
 
 
-def _require_rows(query: ExampleQuerySpec.Query, rows: int) -> None:
+def _require_rows(query: ExampleQuerySpec.ExampleQuery, rows: int) -> None:
     if rows < query.min_output_row_count:
         raise InsufficientDataError(
             f"Collection {query.example_selector.collection_uri!r} has {rows} rows, "
@@ -67,7 +70,7 @@ def _parse_result(serialized: bytes | None, uri: str) -> ExampleQueryResult:
     raise ExampleIteratorError(f"The first example of collection {uri!r} must be a serialized ExampleQueryResult.")
 
 
-def _vector(result: ExampleQueryResult, spec: ExampleQuerySpec.Vector, uri: str) -> Tensor:
+def _vector(result: ExampleQueryResult, spec: ExampleQuerySpec.OutputVectorSpec, uri: str) -> Tensor:
     vectors = result.vector_data.vectors
     if spec.vector_name not in vectors:
         raise ExampleIteratorError(f"The result from collection {uri!r} has no vector {spec.vector_name!r}.")

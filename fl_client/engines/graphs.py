@@ -1,85 +1,94 @@
-"""A plan's graph as IR, kept so that a plan that comes again is neither read nor compiled again."""
+"""The one cache of graphs, so that a plan that comes again is neither read nor compiled again."""
 
 import functools
-import threading
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
-from fl_client.common import limits
-from fl_client.common.errors import ComputationError, InvalidArgumentError
-from fl_client.common.tensors import Tensor, describe
-from fl_client.plan.loading import Plan
-from fl_client.plan.routers import input_checkpoint_feed
-from fl_client.runtime.analysis import Analysis, CheckpointTensor, analyse
+import attrs
+
+from fl_client.common.limits import Limits
+from fl_client.runtime.analysis import Analysis, analyse
+from fl_client.runtime.executor import Executable
 from fl_client.runtime.ir import Graph
-from fl_client.runtime.readers.graphdef import read_graph_def
-from fl_client.runtime.readers.tflite import read_tflite
-from fl_client.stores.needs import Needs
+from fl_client.runtime.readers.graphdef import GraphDefReader
+from fl_client.runtime.readers.tflite import TfLiteReader
+from fl_client.runtime.resolver import resolve
 
-CACHED_PLANS = 8
-
-
-@functools.lru_cache(CACHED_PLANS)
-def _read(reader: Callable[..., Graph], _: limits.Limits, *arguments: Any) -> Graph:
-    """What was read under one set of limits may not pass another."""
-    return reader(*arguments)
+CACHED_GRAPHS = 8
 
 
-def tflite_graph(content: bytes) -> Graph:
-    return _read(read_tflite, limits.current(), content)
+class Reader(Protocol):
+    """Turns one format into the IR."""
+
+    def graph(self, feeds: Sequence[str], fetches: Sequence[str], targets: Sequence[str]) -> Graph:
+        """A graph whose inputs are named after feeds, and whose outputs are the fetches."""
 
 
-_analysis = functools.lru_cache(CACHED_PLANS)(analyse)
+@attrs.frozen
+class SerializedGraph:
+    """A graph as a plan holds it."""
+
+    content: bytes = attrs.field(repr=False)
+    reader: Callable[[bytes, Limits], Reader]
+    session_config: bytes = b""
+    """A serialized ConfigProto, which only TensorFlow has a use for."""
+    may_end_early: bool = False
+    """As in FCP, a GraphDef that reads past its last example has ended, and not failed."""
+
+    @classmethod
+    def tflite(cls, content: bytes) -> "SerializedGraph":
+        return cls(content, TfLiteReader)
+
+    @classmethod
+    def graph_def(cls, content: bytes, session_config: bytes = b"") -> "SerializedGraph":
+        return cls(content, GraphDefReader, session_config, may_end_early=True)
 
 
-def graph_of(plan: Plan, engine: str) -> Graph:
-    if engine == "lite":
-        return tflite_graph(plan.tflite_graph)
-    spec = plan.phase.tensorflow_spec
-    feeds = (
-        spec.dataset_token_tensor_name,
-        *(tensor.name for tensor in spec.input_tensor_specs),
-        *spec.constant_inputs,
-    )
-    wanted = (*(tensor.name for tensor in spec.output_tensor_specs), *spec.target_node_names)
-    return _read(read_graph_def, limits.current(), plan.graph_def, tuple(filter(None, feeds)), wanted)
+def _sorted(names: Sequence[str]) -> tuple[str, ...]:
+    return tuple(sorted(names))
 
 
-def analysis_of(plan: Plan, engine: str) -> Analysis:
-    return _analysis(graph_of(plan, engine))
+@attrs.frozen
+class Signature:
+    """One way to run a graph, by the names of tensors and nodes."""
+
+    feeds: tuple[str, ...] = attrs.field(default=(), converter=_sorted)
+    fetches: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ()
 
 
-def needs_of(plan: Plan, engine: str, stop: threading.Event) -> Needs:
-    if engine == "example_query":
-        queries = list(plan.phase.example_query_spec.example_queries)
-        uris = dict.fromkeys(query.example_selector.collection_uri for query in queries)
-        return Needs(collections=list(uris), queries=queries, stop=stop)
-    analysis = analysis_of(plan, engine)
-    return Needs(collections=analysis.collections, features=analysis.features, stop=stop)
+@attrs.define(slots=False)
+class Subgraph:
+    """What one signature needs of a graph."""
+
+    graph: Graph
+    _executables: dict[frozenset[str], Executable] = attrs.Factory(dict)
+
+    @functools.cached_property
+    def analysis(self) -> Analysis:
+        return analyse(self.graph)
+
+    def executable(self, disabled: frozenset[str]) -> Executable:
+        if disabled not in self._executables:
+            self._executables[disabled] = Executable(resolve(self.graph), disabled)
+        return self._executables[disabled]
 
 
-def required_tensors(plan: Plan, analysis: Analysis) -> list[CheckpointTensor]:
-    """What the plan is sure to restore from its input checkpoint."""
-    feed = input_checkpoint_feed(plan).removesuffix(":0")
-    return [tensor for tensor in analysis.restored if feed and tensor.path_feed == feed]
+@attrs.define
+class LoadedGraph:
+    """All runs of a graph share this. A race between threads only repeats work."""
+
+    _reader: Reader
+    _subgraphs: dict[Signature, Subgraph] = attrs.Factory(dict)
+
+    def subgraph(self, signature: Signature) -> Subgraph:
+        if signature not in self._subgraphs:
+            graph = self._reader.graph(signature.feeds, signature.fetches, signature.targets)
+            self._subgraphs[signature] = Subgraph(graph)
+        return self._subgraphs[signature]
 
 
-def check_input_checkpoint(plan: Plan, analysis: Analysis, checkpoint: Mapping[str, Tensor] | None) -> None:
-    """Left to the graph, a wrong shape would fail far from its cause, or be broadcast without a word."""
-    fix = "Use the checkpoint that belongs to this plan."
-    for wanted in required_tensors(plan, analysis):
-        if checkpoint is None:
-            raise InvalidArgumentError(
-                "The plan restores a checkpoint. Give one: --checkpoint FILE, or checkpoint= in Python."
-            )
-        expected = describe(wanted.dtype, wanted.shape)
-        if wanted.name not in checkpoint:
-            raise ComputationError(
-                f"The checkpoint has no tensor {wanted.name!r}, which RestoreV2 reads as {expected}. {fix}"
-            )
-        found = checkpoint[wanted.name]
-        if found.dtype != wanted.dtype or not wanted.accepts(found.shape):
-            actual = describe(found.dtype, found.shape)
-            raise ComputationError(
-                f"Checkpoint tensor {wanted.name!r} is {actual}, but RestoreV2 reads it as {expected}. {fix}"
-            )
+@functools.lru_cache(CACHED_GRAPHS)
+def load(graph: SerializedGraph, limits: Limits) -> LoadedGraph:
+    """The limits are part of the key, since what was read under one set may not pass another."""
+    return LoadedGraph(graph.reader(graph.content, limits))

@@ -11,18 +11,16 @@ from fl_client.common.errors import CancelledError
 from fl_client.common.threads import in_background
 
 WORKER_NAME = "fl-client-run"
+SECONDS_FOR_A_STORE = 1.0
+"""How long an interrupted run waits for a store to come back from a read."""
 _POLL_SECONDS = 0.01
-_GRACE_SECONDS = 1.0
-"""For a store to come back from a read, and for TensorFlow to cancel."""
-_COMPUTATION_GRACE_SECONDS = 0.05
-"""One large NumPy op cannot be stopped. It is left to end by itself."""
 _Result = TypeVar("_Result")
 
 
 class Interruption:
     """The host's callbacks run on the host's thread, and their exceptions are the host's to handle."""
 
-    def __init__(self, should_abort: Callable[[], bool] | None, timeout: float | None) -> None:
+    def __init__(self, should_abort: Callable[[], bool] | None = None, timeout: float | None = None) -> None:
         self.stop = threading.Event()
         self.reason = "The run was stopped."
         self._should_abort = should_abort
@@ -46,9 +44,12 @@ class Interruption:
             self._cancellers.remove(cancel)
 
     def run(
-        self, work: Callable[[], _Result], on_poll: Callable[[], None] | None, is_worth_waiting: Callable[[], bool]
+        self, work: Callable[[], _Result], on_poll: Callable[[], None] | None, grace_seconds: Callable[[], float]
     ) -> _Result:
-        """Runs `work`: on a thread of its own if there is anything to watch meanwhile."""
+        """Runs `work`: on a thread of its own if there is anything to watch meanwhile.
+
+        Once it is stopped, it has `grace_seconds` to end, and is then left behind.
+        """
         self.check()
         if self._should_abort is None and self._timeout is None and on_poll is None:
             return work()
@@ -65,8 +66,7 @@ class Interruption:
                 threading.Thread(target=cancel, name=WORKER_NAME, daemon=True).start()
             raise
         finally:
-            worker.join(_COMPUTATION_GRACE_SECONDS)
-            worker.join(_GRACE_SECONDS * is_worth_waiting())
+            worker.join(grace_seconds())
         # A short run can end between two polls, and must not publish a result that was called off.
         self.check()
         return future.result()

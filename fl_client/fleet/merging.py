@@ -13,10 +13,10 @@ from typing import Literal, TypeAlias
 import attrs
 
 from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.publishing import check_destination
 from fl_client.fleet import analysis
 from fl_client.opstats.records import History, RunRecord
 from fl_client.opstats.store import FILE_NAME, OpStatsError, read_untouched
-from fl_client.plan.outputs import check_destination
 
 Mode: TypeAlias = Literal["time", "matrix", "all"]
 FORMAT_VERSION = 1

@@ -6,10 +6,11 @@ from typing import Any, TypeVar
 
 import attrs
 
-from fl_client.common.arguments import check_counts, check_seconds
+from fl_client.common import validators
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.limits import Limits, parse_limit
 from fl_client.common.tags import parse_tags
+from fl_client.server.coordinator import RoundPolicy
 from fl_client.stores.locations import by_uri, named_source
 
 _Config = TypeVar("_Config")
@@ -47,20 +48,24 @@ class RunConfig:
     rounds: int = 10
     clients_per_round: int = 0
     min_results: int = 1
-    min_nodes: int = 1
+    min_nodes: int = attrs.field(default=1, validator=validators.count)
     tags: str = ""
-    round_timeout: float = 600.0
+    round_timeout: float = attrs.field(default=600.0, validator=validators.positive)
     seed: int = 0
 
     def __attrs_post_init__(self) -> None:
         if not (self.plan and self.output):
             raise InvalidArgumentError("""Name a plan and a folder: --run-config 'plan="FILE" output="DIR"'.""")
-        check_counts(rounds=self.rounds, min_results=self.min_results, min_nodes=self.min_nodes)
-        check_counts(clients_per_round=self.clients_per_round or None)
-        check_seconds(round_timeout=self.round_timeout)
-        if self.min_results > (self.clients_per_round or self.min_results) or not self.round_timeout:
-            raise InvalidArgumentError("min-results cannot exceed clients-per-round, and round-timeout cannot be 0.")
         parse_tags(self.tags)
+        self.policy()
+
+    def policy(self) -> RoundPolicy:
+        return RoundPolicy(
+            rounds=self.rounds,
+            clients_per_round=self.clients_per_round or None,
+            min_results=self.min_results,
+            seed=abs(self.seed),
+        )
 
 
 def read(kind: type[_Config], given: Mapping[str, Any]) -> _Config:

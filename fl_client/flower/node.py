@@ -24,6 +24,8 @@ def run(message: Message, context: Context) -> Message:
     except FlClientError as error:
         result = RunResult(outcome=outcome_of(error), message=str(error))
     if result.outcome is Outcome.SUCCESS:
+        for warning in result.warnings:
+            _log.warning("%s", warning)
         return Message(messages.content(update=result.update_bytes or b""), reply_to=message)
     _log.error("The plan ended in %s. %s", result.outcome.name, result.message)
     return messages.failure(result.outcome, message)

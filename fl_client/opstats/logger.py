@@ -82,6 +82,8 @@ class OpStatsLogger:
         history = self._attempt(lambda: store.read(without=self._run_id), wait=True) if store else History([], None)
         return attrs.evolve(history, complete_since=history.complete_since or time.time())
 
-    def finish(self, kind: EventKind, *, outcome: str, error: str, collections: Mapping[str, CollectionStats]) -> None:
+    def end_computation(
+        self, kind: EventKind, *, outcome: str, error: str, collections: Mapping[str, CollectionStats]
+    ) -> None:
         self._record = attrs.evolve(self._record, outcome=outcome, error=error, collections=dict(collections))
         self.add_event(kind)

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from fl_client import checkpoints
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import PathLike, reason
-from fl_client.common.limits import Limits, applied, check, gunzip_within, read_within
+from fl_client.common.limits import Limits, or_default
 from fl_client.plan.validation import validate
 from fl_client.proto import plan_pb2
 
@@ -45,32 +45,34 @@ def load_plan(source: PathLike | bytes | Plan, *, limits: Limits | None = None) 
 
     Raises `InvalidArgumentError` if it is neither, or if its spec contradicts itself.
     """
-    with applied(limits):
-        return source if isinstance(source, Plan) else parse_plan(*read_plan(source))
+    limits = or_default(limits)
+    return source if isinstance(source, Plan) else parse_plan(*read_plan(source, limits), limits)
 
 
-def read_plan(source: object) -> tuple[bytes, str]:
+def read_plan(source: object, limits: Limits) -> tuple[bytes, str]:
     """The plan's bytes, unpacked, and how messages should name it."""
     if isinstance(source, bytes | bytearray | memoryview):
-        return _unpacked(bytes(source), "The data"), "The data"
+        return _unpacked(bytes(source), "The data", limits), "The data"
     if not isinstance(source, str | os.PathLike):
         raise InvalidArgumentError(f"A plan must be a path, bytes or a loaded plan, not {type(source).__name__}.")
     label = str(Path(source))
     try:
-        return _unpacked(read_within(Path(source), "plan_bytes", f"Plan {label}", InvalidArgumentError), label), label
+        return _unpacked(
+            limits.read(Path(source), "plan_bytes", f"Plan {label}", InvalidArgumentError), label, limits
+        ), label
     except OSError as error:
         hint = " Name the plan's file inside it." if isinstance(error, IsADirectoryError) else ""
         raise InvalidArgumentError(f"Cannot read plan {label}: {reason(error)}.{hint}") from error
 
 
-def _unpacked(content: bytes, label: str) -> bytes:
-    check("plan_bytes", len(content), label, InvalidArgumentError)
+def _unpacked(content: bytes, label: str, limits: Limits) -> bytes:
+    limits.check("plan_bytes", len(content), label, InvalidArgumentError)
     is_packed = content.startswith(_GZIP_MAGIC)
-    return gunzip_within(content, "plan_bytes", label, InvalidArgumentError) if is_packed else content
+    return limits.gunzip(content, "plan_bytes", label, InvalidArgumentError) if is_packed else content
 
 
-def parse_plan(content: bytes, label: str) -> Plan:
-    content = _unpacked(content, label)
+def parse_plan(content: bytes, label: str, limits: Limits) -> Plan:
+    content = _unpacked(content, label, limits)
     # The full form goes first: its fields can parse as a client-only plan's, but not the reverse.
     for read in (_client_part_of_full_plan, plan_pb2.ClientOnlyPlan.FromString):
         try:
@@ -78,15 +80,15 @@ def parse_plan(content: bytes, label: str) -> Plan:
         except DecodeError:
             continue
         if proto.phase.WhichOneof("spec") or proto.phase.WhichOneof("router"):
-            remembered = proto.to_remember
+            persisted = proto.client_persisted_data
             return Plan(
-                kind=_KINDS[validate(proto)],
+                kind=_KINDS[validate(proto, limits)],
                 phase=proto.phase,
                 tflite_graph=proto.tflite_graph,
                 graph_def=proto.graph,
                 session_config=proto.tensorflow_config_proto.value,
                 has_server_part=read is _client_part_of_full_plan,
-                separation_index=remembered.separation_index if remembered.HasField("separation_index") else None,
+                separation_index=persisted.min_sep_policy_index if persisted.HasField("min_sep_policy_index") else None,
             )
     if content.startswith(_KERAS_MAGICS):
         raise InvalidArgumentError(

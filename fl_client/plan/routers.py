@@ -11,9 +11,10 @@ from google.protobuf.message import DecodeError
 
 from fl_client.common.errors import ComputationError, DeclinedError, InvalidArgumentError
 from fl_client.common.files import PathLike
+from fl_client.common.limits import Limits
 from fl_client.common.tensors import STRING, Shape, Tensor, describe, shape_from_proto, string_scalar, tensor_from_proto
 from fl_client.plan.loading import Plan
-from fl_client.plan.workspace import Workspace
+from fl_client.plan.workspace import INPUT_CHECKPOINT, OUTPUT_CHECKPOINT, OUTPUT_DIRECTORY, Workspace
 from fl_client.proto import plan_pb2
 
 LocalInputs: TypeAlias = PathLike | Mapping[str, PathLike] | None
@@ -46,21 +47,20 @@ def input_checkpoint_feed(plan: Plan) -> str:
     return federated.input_filepath_tensor_name or eligibility.input_filepath_tensor_name
 
 
-def feeds_for(plan: Plan, workspace: Workspace, token: bytes, inputs: LocalInputs) -> dict[str, Tensor]:
+def feeds_for(plan: Plan, workspace: Workspace, token: bytes, inputs: LocalInputs, limits: Limits) -> dict[str, Tensor]:
     spec = plan.phase.tensorflow_spec
     paths = {
-        input_checkpoint_feed(plan): workspace.input_checkpoint,
-        plan.phase.federated_compute.output_filepath_tensor_name: workspace.output_checkpoint,
+        input_checkpoint_feed(plan): INPUT_CHECKPOINT,
+        plan.phase.federated_compute.output_filepath_tensor_name: OUTPUT_CHECKPOINT,
         **(_local_paths(plan.phase.local_compute, workspace, inputs) if plan.kind == "local" else {}),
     }
     feeds = {name: string_scalar(bytes(path)) for name, path in paths.items()}
     feeds[spec.dataset_token_tensor_name] = string_scalar(token)
-    feeds |= {name: tensor_from_proto(proto) for name, proto in spec.constant_inputs.items()}
+    feeds |= {name: tensor_from_proto(proto, limits) for name, proto in spec.constant_inputs.items()}
     return {name: tensor for name, tensor in feeds.items() if name}
 
 
-def _local_paths(router: plan_pb2.LocalRouter, workspace: Workspace, inputs: LocalInputs) -> dict[str, Path]:
-    workspace.output_directory.mkdir()
+def _local_paths(router: plan_pb2.LocalComputeIORouter, workspace: Workspace, inputs: LocalInputs) -> dict[str, Path]:
     tensor_names = router.multiple_input_resources.input_resource_tensor_name_map
     given: dict[str, PathLike] = {}
     if router.input_dir_tensor_name:
@@ -79,7 +79,7 @@ def _local_paths(router: plan_pb2.LocalRouter, workspace: Workspace, inputs: Loc
     if missing := [os.fspath(path) for path in given.values() if not Path(path).exists()]:
         raise InvalidArgumentError(f"Input {missing[0]} does not exist.")
     paths = {name: workspace.allow_reading(Path(path)) for name, path in given.items()}
-    return {**paths, router.output_dir_tensor_name: workspace.output_directory}
+    return {**paths, router.output_dir_tensor_name: OUTPUT_DIRECTORY}
 
 
 def secure_tensors(plan: Plan, fetched: Sequence[Tensor]) -> dict[str, SecureTensor]:

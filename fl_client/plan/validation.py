@@ -4,6 +4,7 @@ import collections
 from collections.abc import Collection
 
 from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.limits import Limits
 from fl_client.common.proto_fields import unsupported_fields
 from fl_client.common.tensors import MAX_RANK, tensor_from_proto
 from fl_client.proto import plan_pb2
@@ -17,7 +18,7 @@ def invalid(problem: str) -> InvalidArgumentError:
     return InvalidArgumentError(f"The plan is invalid: {problem}. Rebuild it, or tell its author.")
 
 
-def validate(plan: plan_pb2.ClientOnlyPlan) -> str:
+def validate(plan: plan_pb2.ClientOnlyPlan, limits: Limits) -> str:
     """Returns the name of the plan's router."""
     _refuse_restrictions(plan)
     phase = plan.phase
@@ -29,14 +30,14 @@ def validate(plan: plan_pb2.ClientOnlyPlan) -> str:
     if spec == "example_query_spec":
         _validate_example_queries(phase.example_query_spec, phase.federated_example_query)
     else:
-        _validate_graph_spec(phase, router)
+        _validate_graph_spec(phase, router, limits)
         if not (plan.graph or plan.tflite_graph):
             raise invalid("it has neither a TFLite graph nor a GraphDef")
     return router
 
 
 def _refuse_restrictions(plan: plan_pb2.ClientOnlyPlan) -> None:
-    parts = (plan.phase, plan.to_remember)
+    parts = (plan.phase, plan.client_persisted_data)
     fields = [field for part in parts for field in unsupported_fields(part, _REFUSED_FIELDS, _SKIPPED_FIELDS)]
     # Without secure aggregation, it is the server that keeps to this minimum.
     if plan.phase.minimum_number_of_participants > 0 and plan.phase.federated_compute.aggregations:
@@ -48,7 +49,7 @@ def _refuse_restrictions(plan: plan_pb2.ClientOnlyPlan) -> None:
         )
 
 
-def _validate_graph_spec(phase: plan_pb2.ClientPhase, router: str) -> None:
+def _validate_graph_spec(phase: plan_pb2.ClientPhase, router: str, limits: Limits) -> None:
     spec = phase.tensorflow_spec
     outputs = [output.name for output in spec.output_tensor_specs]
     if router == "federated_compute":
@@ -75,7 +76,7 @@ def _validate_graph_spec(phase: plan_pb2.ClientPhase, router: str) -> None:
         raise invalid(f"an output has more than {MAX_RANK} dimensions")
     for name, proto in spec.constant_inputs.items():
         try:
-            tensor_from_proto(proto)
+            tensor_from_proto(proto, limits)
         except ValueError as error:
             raise invalid(f"constant input {name!r} cannot be decoded ({error})") from error
 
@@ -85,7 +86,7 @@ def _require_same(direction: str, in_spec: Collection[str], in_router: Collectio
         raise invalid(f"its {direction}_tensor_specs are {sorted(in_spec)}, but its router names {sorted(in_router)}")
 
 
-def aggregation_protocol(router: plan_pb2.ExampleQueryRouter) -> str:
+def aggregation_protocol(router: plan_pb2.FederatedExampleQueryIORouter) -> str:
     """The one protocol of an example-query plan's outputs."""
     protocols = {aggregation.WhichOneof("protocol") or "none" for aggregation in router.aggregations.values()}
     if len(protocols) != 1 or not protocols.isdisjoint({"none", "secure_aggregation"}):
@@ -93,7 +94,7 @@ def aggregation_protocol(router: plan_pb2.ExampleQueryRouter) -> str:
     return protocols.pop()
 
 
-def _validate_example_queries(spec: plan_pb2.ExampleQuerySpec, router: plan_pb2.ExampleQueryRouter) -> None:
+def _validate_example_queries(spec: plan_pb2.ExampleQuerySpec, router: plan_pb2.FederatedExampleQueryIORouter) -> None:
     uses_fcv1 = aggregation_protocol(router) == "federated_compute_checkpoint_aggregation"
     seen: set[str] = set()
     for query in spec.example_queries:

@@ -1,151 +1,148 @@
-"""The files of one run: a private scratch folder, and the inputs that the host gave it.
+"""The files that a graph can reach: its own, which are held in memory, and the inputs that the host gave it.
 
-The graph writes only to scratch. The runner publishes the result, and only after a success.
+Nothing that a graph writes touches the disk, so no run can leave a file behind, however it ends. The runner publishes
+the result, and only after a success.
 """
 
-import contextlib
-import functools
 import os
-import shutil
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from fl_client import checkpoints
-from fl_client.common import limits
-from fl_client.common.errors import CancelledError, CheckpointError, ComputationError, KernelError
-from fl_client.common.files import reason, scratch_directory, sweep
+from fl_client.common.errors import CheckpointError, KernelError
+from fl_client.common.files import reason
+from fl_client.common.limits import Limits
 from fl_client.common.tensors import Tensor
 
-SCRATCH_PREFIX = "fl-client-run-"
+ROOT = Path("/fl-client-run")
+"""Where a graph believes its files to be."""
+INPUT_CHECKPOINT, OUTPUT_CHECKPOINT, OUTPUT_DIRECTORY = ROOT / "input.ckp", ROOT / "update.ckp", ROOT / "output"
+_LONGEST_PATH = 4096
 _BYTES_PER_ENTRY = 256
 """What a file or folder counts for beside its content, so that their number is bounded too."""
-_sweep_once = functools.cache(functools.partial(sweep, prefix=SCRATCH_PREFIX))
 
 
 class Workspace:
     """Paths arrive as a graph computed them, and may come from examples: errors do not quote them."""
 
-    def __init__(self, scratch: Path) -> None:
-        self._scratch = scratch
-        self._has_ended = False
-        self._sizes: dict[Path, int] = {}
-        self._written = 0
-        self._inputs: list[Path] = []
-        self._checkpoints: dict[bytes, Mapping[str, Tensor]] = {}
-        self._unwritten_input: Mapping[str, Tensor] | None = None
-        self.input_checkpoint = scratch / "input.ckp"
-        self.output_checkpoint = scratch / "update.ckp"
-        self.output_directory = scratch / "output"
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._files: dict[Path, list[bytes] | Mapping[str, Tensor]] = {}
+        """A file's pieces or, for a checkpoint that the host gave, its tensors."""
+        self._folders = {ROOT, OUTPUT_DIRECTORY}
+        self._written: dict[Path, int] = {}
+        self._written_bytes = self._slice_bytes = 0
+        self._last_decoded: dict[Path, Mapping[str, Tensor]] = {}
+        self.inputs: list[Path] = []
+        """The host's files and folders that the graph may read."""
 
-    @classmethod
-    @contextlib.contextmanager
-    def create(cls) -> Iterator["Workspace"]:
-        with contextlib.ExitStack() as stack:
-            try:
-                _sweep_once(parent := Path(tempfile.gettempdir()))
-                workspace = cls(stack.enter_context(scratch_directory(parent, SCRATCH_PREFIX)))
-            except OSError as error:
-                raise ComputationError(
-                    f"Cannot make a scratch folder: {reason(error)}. Free up or set TMPDIR."
-                ) from error
-            try:
-                yield workspace
-            finally:
-                workspace._has_ended = True
+    # For the host.
 
     def allow_reading(self, path: Path) -> Path:
-        self._inputs.append(path.resolve())
-        return self._inputs[-1]
+        self.inputs.append(path.resolve())
+        return self.inputs[-1]
 
-    def set_input_checkpoint(self, tensors: Mapping[str, Tensor]) -> None:
-        """It stays in memory unless something needs it as a file."""
-        self._checkpoints[bytes(self.input_checkpoint)] = self._unwritten_input = tensors
-
-    def put(self, name: str, content: bytes) -> Path:
-        """A file for the graph to find, or an empty one for it to fill."""
-        self.write(bytes(path := self._scratch / name), content)
+    def put(self, path: Path, content: bytes | Mapping[str, Tensor]) -> Path:
+        """Leaves a file for the graph to find. A checkpoint's tensors are encoded only if the graph asks for bytes."""
+        self._remove(path)
+        self._files[path] = [content] if isinstance(content, bytes) else content
         return path
 
     def put_slice(self, content: bytes) -> Path:
-        """Each has a name of its own, since a graph may hold several paths at once. It is no output of the plan's."""
-        with self._open(bytes(self._scratch / f"slice-{os.urandom(8).hex()}"), "write") as file:
-            file.write_bytes(content)
-        return file
+        """Each slice has a name of its own, since a graph may hold several paths at once."""
+        self._slice_bytes += len(content) + _BYTES_PER_ENTRY
+        self._limits.check("checkpoint_bytes", self._slice_bytes, "The sum of the plan's slices", CheckpointError)
+        return self.put(ROOT / f"slice-{os.urandom(8).hex()}", content)
 
-    def _write_input_checkpoint(self) -> None:
-        if self._unwritten_input is not None:
-            self.input_checkpoint.write_bytes(checkpoints.encode(self._unwritten_input))
-            self._unwritten_input = None
+    def take(self, path: Path) -> bytes | None:
+        """Removes a file, and returns its content if there was one."""
+        content = self._content(path) if path in self._files else None
+        self._remove(path)
+        return content
 
-    def read_checkpoint(self, path: bytes) -> Mapping[str, Tensor]:
-        if path in self._checkpoints:
-            return self._checkpoints[path]
-        try:
-            tensors = checkpoints.decode(self.read(path, "checkpoint_bytes"), "the file")
-        except CheckpointError as error:
-            raise KernelError(str(error)) from None
-        # A plan restores tensor by tensor, so the latest file is worth keeping.
-        self._forget_checkpoints()
-        self._checkpoints[path] = tensors
-        return tensors
+    def written(self) -> Iterator[tuple[Path, bytes]]:
+        """The files that the graph has written."""
+        return ((path, self._content(path)) for path in sorted(self._written))
+
+    # For the graph.
 
     def read(self, path: bytes, limit: str = "tensor_bytes") -> bytes:
-        with self._open(path, "read") as file:
-            return limits.read_within(file, limit, "the file", KernelError)
+        if (own := _normalized(path)) in self._files:
+            content = self._content(own)
+            self._limits.check(limit, len(content), "the file", KernelError)
+            return content
+        if ROOT in own.parents:
+            raise KernelError("cannot read the file: there is no such file")
+        real = Path(os.path.realpath(os.fsdecode(path)))
+        if not any(map(real.is_relative_to, self.inputs)):
+            raise KernelError("a plan may not read files outside those of its run")
+        try:
+            return self._limits.read(real, limit, "the file", KernelError)
+        except OSError as error:
+            raise KernelError(f"cannot read the file: {reason(error)}") from None
+
+    def read_checkpoint(self, path: bytes) -> Mapping[str, Tensor]:
+        name = _normalized(path)
+        if isinstance(given := self._files.get(name), Mapping):
+            return given
+        if (tensors := self._last_decoded.get(name)) is None:  # a plan restores tensor by tensor
+            try:
+                tensors = checkpoints.decode(self.read(path, "checkpoint_bytes"), "the file")
+            except CheckpointError as error:
+                raise KernelError(str(error)) from None
+            self._last_decoded = {name: tensors}
+        return tensors
 
     def write(self, path: bytes, content: bytes) -> None:
-        with self._open(path, "write") as file:
-            self._account(file, len(content))
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(content)
+        self._store(_own(path, "write"), [content])
 
     def append(self, path: bytes, content_at: Callable[[int], bytes]) -> None:
         """`content_at` gets the offset at which its result will start."""
-        with self._open(path, "write") as file, file.open("ab") as stream:
-            content = content_at(stream.tell())
-            self._account(file, stream.tell() + len(content))
-            stream.write(content)
+        name = _own(path, "write")
+        pieces = self._files.get(name, [])
+        if isinstance(pieces, Mapping):
+            pieces = [checkpoints.encode(pieces)]
+        self._store(name, [*pieces, content_at(sum(map(len, pieces)))])
 
     def delete_file(self, path: bytes) -> None:
-        with self._open(path, "delete") as file, contextlib.suppress(OSError):
-            file.unlink()
-            self._written -= self._sizes.pop(file, 0)
+        self._remove(_own(path, "delete"))
 
     def delete_directory(self, path: bytes, *, recursively: bool) -> None:
-        with self._open(path, "delete") as directory, contextlib.suppress(OSError):
-            if recursively:
-                for file in directory.rglob("*"):
-                    self._written -= self._sizes.pop(file, 0)
-                shutil.rmtree(directory)
-            else:
-                directory.rmdir()
+        folder = _own(path, "delete")
+        inside = [name for name in self._files if folder in name.parents]
+        if recursively or not inside:
+            self._folders = {name for name in self._folders if not name.is_relative_to(folder)}
+            for name in inside:
+                self._remove(name)
 
-    def _account(self, file: Path, size: int) -> None:
-        size += _BYTES_PER_ENTRY * (len(file.parts) - len(self._scratch.parts))
-        self._written += size - self._sizes.get(file, 0)
-        self._sizes[file] = size
-        limits.check("output_bytes", self._written, "what the plan writes", KernelError)
+    def _content(self, path: Path) -> bytes:
+        stored = self._files[path]
+        return checkpoints.encode(stored) if isinstance(stored, Mapping) else b"".join(stored)
 
-    def _forget_checkpoints(self) -> None:
-        kept = bytes(self.input_checkpoint)
-        self._checkpoints = {path: tensors for path, tensors in self._checkpoints.items() if path == kept}
+    def _store(self, path: Path, pieces: list[bytes]) -> None:
+        if path in self._folders or any(parent in self._files for parent in path.parents):
+            raise KernelError("cannot write the file: a file and a folder would have the same name")
+        new_folders = set(path.parents) - self._folders - {ROOT.parent}
+        size = sum(map(len, pieces)) + _BYTES_PER_ENTRY
+        total = self._written_bytes - self._written.get(path, 0) + size + _BYTES_PER_ENTRY * len(new_folders)
+        self._limits.check("output_bytes", total, "what the plan writes", KernelError)
+        self._folders |= new_folders
+        self._files[path], self._written[path], self._written_bytes = pieces, size, total
+        self._last_decoded.pop(path, None)
 
-    @contextlib.contextmanager
-    def _open(self, path: bytes, action: str) -> Iterator[Path]:
-        if self._has_ended:  # an abandoned computation must not bring the folder back
-            raise CancelledError("The run has ended.")
-        target = Path(os.path.realpath(os.fsdecode(path)))
-        in_scratch = self._scratch in target.parents
-        if not (in_scratch or (action == "read" and any(map(target.is_relative_to, self._inputs)))):
-            raise KernelError(f"a plan may not {action} files outside those of its run")
-        try:
-            if target == self.input_checkpoint:
-                self._write_input_checkpoint()
-            if action != "read":
-                self._forget_checkpoints()
-                if target == self.input_checkpoint:
-                    self._checkpoints.clear()
-            yield target
-        except OSError as error:
-            raise KernelError(f"cannot {action} the file: {reason(error)}") from None
+    def _remove(self, path: Path) -> None:
+        self._files.pop(path, None)
+        self._last_decoded.pop(path, None)
+        self._written_bytes -= self._written.pop(path, 0)
+
+
+def _normalized(path: bytes) -> Path:
+    if b"\0" in path or len(path) > _LONGEST_PATH:
+        raise KernelError("the path is not one that a file can have")
+    return Path(os.path.normpath(os.fsdecode(path)))
+
+
+def _own(path: bytes, action: str) -> Path:
+    if ROOT not in (name := _normalized(path)).parents:
+        raise KernelError(f"a plan may not {action} files outside those of its run")
+    return name

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from fl_client.proto import tensor_pb2 as fl__client_dot_proto_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n fl_client/proto/checkpoint.proto\x12\tfl_client\x1a\x1c\x66l_client/proto/tensor.proto\"j\n\x05Slice\x12(\n\x07\x65xtents\x18\x01 \x03(\x0b\x32\x17.fl_client.Slice.Extent\x1a\x37\n\x06\x45xtent\x12\r\n\x05start\x18\x01 \x01(\x03\x12\x13\n\x06length\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\t\n\x07_length\"\xd2\x03\n\x0bTableRecord\x12\x33\n\tcatalogue\x18\x01 \x01(\x0b\x32 .fl_client.TableRecord.Catalogue\x12)\n\x04\x64\x61ta\x18\x02 \x01(\x0b\x32\x1b.fl_client.TableRecord.Data\x1a\x88\x02\n\tCatalogue\x12\x37\n\x07\x65ntries\x18\x01 \x03(\x0b\x32&.fl_client.TableRecord.Catalogue.Entry\x12;\n\x08versions\x18\x02 \x01(\x0b\x32).fl_client.TableRecord.Catalogue.Versions\x1ag\n\x05\x45ntry\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1f\n\x05shape\x18\x02 \x01(\x0b\x32\x10.fl_client.Shape\x12\r\n\x05\x64type\x18\x03 \x01(\x05\x12 \n\x06slices\x18\x04 \x03(\x0b\x32\x10.fl_client.Slice\x1a\x1c\n\x08Versions\x12\x10\n\x08producer\x18\x01 \x01(\x05\x1aX\n\x04\x44\x61ta\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1f\n\x05slice\x18\x02 \x01(\x0b\x32\x10.fl_client.Slice\x12!\n\x06tensor\x18\x03 \x01(\x0b\x32\x11.fl_client.Tensor\"z\n\nFcV1Tensor\x12\r\n\x05\x64type\x18\x01 \x01(\x05\x12/\n\x05shape\x18\x02 \x01(\x0b\x32 .fl_client.FcV1Tensor.Dimensions\x12\x0f\n\x07\x63ontent\x18\x04 \x01(\x0c\x1a\x1b\n\nDimensions\x12\r\n\x05sizes\x18\x01 \x03(\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n fl_client/proto/checkpoint.proto\x12\tfl_client\x1a\x1c\x66l_client/proto/tensor.proto\"j\n\x05Slice\x12(\n\x07\x65xtents\x18\x01 \x03(\x0b\x32\x17.fl_client.Slice.Extent\x1a\x37\n\x06\x45xtent\x12\r\n\x05start\x18\x01 \x01(\x03\x12\x13\n\x06length\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\t\n\x07_length\"\xd2\x03\n\x0bTableRecord\x12\x33\n\tcatalogue\x18\x01 \x01(\x0b\x32 .fl_client.TableRecord.Catalogue\x12)\n\x04\x64\x61ta\x18\x02 \x01(\x0b\x32\x1b.fl_client.TableRecord.Data\x1a\x88\x02\n\tCatalogue\x12\x37\n\x07\x65ntries\x18\x01 \x03(\x0b\x32&.fl_client.TableRecord.Catalogue.Entry\x12;\n\x08versions\x18\x02 \x01(\x0b\x32).fl_client.TableRecord.Catalogue.Versions\x1ag\n\x05\x45ntry\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1f\n\x05shape\x18\x02 \x01(\x0b\x32\x10.fl_client.Shape\x12\r\n\x05\x64type\x18\x03 \x01(\x05\x12 \n\x06slices\x18\x04 \x03(\x0b\x32\x10.fl_client.Slice\x1a\x1c\n\x08Versions\x12\x10\n\x08producer\x18\x01 \x01(\x05\x1aX\n\x04\x44\x61ta\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1f\n\x05slice\x18\x02 \x01(\x0b\x32\x10.fl_client.Slice\x12!\n\x06tensor\x18\x03 \x01(\x0b\x32\x11.fl_client.Tensor\"\xd9\x01\n\nFcV1Tensor\x12\r\n\x05\x64type\x18\x01 \x01(\x05\x12/\n\x05shape\x18\x02 \x01(\x0b\x32 .fl_client.FcV1Tensor.Dimensions\x12\x0f\n\x07\x63ontent\x18\x04 \x01(\x0c\x12\x11\n\tfloat_val\x18\x05 \x03(\x02\x12\x12\n\ndouble_val\x18\x06 \x03(\x01\x12\x0f\n\x07int_val\x18\x07 \x03(\x05\x12\x11\n\tint64_val\x18\x08 \x03(\x03\x12\x12\n\nstring_val\x18\t \x03(\x0c\x1a\x1b\n\nDimensions\x12\r\n\x05sizes\x18\x01 \x03(\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -46,8 +46,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TABLERECORD_CATALOGUE_VERSIONS']._serialized_end=562
   _globals['_TABLERECORD_DATA']._serialized_start=564
   _globals['_TABLERECORD_DATA']._serialized_end=652
-  _globals['_FCV1TENSOR']._serialized_start=654
-  _globals['_FCV1TENSOR']._serialized_end=776
-  _globals['_FCV1TENSOR_DIMENSIONS']._serialized_start=749
-  _globals['_FCV1TENSOR_DIMENSIONS']._serialized_end=776
+  _globals['_FCV1TENSOR']._serialized_start=655
+  _globals['_FCV1TENSOR']._serialized_end=872
+  _globals['_FCV1TENSOR_DIMENSIONS']._serialized_start=845
+  _globals['_FCV1TENSOR_DIMENSIONS']._serialized_end=872
 # @@protoc_insertion_point(module_scope)

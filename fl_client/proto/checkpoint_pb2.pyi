@@ -60,7 +60,7 @@ class TableRecord(_message.Message):
     def __init__(self, catalogue: _Optional[_Union[TableRecord.Catalogue, _Mapping]] = ..., data: _Optional[_Union[TableRecord.Data, _Mapping]] = ...) -> None: ...
 
 class FcV1Tensor(_message.Message):
-    __slots__ = ("dtype", "shape", "content")
+    __slots__ = ("dtype", "shape", "content", "float_val", "double_val", "int_val", "int64_val", "string_val")
     class Dimensions(_message.Message):
         __slots__ = ("sizes",)
         SIZES_FIELD_NUMBER: _ClassVar[int]
@@ -69,7 +69,17 @@ class FcV1Tensor(_message.Message):
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     CONTENT_FIELD_NUMBER: _ClassVar[int]
+    FLOAT_VAL_FIELD_NUMBER: _ClassVar[int]
+    DOUBLE_VAL_FIELD_NUMBER: _ClassVar[int]
+    INT_VAL_FIELD_NUMBER: _ClassVar[int]
+    INT64_VAL_FIELD_NUMBER: _ClassVar[int]
+    STRING_VAL_FIELD_NUMBER: _ClassVar[int]
     dtype: int
     shape: FcV1Tensor.Dimensions
     content: bytes
-    def __init__(self, dtype: _Optional[int] = ..., shape: _Optional[_Union[FcV1Tensor.Dimensions, _Mapping]] = ..., content: _Optional[bytes] = ...) -> None: ...
+    float_val: _containers.RepeatedScalarFieldContainer[float]
+    double_val: _containers.RepeatedScalarFieldContainer[float]
+    int_val: _containers.RepeatedScalarFieldContainer[int]
+    int64_val: _containers.RepeatedScalarFieldContainer[int]
+    string_val: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, dtype: _Optional[int] = ..., shape: _Optional[_Union[FcV1Tensor.Dimensions, _Mapping]] = ..., content: _Optional[bytes] = ..., float_val: _Optional[_Iterable[float]] = ..., double_val: _Optional[_Iterable[float]] = ..., int_val: _Optional[_Iterable[int]] = ..., int64_val: _Optional[_Iterable[int]] = ..., string_val: _Optional[_Iterable[bytes]] = ...) -> None: ...

@@ -74,8 +74,8 @@ class ColumnSchema(_message.Message):
     NAME_FIELD_NUMBER: _ClassVar[int]
     TYPE_FIELD_NUMBER: _ClassVar[int]
     name: str
-    type: _plan_pb2.ExampleQuerySpec.Vector.DataType
-    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[_plan_pb2.ExampleQuerySpec.Vector.DataType, str]] = ...) -> None: ...
+    type: _plan_pb2.ExampleQuerySpec.OutputVectorSpec.DataType
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[_plan_pb2.ExampleQuerySpec.OutputVectorSpec.DataType, str]] = ...) -> None: ...
 
 class OpStatsSelectionCriteria(_message.Message):
     __slots__ = ("start_time", "end_time", "last_successful_contribution")

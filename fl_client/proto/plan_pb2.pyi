@@ -9,25 +9,25 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ClientOnlyPlan(_message.Message):
-    __slots__ = ("graph", "phase", "tensorflow_config_proto", "tflite_graph", "to_remember")
-    class ToRemember(_message.Message):
-        __slots__ = ("min_sep_policy_current_index", "separation_index")
+    __slots__ = ("graph", "phase", "tensorflow_config_proto", "tflite_graph", "client_persisted_data")
+    class ClientPersistedData(_message.Message):
+        __slots__ = ("min_sep_policy_current_index", "min_sep_policy_index")
         MIN_SEP_POLICY_CURRENT_INDEX_FIELD_NUMBER: _ClassVar[int]
-        SEPARATION_INDEX_FIELD_NUMBER: _ClassVar[int]
+        MIN_SEP_POLICY_INDEX_FIELD_NUMBER: _ClassVar[int]
         min_sep_policy_current_index: _containers.RepeatedScalarFieldContainer[bytes]
-        separation_index: int
-        def __init__(self, min_sep_policy_current_index: _Optional[_Iterable[bytes]] = ..., separation_index: _Optional[int] = ...) -> None: ...
+        min_sep_policy_index: int
+        def __init__(self, min_sep_policy_current_index: _Optional[_Iterable[bytes]] = ..., min_sep_policy_index: _Optional[int] = ...) -> None: ...
     GRAPH_FIELD_NUMBER: _ClassVar[int]
     PHASE_FIELD_NUMBER: _ClassVar[int]
     TENSORFLOW_CONFIG_PROTO_FIELD_NUMBER: _ClassVar[int]
     TFLITE_GRAPH_FIELD_NUMBER: _ClassVar[int]
-    TO_REMEMBER_FIELD_NUMBER: _ClassVar[int]
+    CLIENT_PERSISTED_DATA_FIELD_NUMBER: _ClassVar[int]
     graph: bytes
     phase: ClientPhase
     tensorflow_config_proto: _any_pb2.Any
     tflite_graph: bytes
-    to_remember: ClientOnlyPlan.ToRemember
-    def __init__(self, graph: _Optional[bytes] = ..., phase: _Optional[_Union[ClientPhase, _Mapping]] = ..., tensorflow_config_proto: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., tflite_graph: _Optional[bytes] = ..., to_remember: _Optional[_Union[ClientOnlyPlan.ToRemember, _Mapping]] = ...) -> None: ...
+    client_persisted_data: ClientOnlyPlan.ClientPersistedData
+    def __init__(self, graph: _Optional[bytes] = ..., phase: _Optional[_Union[ClientPhase, _Mapping]] = ..., tensorflow_config_proto: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., tflite_graph: _Optional[bytes] = ..., client_persisted_data: _Optional[_Union[ClientOnlyPlan.ClientPersistedData, _Mapping]] = ...) -> None: ...
 
 class Plan(_message.Message):
     __slots__ = ("server_savepoint", "phase", "server_graph_bytes", "client_graph_bytes", "version", "tensorflow_config_proto", "client_tflite_graph_bytes", "server_graph_prepare_bytes", "server_graph_result_bytes")
@@ -49,7 +49,7 @@ class Plan(_message.Message):
     CLIENT_TFLITE_GRAPH_BYTES_FIELD_NUMBER: _ClassVar[int]
     SERVER_GRAPH_PREPARE_BYTES_FIELD_NUMBER: _ClassVar[int]
     SERVER_GRAPH_RESULT_BYTES_FIELD_NUMBER: _ClassVar[int]
-    server_savepoint: CheckpointStep
+    server_savepoint: CheckpointOp
     phase: _containers.RepeatedCompositeFieldContainer[Plan.Phase]
     server_graph_bytes: _any_pb2.Any
     client_graph_bytes: _any_pb2.Any
@@ -58,7 +58,7 @@ class Plan(_message.Message):
     client_tflite_graph_bytes: bytes
     server_graph_prepare_bytes: _any_pb2.Any
     server_graph_result_bytes: _any_pb2.Any
-    def __init__(self, server_savepoint: _Optional[_Union[CheckpointStep, _Mapping]] = ..., phase: _Optional[_Iterable[_Union[Plan.Phase, _Mapping]]] = ..., server_graph_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., client_graph_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., version: _Optional[int] = ..., tensorflow_config_proto: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., client_tflite_graph_bytes: _Optional[bytes] = ..., server_graph_prepare_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., server_graph_result_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ...) -> None: ...
+    def __init__(self, server_savepoint: _Optional[_Union[CheckpointOp, _Mapping]] = ..., phase: _Optional[_Iterable[_Union[Plan.Phase, _Mapping]]] = ..., server_graph_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., client_graph_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., version: _Optional[int] = ..., tensorflow_config_proto: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., client_tflite_graph_bytes: _Optional[bytes] = ..., server_graph_prepare_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., server_graph_result_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ...) -> None: ...
 
 class ClientPhase(_message.Message):
     __slots__ = ("name", "minimum_number_of_participants", "tensorflow_spec", "example_query_spec", "federated_compute", "local_compute", "federated_compute_eligibility", "federated_example_query")
@@ -74,11 +74,11 @@ class ClientPhase(_message.Message):
     minimum_number_of_participants: int
     tensorflow_spec: TensorflowSpec
     example_query_spec: ExampleQuerySpec
-    federated_compute: FederatedRouter
-    local_compute: LocalRouter
-    federated_compute_eligibility: EligibilityRouter
-    federated_example_query: ExampleQueryRouter
-    def __init__(self, name: _Optional[str] = ..., minimum_number_of_participants: _Optional[int] = ..., tensorflow_spec: _Optional[_Union[TensorflowSpec, _Mapping]] = ..., example_query_spec: _Optional[_Union[ExampleQuerySpec, _Mapping]] = ..., federated_compute: _Optional[_Union[FederatedRouter, _Mapping]] = ..., local_compute: _Optional[_Union[LocalRouter, _Mapping]] = ..., federated_compute_eligibility: _Optional[_Union[EligibilityRouter, _Mapping]] = ..., federated_example_query: _Optional[_Union[ExampleQueryRouter, _Mapping]] = ...) -> None: ...
+    federated_compute: FederatedComputeIORouter
+    local_compute: LocalComputeIORouter
+    federated_compute_eligibility: FederatedComputeEligibilityIORouter
+    federated_example_query: FederatedExampleQueryIORouter
+    def __init__(self, name: _Optional[str] = ..., minimum_number_of_participants: _Optional[int] = ..., tensorflow_spec: _Optional[_Union[TensorflowSpec, _Mapping]] = ..., example_query_spec: _Optional[_Union[ExampleQuerySpec, _Mapping]] = ..., federated_compute: _Optional[_Union[FederatedComputeIORouter, _Mapping]] = ..., local_compute: _Optional[_Union[LocalComputeIORouter, _Mapping]] = ..., federated_compute_eligibility: _Optional[_Union[FederatedComputeEligibilityIORouter, _Mapping]] = ..., federated_example_query: _Optional[_Union[FederatedExampleQueryIORouter, _Mapping]] = ...) -> None: ...
 
 class TensorflowSpec(_message.Message):
     __slots__ = ("dataset_token_tensor_name", "input_tensor_specs", "output_tensor_specs", "target_node_names", "constant_inputs")
@@ -101,39 +101,39 @@ class TensorflowSpec(_message.Message):
     constant_inputs: _containers.MessageMap[str, _tensor_pb2.Tensor]
     def __init__(self, dataset_token_tensor_name: _Optional[str] = ..., input_tensor_specs: _Optional[_Iterable[_Union[_tensor_pb2.TensorSpec, _Mapping]]] = ..., output_tensor_specs: _Optional[_Iterable[_Union[_tensor_pb2.TensorSpec, _Mapping]]] = ..., target_node_names: _Optional[_Iterable[str]] = ..., constant_inputs: _Optional[_Mapping[str, _tensor_pb2.Tensor]] = ...) -> None: ...
 
-class Aggregation(_message.Message):
+class AggregationConfig(_message.Message):
     __slots__ = ("secure_aggregation", "tf_v1_checkpoint_aggregation", "federated_compute_checkpoint_aggregation")
-    class Chosen(_message.Message):
+    class Empty(_message.Message):
         __slots__ = ()
         def __init__(self) -> None: ...
     SECURE_AGGREGATION_FIELD_NUMBER: _ClassVar[int]
     TF_V1_CHECKPOINT_AGGREGATION_FIELD_NUMBER: _ClassVar[int]
     FEDERATED_COMPUTE_CHECKPOINT_AGGREGATION_FIELD_NUMBER: _ClassVar[int]
-    secure_aggregation: Aggregation.Chosen
-    tf_v1_checkpoint_aggregation: Aggregation.Chosen
-    federated_compute_checkpoint_aggregation: Aggregation.Chosen
-    def __init__(self, secure_aggregation: _Optional[_Union[Aggregation.Chosen, _Mapping]] = ..., tf_v1_checkpoint_aggregation: _Optional[_Union[Aggregation.Chosen, _Mapping]] = ..., federated_compute_checkpoint_aggregation: _Optional[_Union[Aggregation.Chosen, _Mapping]] = ...) -> None: ...
+    secure_aggregation: AggregationConfig.Empty
+    tf_v1_checkpoint_aggregation: AggregationConfig.Empty
+    federated_compute_checkpoint_aggregation: AggregationConfig.Empty
+    def __init__(self, secure_aggregation: _Optional[_Union[AggregationConfig.Empty, _Mapping]] = ..., tf_v1_checkpoint_aggregation: _Optional[_Union[AggregationConfig.Empty, _Mapping]] = ..., federated_compute_checkpoint_aggregation: _Optional[_Union[AggregationConfig.Empty, _Mapping]] = ...) -> None: ...
 
-class FederatedRouter(_message.Message):
+class FederatedComputeIORouter(_message.Message):
     __slots__ = ("input_filepath_tensor_name", "output_filepath_tensor_name", "aggregations")
     class AggregationsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
         key: str
-        value: Aggregation
-        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Aggregation, _Mapping]] = ...) -> None: ...
+        value: AggregationConfig
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[AggregationConfig, _Mapping]] = ...) -> None: ...
     INPUT_FILEPATH_TENSOR_NAME_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FILEPATH_TENSOR_NAME_FIELD_NUMBER: _ClassVar[int]
     AGGREGATIONS_FIELD_NUMBER: _ClassVar[int]
     input_filepath_tensor_name: str
     output_filepath_tensor_name: str
-    aggregations: _containers.MessageMap[str, Aggregation]
-    def __init__(self, input_filepath_tensor_name: _Optional[str] = ..., output_filepath_tensor_name: _Optional[str] = ..., aggregations: _Optional[_Mapping[str, Aggregation]] = ...) -> None: ...
+    aggregations: _containers.MessageMap[str, AggregationConfig]
+    def __init__(self, input_filepath_tensor_name: _Optional[str] = ..., output_filepath_tensor_name: _Optional[str] = ..., aggregations: _Optional[_Mapping[str, AggregationConfig]] = ...) -> None: ...
 
-class LocalRouter(_message.Message):
+class LocalComputeIORouter(_message.Message):
     __slots__ = ("input_dir_tensor_name", "multiple_input_resources", "output_dir_tensor_name")
-    class Resources(_message.Message):
+    class MultipleInputResources(_message.Message):
         __slots__ = ("input_resource_tensor_name_map",)
         class InputResourceTensorNameMapEntry(_message.Message):
             __slots__ = ("key", "value")
@@ -149,11 +149,11 @@ class LocalRouter(_message.Message):
     MULTIPLE_INPUT_RESOURCES_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_DIR_TENSOR_NAME_FIELD_NUMBER: _ClassVar[int]
     input_dir_tensor_name: str
-    multiple_input_resources: LocalRouter.Resources
+    multiple_input_resources: LocalComputeIORouter.MultipleInputResources
     output_dir_tensor_name: str
-    def __init__(self, input_dir_tensor_name: _Optional[str] = ..., multiple_input_resources: _Optional[_Union[LocalRouter.Resources, _Mapping]] = ..., output_dir_tensor_name: _Optional[str] = ...) -> None: ...
+    def __init__(self, input_dir_tensor_name: _Optional[str] = ..., multiple_input_resources: _Optional[_Union[LocalComputeIORouter.MultipleInputResources, _Mapping]] = ..., output_dir_tensor_name: _Optional[str] = ...) -> None: ...
 
-class EligibilityRouter(_message.Message):
+class FederatedComputeEligibilityIORouter(_message.Message):
     __slots__ = ("input_filepath_tensor_name", "task_eligibility_info_tensor_name")
     INPUT_FILEPATH_TENSOR_NAME_FIELD_NUMBER: _ClassVar[int]
     TASK_ELIGIBILITY_INFO_TENSOR_NAME_FIELD_NUMBER: _ClassVar[int]
@@ -161,18 +161,18 @@ class EligibilityRouter(_message.Message):
     task_eligibility_info_tensor_name: str
     def __init__(self, input_filepath_tensor_name: _Optional[str] = ..., task_eligibility_info_tensor_name: _Optional[str] = ...) -> None: ...
 
-class ExampleQueryRouter(_message.Message):
+class FederatedExampleQueryIORouter(_message.Message):
     __slots__ = ("aggregations",)
     class AggregationsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
         key: str
-        value: Aggregation
-        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Aggregation, _Mapping]] = ...) -> None: ...
+        value: AggregationConfig
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[AggregationConfig, _Mapping]] = ...) -> None: ...
     AGGREGATIONS_FIELD_NUMBER: _ClassVar[int]
-    aggregations: _containers.MessageMap[str, Aggregation]
-    def __init__(self, aggregations: _Optional[_Mapping[str, Aggregation]] = ...) -> None: ...
+    aggregations: _containers.MessageMap[str, AggregationConfig]
+    def __init__(self, aggregations: _Optional[_Mapping[str, AggregationConfig]] = ...) -> None: ...
 
 class ExampleSelector(_message.Message):
     __slots__ = ("criteria", "collection_uri", "resumption_token")
@@ -194,54 +194,54 @@ class SlicesSelector(_message.Message):
 
 class ExampleQuerySpec(_message.Message):
     __slots__ = ("example_queries", "privacy_id_config")
-    class Vector(_message.Message):
+    class OutputVectorSpec(_message.Message):
         __slots__ = ("vector_name", "data_type")
         class DataType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
             __slots__ = ()
-            UNSPECIFIED: _ClassVar[ExampleQuerySpec.Vector.DataType]
-            INT32: _ClassVar[ExampleQuerySpec.Vector.DataType]
-            INT64: _ClassVar[ExampleQuerySpec.Vector.DataType]
-            BOOL: _ClassVar[ExampleQuerySpec.Vector.DataType]
-            FLOAT: _ClassVar[ExampleQuerySpec.Vector.DataType]
-            DOUBLE: _ClassVar[ExampleQuerySpec.Vector.DataType]
-            BYTES: _ClassVar[ExampleQuerySpec.Vector.DataType]
-            STRING: _ClassVar[ExampleQuerySpec.Vector.DataType]
-        UNSPECIFIED: ExampleQuerySpec.Vector.DataType
-        INT32: ExampleQuerySpec.Vector.DataType
-        INT64: ExampleQuerySpec.Vector.DataType
-        BOOL: ExampleQuerySpec.Vector.DataType
-        FLOAT: ExampleQuerySpec.Vector.DataType
-        DOUBLE: ExampleQuerySpec.Vector.DataType
-        BYTES: ExampleQuerySpec.Vector.DataType
-        STRING: ExampleQuerySpec.Vector.DataType
+            UNSPECIFIED: _ClassVar[ExampleQuerySpec.OutputVectorSpec.DataType]
+            INT32: _ClassVar[ExampleQuerySpec.OutputVectorSpec.DataType]
+            INT64: _ClassVar[ExampleQuerySpec.OutputVectorSpec.DataType]
+            BOOL: _ClassVar[ExampleQuerySpec.OutputVectorSpec.DataType]
+            FLOAT: _ClassVar[ExampleQuerySpec.OutputVectorSpec.DataType]
+            DOUBLE: _ClassVar[ExampleQuerySpec.OutputVectorSpec.DataType]
+            BYTES: _ClassVar[ExampleQuerySpec.OutputVectorSpec.DataType]
+            STRING: _ClassVar[ExampleQuerySpec.OutputVectorSpec.DataType]
+        UNSPECIFIED: ExampleQuerySpec.OutputVectorSpec.DataType
+        INT32: ExampleQuerySpec.OutputVectorSpec.DataType
+        INT64: ExampleQuerySpec.OutputVectorSpec.DataType
+        BOOL: ExampleQuerySpec.OutputVectorSpec.DataType
+        FLOAT: ExampleQuerySpec.OutputVectorSpec.DataType
+        DOUBLE: ExampleQuerySpec.OutputVectorSpec.DataType
+        BYTES: ExampleQuerySpec.OutputVectorSpec.DataType
+        STRING: ExampleQuerySpec.OutputVectorSpec.DataType
         VECTOR_NAME_FIELD_NUMBER: _ClassVar[int]
         DATA_TYPE_FIELD_NUMBER: _ClassVar[int]
         vector_name: str
-        data_type: ExampleQuerySpec.Vector.DataType
-        def __init__(self, vector_name: _Optional[str] = ..., data_type: _Optional[_Union[ExampleQuerySpec.Vector.DataType, str]] = ...) -> None: ...
-    class Query(_message.Message):
+        data_type: ExampleQuerySpec.OutputVectorSpec.DataType
+        def __init__(self, vector_name: _Optional[str] = ..., data_type: _Optional[_Union[ExampleQuerySpec.OutputVectorSpec.DataType, str]] = ...) -> None: ...
+    class ExampleQuery(_message.Message):
         __slots__ = ("example_selector", "output_vector_specs", "direct_output_tensor_name", "min_output_row_count")
         class OutputVectorSpecsEntry(_message.Message):
             __slots__ = ("key", "value")
             KEY_FIELD_NUMBER: _ClassVar[int]
             VALUE_FIELD_NUMBER: _ClassVar[int]
             key: str
-            value: ExampleQuerySpec.Vector
-            def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[ExampleQuerySpec.Vector, _Mapping]] = ...) -> None: ...
+            value: ExampleQuerySpec.OutputVectorSpec
+            def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[ExampleQuerySpec.OutputVectorSpec, _Mapping]] = ...) -> None: ...
         EXAMPLE_SELECTOR_FIELD_NUMBER: _ClassVar[int]
         OUTPUT_VECTOR_SPECS_FIELD_NUMBER: _ClassVar[int]
         DIRECT_OUTPUT_TENSOR_NAME_FIELD_NUMBER: _ClassVar[int]
         MIN_OUTPUT_ROW_COUNT_FIELD_NUMBER: _ClassVar[int]
         example_selector: ExampleSelector
-        output_vector_specs: _containers.MessageMap[str, ExampleQuerySpec.Vector]
+        output_vector_specs: _containers.MessageMap[str, ExampleQuerySpec.OutputVectorSpec]
         direct_output_tensor_name: str
         min_output_row_count: int
-        def __init__(self, example_selector: _Optional[_Union[ExampleSelector, _Mapping]] = ..., output_vector_specs: _Optional[_Mapping[str, ExampleQuerySpec.Vector]] = ..., direct_output_tensor_name: _Optional[str] = ..., min_output_row_count: _Optional[int] = ...) -> None: ...
+        def __init__(self, example_selector: _Optional[_Union[ExampleSelector, _Mapping]] = ..., output_vector_specs: _Optional[_Mapping[str, ExampleQuerySpec.OutputVectorSpec]] = ..., direct_output_tensor_name: _Optional[str] = ..., min_output_row_count: _Optional[int] = ...) -> None: ...
     EXAMPLE_QUERIES_FIELD_NUMBER: _ClassVar[int]
     PRIVACY_ID_CONFIG_FIELD_NUMBER: _ClassVar[int]
-    example_queries: _containers.RepeatedCompositeFieldContainer[ExampleQuerySpec.Query]
+    example_queries: _containers.RepeatedCompositeFieldContainer[ExampleQuerySpec.ExampleQuery]
     privacy_id_config: bytes
-    def __init__(self, example_queries: _Optional[_Iterable[_Union[ExampleQuerySpec.Query, _Mapping]]] = ..., privacy_id_config: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, example_queries: _Optional[_Iterable[_Union[ExampleQuerySpec.ExampleQuery, _Mapping]]] = ..., privacy_id_config: _Optional[bytes] = ...) -> None: ...
 
 class ExampleQueryResult(_message.Message):
     __slots__ = ("vector_data", "stats")
@@ -330,96 +330,62 @@ class TaskEligibilityInfo(_message.Message):
     task_weights: _containers.RepeatedCompositeFieldContainer[TaskEligibilityInfo.TaskWeight]
     def __init__(self, version: _Optional[int] = ..., task_weights: _Optional[_Iterable[_Union[TaskEligibilityInfo.TaskWeight, _Mapping]]] = ...) -> None: ...
 
-class CheckpointStep(_message.Message):
-    __slots__ = ("saver", "before_restore_op", "after_restore_op", "before_save_op", "after_save_op")
-    class Saver(_message.Message):
-        __slots__ = ("path_tensor", "save_tensor", "restore_op")
-        PATH_TENSOR_FIELD_NUMBER: _ClassVar[int]
-        SAVE_TENSOR_FIELD_NUMBER: _ClassVar[int]
-        RESTORE_OP_FIELD_NUMBER: _ClassVar[int]
-        path_tensor: str
-        save_tensor: str
-        restore_op: str
-        def __init__(self, path_tensor: _Optional[str] = ..., save_tensor: _Optional[str] = ..., restore_op: _Optional[str] = ...) -> None: ...
-    SAVER_FIELD_NUMBER: _ClassVar[int]
+class CheckpointOp(_message.Message):
+    __slots__ = ("saver_def", "before_restore_op", "after_restore_op", "before_save_op", "after_save_op")
+    class SaverDef(_message.Message):
+        __slots__ = ("filename_tensor_name", "save_tensor_name", "restore_op_name")
+        FILENAME_TENSOR_NAME_FIELD_NUMBER: _ClassVar[int]
+        SAVE_TENSOR_NAME_FIELD_NUMBER: _ClassVar[int]
+        RESTORE_OP_NAME_FIELD_NUMBER: _ClassVar[int]
+        filename_tensor_name: str
+        save_tensor_name: str
+        restore_op_name: str
+        def __init__(self, filename_tensor_name: _Optional[str] = ..., save_tensor_name: _Optional[str] = ..., restore_op_name: _Optional[str] = ...) -> None: ...
+    SAVER_DEF_FIELD_NUMBER: _ClassVar[int]
     BEFORE_RESTORE_OP_FIELD_NUMBER: _ClassVar[int]
     AFTER_RESTORE_OP_FIELD_NUMBER: _ClassVar[int]
     BEFORE_SAVE_OP_FIELD_NUMBER: _ClassVar[int]
     AFTER_SAVE_OP_FIELD_NUMBER: _ClassVar[int]
-    saver: CheckpointStep.Saver
+    saver_def: CheckpointOp.SaverDef
     before_restore_op: str
     after_restore_op: str
     before_save_op: str
     after_save_op: str
-    def __init__(self, saver: _Optional[_Union[CheckpointStep.Saver, _Mapping]] = ..., before_restore_op: _Optional[str] = ..., after_restore_op: _Optional[str] = ..., before_save_op: _Optional[str] = ..., after_save_op: _Optional[str] = ...) -> None: ...
+    def __init__(self, saver_def: _Optional[_Union[CheckpointOp.SaverDef, _Mapping]] = ..., before_restore_op: _Optional[str] = ..., after_restore_op: _Optional[str] = ..., before_save_op: _Optional[str] = ..., after_save_op: _Optional[str] = ...) -> None: ...
 
 class ServerPhase(_message.Message):
-    __slots__ = ("init_op", "write_client_init", "read_update", "aggregate_op", "apply_op", "metrics", "write_intermediate_update", "name", "read_intermediate_update", "intermediate_aggregate_op")
+    __slots__ = ("phase_init_op", "write_client_init", "read_update", "aggregate_into_accumulators_op", "apply_aggregrated_updates_op", "metrics", "write_intermediate_update", "name", "read_intermediate_update", "intermediate_aggregate_into_accumulators_op")
     class Metric(_message.Message):
-        __slots__ = ("tensor", "name")
-        TENSOR_FIELD_NUMBER: _ClassVar[int]
-        NAME_FIELD_NUMBER: _ClassVar[int]
-        tensor: str
-        name: str
-        def __init__(self, tensor: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
-    INIT_OP_FIELD_NUMBER: _ClassVar[int]
+        __slots__ = ("variable_name", "stat_name")
+        VARIABLE_NAME_FIELD_NUMBER: _ClassVar[int]
+        STAT_NAME_FIELD_NUMBER: _ClassVar[int]
+        variable_name: str
+        stat_name: str
+        def __init__(self, variable_name: _Optional[str] = ..., stat_name: _Optional[str] = ...) -> None: ...
+    PHASE_INIT_OP_FIELD_NUMBER: _ClassVar[int]
     WRITE_CLIENT_INIT_FIELD_NUMBER: _ClassVar[int]
     READ_UPDATE_FIELD_NUMBER: _ClassVar[int]
-    AGGREGATE_OP_FIELD_NUMBER: _ClassVar[int]
-    APPLY_OP_FIELD_NUMBER: _ClassVar[int]
+    AGGREGATE_INTO_ACCUMULATORS_OP_FIELD_NUMBER: _ClassVar[int]
+    APPLY_AGGREGRATED_UPDATES_OP_FIELD_NUMBER: _ClassVar[int]
     METRICS_FIELD_NUMBER: _ClassVar[int]
     WRITE_INTERMEDIATE_UPDATE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     READ_INTERMEDIATE_UPDATE_FIELD_NUMBER: _ClassVar[int]
-    INTERMEDIATE_AGGREGATE_OP_FIELD_NUMBER: _ClassVar[int]
-    init_op: str
-    write_client_init: CheckpointStep
-    read_update: CheckpointStep
-    aggregate_op: str
-    apply_op: str
+    INTERMEDIATE_AGGREGATE_INTO_ACCUMULATORS_OP_FIELD_NUMBER: _ClassVar[int]
+    phase_init_op: str
+    write_client_init: CheckpointOp
+    read_update: CheckpointOp
+    aggregate_into_accumulators_op: str
+    apply_aggregrated_updates_op: str
     metrics: _containers.RepeatedCompositeFieldContainer[ServerPhase.Metric]
-    write_intermediate_update: CheckpointStep
+    write_intermediate_update: CheckpointOp
     name: str
-    read_intermediate_update: CheckpointStep
-    intermediate_aggregate_op: str
-    def __init__(self, init_op: _Optional[str] = ..., write_client_init: _Optional[_Union[CheckpointStep, _Mapping]] = ..., read_update: _Optional[_Union[CheckpointStep, _Mapping]] = ..., aggregate_op: _Optional[str] = ..., apply_op: _Optional[str] = ..., metrics: _Optional[_Iterable[_Union[ServerPhase.Metric, _Mapping]]] = ..., write_intermediate_update: _Optional[_Union[CheckpointStep, _Mapping]] = ..., name: _Optional[str] = ..., read_intermediate_update: _Optional[_Union[CheckpointStep, _Mapping]] = ..., intermediate_aggregate_op: _Optional[str] = ...) -> None: ...
+    read_intermediate_update: CheckpointOp
+    intermediate_aggregate_into_accumulators_op: str
+    def __init__(self, phase_init_op: _Optional[str] = ..., write_client_init: _Optional[_Union[CheckpointOp, _Mapping]] = ..., read_update: _Optional[_Union[CheckpointOp, _Mapping]] = ..., aggregate_into_accumulators_op: _Optional[str] = ..., apply_aggregrated_updates_op: _Optional[str] = ..., metrics: _Optional[_Iterable[_Union[ServerPhase.Metric, _Mapping]]] = ..., write_intermediate_update: _Optional[_Union[CheckpointOp, _Mapping]] = ..., name: _Optional[str] = ..., read_intermediate_update: _Optional[_Union[CheckpointOp, _Mapping]] = ..., intermediate_aggregate_into_accumulators_op: _Optional[str] = ...) -> None: ...
 
 class ServerPhaseV2(_message.Message):
     __slots__ = ("name", "aggregations", "tensorflow_spec_prepare", "prepare_router", "tensorflow_spec_result", "result_router")
-    class Aggregator(_message.Message):
-        __slots__ = ("intrinsic_uri", "intrinsic_args", "output_tensors")
-        class Argument(_message.Message):
-            __slots__ = ("input_tensor", "state_tensor")
-            INPUT_TENSOR_FIELD_NUMBER: _ClassVar[int]
-            STATE_TENSOR_FIELD_NUMBER: _ClassVar[int]
-            input_tensor: _tensor_pb2.TensorSpec
-            state_tensor: _tensor_pb2.TensorSpec
-            def __init__(self, input_tensor: _Optional[_Union[_tensor_pb2.TensorSpec, _Mapping]] = ..., state_tensor: _Optional[_Union[_tensor_pb2.TensorSpec, _Mapping]] = ...) -> None: ...
-        INTRINSIC_URI_FIELD_NUMBER: _ClassVar[int]
-        INTRINSIC_ARGS_FIELD_NUMBER: _ClassVar[int]
-        OUTPUT_TENSORS_FIELD_NUMBER: _ClassVar[int]
-        intrinsic_uri: str
-        intrinsic_args: _containers.RepeatedCompositeFieldContainer[ServerPhaseV2.Aggregator.Argument]
-        output_tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.TensorSpec]
-        def __init__(self, intrinsic_uri: _Optional[str] = ..., intrinsic_args: _Optional[_Iterable[_Union[ServerPhaseV2.Aggregator.Argument, _Mapping]]] = ..., output_tensors: _Optional[_Iterable[_Union[_tensor_pb2.TensorSpec, _Mapping]]] = ...) -> None: ...
-    class PrepareRouter(_message.Message):
-        __slots__ = ("server_state_input", "client_checkpoint_output", "intermediate_state_output")
-        SERVER_STATE_INPUT_FIELD_NUMBER: _ClassVar[int]
-        CLIENT_CHECKPOINT_OUTPUT_FIELD_NUMBER: _ClassVar[int]
-        INTERMEDIATE_STATE_OUTPUT_FIELD_NUMBER: _ClassVar[int]
-        server_state_input: str
-        client_checkpoint_output: str
-        intermediate_state_output: str
-        def __init__(self, server_state_input: _Optional[str] = ..., client_checkpoint_output: _Optional[str] = ..., intermediate_state_output: _Optional[str] = ...) -> None: ...
-    class ResultRouter(_message.Message):
-        __slots__ = ("intermediate_state_input", "aggregate_input", "server_state_output")
-        INTERMEDIATE_STATE_INPUT_FIELD_NUMBER: _ClassVar[int]
-        AGGREGATE_INPUT_FIELD_NUMBER: _ClassVar[int]
-        SERVER_STATE_OUTPUT_FIELD_NUMBER: _ClassVar[int]
-        intermediate_state_input: str
-        aggregate_input: str
-        server_state_output: str
-        def __init__(self, intermediate_state_input: _Optional[str] = ..., aggregate_input: _Optional[str] = ..., server_state_output: _Optional[str] = ...) -> None: ...
     NAME_FIELD_NUMBER: _ClassVar[int]
     AGGREGATIONS_FIELD_NUMBER: _ClassVar[int]
     TENSORFLOW_SPEC_PREPARE_FIELD_NUMBER: _ClassVar[int]
@@ -427,9 +393,46 @@ class ServerPhaseV2(_message.Message):
     TENSORFLOW_SPEC_RESULT_FIELD_NUMBER: _ClassVar[int]
     RESULT_ROUTER_FIELD_NUMBER: _ClassVar[int]
     name: str
-    aggregations: _containers.RepeatedCompositeFieldContainer[ServerPhaseV2.Aggregator]
+    aggregations: _containers.RepeatedCompositeFieldContainer[ServerAggregationConfig]
     tensorflow_spec_prepare: TensorflowSpec
-    prepare_router: ServerPhaseV2.PrepareRouter
+    prepare_router: ServerPrepareIORouter
     tensorflow_spec_result: TensorflowSpec
-    result_router: ServerPhaseV2.ResultRouter
-    def __init__(self, name: _Optional[str] = ..., aggregations: _Optional[_Iterable[_Union[ServerPhaseV2.Aggregator, _Mapping]]] = ..., tensorflow_spec_prepare: _Optional[_Union[TensorflowSpec, _Mapping]] = ..., prepare_router: _Optional[_Union[ServerPhaseV2.PrepareRouter, _Mapping]] = ..., tensorflow_spec_result: _Optional[_Union[TensorflowSpec, _Mapping]] = ..., result_router: _Optional[_Union[ServerPhaseV2.ResultRouter, _Mapping]] = ...) -> None: ...
+    result_router: ServerResultIORouter
+    def __init__(self, name: _Optional[str] = ..., aggregations: _Optional[_Iterable[_Union[ServerAggregationConfig, _Mapping]]] = ..., tensorflow_spec_prepare: _Optional[_Union[TensorflowSpec, _Mapping]] = ..., prepare_router: _Optional[_Union[ServerPrepareIORouter, _Mapping]] = ..., tensorflow_spec_result: _Optional[_Union[TensorflowSpec, _Mapping]] = ..., result_router: _Optional[_Union[ServerResultIORouter, _Mapping]] = ...) -> None: ...
+
+class ServerAggregationConfig(_message.Message):
+    __slots__ = ("intrinsic_uri", "intrinsic_args", "output_tensors")
+    class IntrinsicArg(_message.Message):
+        __slots__ = ("input_tensor", "state_tensor")
+        INPUT_TENSOR_FIELD_NUMBER: _ClassVar[int]
+        STATE_TENSOR_FIELD_NUMBER: _ClassVar[int]
+        input_tensor: _tensor_pb2.TensorSpec
+        state_tensor: _tensor_pb2.TensorSpec
+        def __init__(self, input_tensor: _Optional[_Union[_tensor_pb2.TensorSpec, _Mapping]] = ..., state_tensor: _Optional[_Union[_tensor_pb2.TensorSpec, _Mapping]] = ...) -> None: ...
+    INTRINSIC_URI_FIELD_NUMBER: _ClassVar[int]
+    INTRINSIC_ARGS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_TENSORS_FIELD_NUMBER: _ClassVar[int]
+    intrinsic_uri: str
+    intrinsic_args: _containers.RepeatedCompositeFieldContainer[ServerAggregationConfig.IntrinsicArg]
+    output_tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.TensorSpec]
+    def __init__(self, intrinsic_uri: _Optional[str] = ..., intrinsic_args: _Optional[_Iterable[_Union[ServerAggregationConfig.IntrinsicArg, _Mapping]]] = ..., output_tensors: _Optional[_Iterable[_Union[_tensor_pb2.TensorSpec, _Mapping]]] = ...) -> None: ...
+
+class ServerPrepareIORouter(_message.Message):
+    __slots__ = ("prepare_server_state_input_filepath_tensor_name", "prepare_output_filepath_tensor_name", "prepare_intermediate_state_output_filepath_tensor_name")
+    PREPARE_SERVER_STATE_INPUT_FILEPATH_TENSOR_NAME_FIELD_NUMBER: _ClassVar[int]
+    PREPARE_OUTPUT_FILEPATH_TENSOR_NAME_FIELD_NUMBER: _ClassVar[int]
+    PREPARE_INTERMEDIATE_STATE_OUTPUT_FILEPATH_TENSOR_NAME_FIELD_NUMBER: _ClassVar[int]
+    prepare_server_state_input_filepath_tensor_name: str
+    prepare_output_filepath_tensor_name: str
+    prepare_intermediate_state_output_filepath_tensor_name: str
+    def __init__(self, prepare_server_state_input_filepath_tensor_name: _Optional[str] = ..., prepare_output_filepath_tensor_name: _Optional[str] = ..., prepare_intermediate_state_output_filepath_tensor_name: _Optional[str] = ...) -> None: ...
+
+class ServerResultIORouter(_message.Message):
+    __slots__ = ("result_intermediate_state_input_filepath_tensor_name", "result_aggregate_result_input_filepath_tensor_name", "result_server_state_output_filepath_tensor_name")
+    RESULT_INTERMEDIATE_STATE_INPUT_FILEPATH_TENSOR_NAME_FIELD_NUMBER: _ClassVar[int]
+    RESULT_AGGREGATE_RESULT_INPUT_FILEPATH_TENSOR_NAME_FIELD_NUMBER: _ClassVar[int]
+    RESULT_SERVER_STATE_OUTPUT_FILEPATH_TENSOR_NAME_FIELD_NUMBER: _ClassVar[int]
+    result_intermediate_state_input_filepath_tensor_name: str
+    result_aggregate_result_input_filepath_tensor_name: str
+    result_server_state_output_filepath_tensor_name: str
+    def __init__(self, result_intermediate_state_input_filepath_tensor_name: _Optional[str] = ..., result_aggregate_result_input_filepath_tensor_name: _Optional[str] = ..., result_server_state_output_filepath_tensor_name: _Optional[str] = ...) -> None: ...

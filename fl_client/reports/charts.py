@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from pathlib import Path
 
-from fl_client.plan.outputs import publish_file
+from fl_client.common.publishing import publish_file
 
 _COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#666666", "#000000")
 _WIDTH, _HEIGHT, _LEFT, _BOTTOM, _MARGIN = 460, 240, 58, 36, 12

@@ -18,7 +18,7 @@ _PASSES_THROUGH = ("Identity", "IdentityN", "StopGradient", "EnsureShape")
 _PLAIN_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _LOOPS = ("While", "StatelessWhile")
 _BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
-_SAVES = {"Save": 2, "SaveSlices": 3, "SaveV2": 3, "AppendSlices": 3}  # and the position of the first tensor
+SAVE_OPS = {"Save": 2, "SaveSlices": 3, "SaveV2": 3, "AppendSlices": 3}  # and the position of the first tensor
 
 
 @attrs.define(eq=False)
@@ -116,7 +116,7 @@ class _Walker:
             return [_Facts(variable_shape=node.attributes.get("shape"))]
         if node.op == "AssignVariableOp":
             _expect_shape(inputs[1], inputs[0].variable_shape)
-        if node.op in _SAVES:
+        if node.op in SAVE_OPS:
             self._save(node, inputs)
         for feature in parsed_features(node, [facts.constant for facts in inputs]):
             if feature.dtype in (FLOAT32, INT64, STRING):  # an example holds no other, and the kernel will say so
@@ -142,7 +142,7 @@ class _Walker:
         return results
 
     def _save(self, node: Node, inputs: list[_Facts]) -> None:
-        for name, value in zip(_texts(inputs[1]), node.inputs[_SAVES[node.op] :], strict=True):
+        for name, value in zip(_texts(inputs[1]), node.inputs[SAVE_OPS[node.op] :], strict=True):
             self.found.saved.append(CheckpointTensor(name, value.dtype, value.shape or value.declared_shape))
 
 

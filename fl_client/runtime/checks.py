@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fl_client.common import limits
 from fl_client.common.errors import ComputationError, KernelError
+from fl_client.common.limits import Limits
 from fl_client.common.tensors import HANDLE, STRING, DType, dtype_name
 from fl_client.runtime.ir import Graph, Node
 from fl_client.runtime.kernels import KERNELS
@@ -25,7 +25,7 @@ def check_argument_count(graph: Graph, arguments: Sequence[Any]) -> None:
         raise ComputationError(f"Function {graph.name!r} takes {len(graph.inputs)} inputs but gets {len(arguments)}.")
 
 
-def check_call(node: Node, arguments: Sequence[Any], results: Sequence[Any], most_bytes: int) -> None:
+def check_call(node: Node, arguments: Sequence[Any], results: Sequence[Any], limits: Limits) -> None:
     if node.op in _SAME_DTYPE and len(arguments) > 1 and arguments[-2].dtype != arguments[-1].dtype:
         raise KernelError("its operands must have the same dtype")
     if len(results) != len(node.outputs):
@@ -33,7 +33,9 @@ def check_call(node: Node, arguments: Sequence[Any], results: Sequence[Any], mos
     for result, value in zip(results, node.outputs, strict=True):
         if result.dtype is not value.dtype:
             check_dtype(result.dtype, value.dtype)
-        if result.size * result.dtype.itemsize > most_bytes:  # a view allocates nothing, but takes for ever to read
+        if (
+            result.size * result.dtype.itemsize > limits.tensor_bytes
+        ):  # a view allocates nothing, but takes for ever to read
             raise KernelError(f"a tensor {limits.exceeded('tensor_bytes')}")
 
 

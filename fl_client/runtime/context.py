@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 import attrs
 
 from fl_client.common.errors import CancelledError
+from fl_client.common.limits import Limits
 from fl_client.common.tensors import Tensor
 
 _Resource = TypeVar("_Resource")
@@ -35,6 +36,7 @@ class Files(Protocol):
 class RunContext:
     workspace: Files
     stop: threading.Event
+    limits: Limits
     machine: Any = None
     """The C module's, if it is built."""
     is_profiled: bool = False

@@ -14,7 +14,6 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
-from fl_client.common import limits
 from fl_client.profiling import scopes
 from fl_client.runtime import checks, compiler, native
 from fl_client.runtime.compiler.codegen import Program
@@ -69,7 +68,7 @@ class Executable:
     def _run(self, arguments: Sequence[Any], context: RunContext, check_numerics: bool) -> tuple[Any, ...]:
         native.draws_in_c.set(native.IS_BUILT and "draw_in_c" not in self.disabled)
         if native.IS_BUILT:
-            native.module.limit_arrays(limits.current().tensor_bytes + _ALIGNMENT_SLACK)
+            native.module.limit_arrays(context.limits.tensor_bytes + _ALIGNMENT_SLACK)
         jit = _Jit(self, context, check_numerics)
         try:
             with np.errstate(all="ignore"):
@@ -140,7 +139,7 @@ class _Jit:
         if versions.generic is None:
             with scopes.phase("compile"):
                 versions.generic = compiler.compile_graph(graph, self._disabled | {"outline_dynamic_tail"})
-        calls.generic = calls.generic or versions.generic.instantiate(self.interpreter.bind, self._context.check_stop)
+        calls.generic = calls.generic or versions.generic.instantiate(self.interpreter.bind, self._context)
         return calls.generic(*arguments)
 
     def _specialize(self, graph: Graph, signature: Signature, arguments: Sequence[Any]) -> tuple[Any, ...]:
@@ -157,6 +156,6 @@ class _Jit:
                     rehearsal.release()
                 program = compiler.compile_graph(residual, disabled, self._context.check_stop)
             versions.keep(signature, program)
-        function = program.instantiate(self.interpreter.bind, self._context.check_stop)
+        function = program.instantiate(self.interpreter.bind, self._context)
         self._calls[graph].ready[signature] = function
         return function(*arguments) if results is None else exclusive_copies(results, graph.exclusive)

@@ -7,8 +7,8 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from fl_client.common import limits
 from fl_client.common.errors import ComputationError, EndOfDataError, FlClientError, KernelError
+from fl_client.common.limits import Limits
 from fl_client.common.tensors import describe
 from fl_client.runtime.ir import Node
 
@@ -22,7 +22,7 @@ class OutOfRangeError(ComputationError):
     """A graph read past the end of an iterator: TensorFlow's OUT_OF_RANGE, with which a GraphDef may end its run."""
 
 
-def explain(error: Exception, node: Node, arguments: Sequence[Any]) -> FlClientError:
+def explain(error: Exception, node: Node, arguments: Sequence[Any], limits: Limits | None = None) -> FlClientError:
     """The error to raise `from None`: the original may hold values from examples."""
     if isinstance(error, FlClientError) and not isinstance(error, KernelError):
         return error  # already explained further down, or not the node's doing
@@ -30,17 +30,18 @@ def explain(error: Exception, node: Node, arguments: Sequence[Any]) -> FlClientE
     if len(inputs) > _MAX_LISTED_INPUTS:
         inputs[_MAX_LISTED_INPUTS:] = [f"and {len(inputs) - _MAX_LISTED_INPUTS} more"]
     kind = OutOfRangeError if isinstance(error, EndOfDataError) else ComputationError
-    return kind(f"Node {node.origin.name!r} ({node.origin.op}) failed on ({', '.join(inputs)}): {_safe_reason(error)}.")
+    reason = _safe_reason(error, limits)
+    return kind(f"Node {node.origin.name!r} ({node.origin.op}) failed on ({', '.join(inputs)}): {reason}.")
 
 
-def _safe_reason(error: Exception) -> str:
+def _safe_reason(error: Exception, limits: Limits | None) -> str:
     if isinstance(error, KernelError):
         return str(error).rstrip(".")
     if isinstance(error, DecodeError):
         return "an input is not the serialized message, such as a tf.Example, that the op parses"
     if isinstance(error, MemoryError):
         shape, dtype = getattr(error, "shape", ()), getattr(error, "dtype", None)  # NumPy's has them
-        if dtype is not None and math.prod(shape) * dtype.itemsize > limits.current().tensor_bytes:
+        if limits and dtype is not None and math.prod(shape) * dtype.itemsize > limits.tensor_bytes:
             return f"a tensor {limits.exceeded('tensor_bytes')}"
         return OUT_OF_MEMORY
     if isinstance(error, RecursionError):

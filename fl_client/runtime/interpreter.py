@@ -6,7 +6,6 @@ from typing import Any
 
 import attrs
 
-from fl_client.common import limits
 from fl_client.profiling import scopes
 from fl_client.runtime import checks, failures, sizes
 from fl_client.runtime.context import RunContext
@@ -22,7 +21,6 @@ class Interpreter:
     compiled: Callable[[Graph], Function] | None = None
     """Gives the functions that kernels call, such as a loop's body. Without it, they are interpreted too."""
     kernels: dict[Node, Callable[..., Any]] = attrs.Factory(dict)
-    _most_bytes: int = attrs.Factory(lambda: limits.current().tensor_bytes)
 
     def run(self, graph: Graph, *arguments: Any) -> tuple[Any, ...]:
         checks.check_argument_count(graph, arguments)
@@ -43,11 +41,11 @@ class Interpreter:
         try:
             result = self.kernels[node](*arguments)
             results = result if KERNELS[node.op].returns_many else (result,)
-            checks.check_call(node, arguments, results, self._most_bytes)
+            checks.check_call(node, arguments, results, self.context.limits)
             if self.check_numerics:
                 checks.check_numerics(arguments, results)
         except Exception as error:
-            raise failures.explain(error, node, arguments) from None
+            raise failures.explain(error, node, arguments, self.context.limits) from None
         return results
 
     def bind(self, node: Node) -> Callable[..., Any]:
@@ -56,7 +54,10 @@ class Interpreter:
         keywords = {name: self._bind_attribute(value) for name, value in node.attributes.items()}
         if kernel.needs_context:
             keywords["run"] = self.context
-        bound = sizes.guarded(functools.partial(kernel.function, **keywords) if keywords else kernel.function, node)
+        if kernel.needs_limits:
+            keywords["limits"] = self.context.limits
+        bound = functools.partial(kernel.function, **keywords) if keywords else kernel.function
+        bound = sizes.guarded(bound, node, self.context.limits)
         is_timed = self.context.is_profiled and node.op != "_Segment"  # a segment reports its own ops
         return scopes.timed(bound, node.origin.op, "op") if is_timed else bound
 

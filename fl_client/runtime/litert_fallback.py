@@ -10,8 +10,8 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from fl_client.common import limits
 from fl_client.common.errors import KernelError
+from fl_client.common.limits import Limits
 from fl_client.common.tensors import STRING, Tensor
 
 _UNSUPPORTED_TYPES = (schema.TensorType.RESOURCE, schema.TensorType.VARIANT, schema.TensorType.STRING)
@@ -52,7 +52,7 @@ class LiteRtOp:
             return False
         return True
 
-    def __call__(self, *arguments: Tensor) -> tuple[Tensor, ...]:
+    def __call__(self, *arguments: Tensor, limits: Limits) -> tuple[Tensor, ...]:
         assert all(argument.dtype != STRING for argument in arguments)
         shapes = [argument.shape for argument in arguments]
         fed = [argument for argument, value in zip(arguments, self._constants, strict=True) if value is None]

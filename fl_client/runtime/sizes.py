@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from fl_client.common import limits
+from fl_client.common.limits import Limits
 from fl_client.runtime.ir import Node
 
 
@@ -49,16 +49,16 @@ POINTER_BYTES = 8
 """What a string or a list's item counts for."""
 
 
-def guarded(function: Callable[..., Any], node: Node) -> Callable[..., Any]:
+def guarded(function: Callable[..., Any], node: Node, limits: Limits) -> Callable[..., Any]:
     formula = FORMULAS.get(node.origin.op if node.op == "_TensorFlow" else node.op)
     if formula is None or not node.outputs or node.outputs[0].shape:  # a known shape was checked when it was traced
         return function
     item_bytes = getattr(node.outputs[0].dtype, "itemsize", 0) or POINTER_BYTES
-    return functools.partial(_call_if_small, function, formula, item_bytes)
+    return functools.partial(_call_if_small, function, formula, item_bytes, limits)
 
 
 def _call_if_small(
-    function: Callable[..., Any], formula: Formula, item_bytes: int, *inputs: Any, **keywords: Any
+    function: Callable[..., Any], formula: Formula, item_bytes: int, limits: Limits, *inputs: Any, **keywords: Any
 ) -> Any:
     operands = [*(inputs[at].shape for at in formula.shapes), *(inputs[at] for at in formula.values)]
     count = formula.count(np.prod, *(np.asarray(operand, np.float64) for operand in operands))

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fl_client.common import extras, limits
+from fl_client.common import extras
 from fl_client.common.errors import KernelError
+from fl_client.common.limits import Limits
 from fl_client.common.tensors import HANDLE, STRING, DType, Tensor, dtype_number
 from fl_client.proto.graph_pb2 import NodeDef
 from fl_client.runtime.ir import Node
@@ -70,8 +71,8 @@ class TensorFlowOp:
         self._feeds = [f"{name}:0" for name in node.input]
         self._fetches = [f"op:{index}" for index in range(output_count)]
 
-    def __call__(self, *arguments: Tensor) -> tuple[Any, ...]:
-        self._check_sizes(arguments)
+    def __call__(self, *arguments: Tensor, limits: Limits) -> tuple[Any, ...]:
+        self._check_sizes(arguments, limits)
         try:
             results = self._session.run(self._fetches, dict(zip(self._feeds, arguments, strict=True)))
         except self._tf.errors.OpError as error:
@@ -79,7 +80,7 @@ class TensorFlowOp:
             raise KernelError(f"TensorFlow's kernel rejects these inputs ({type(error).__name__})") from None
         return tuple(np.asarray(result, STRING if isinstance(result, bytes) else None) for result in results)
 
-    def _check_sizes(self, arguments: Sequence[Tensor]) -> None:
+    def _check_sizes(self, arguments: Sequence[Tensor], limits: Limits) -> None:
         """Asks TensorFlow's shape inference, which is slow, if the inputs multiplied together come near the limit."""
         is_shape = [each.dtype.kind in "iu" and each.size <= _LARGEST_SHAPE_OPERAND for each in arguments]
         numbers = [
@@ -89,7 +90,7 @@ class TensorFlowOp:
             for n in each.ravel().tolist()
         ]
         sizes = [each.size or 1 for each in arguments]
-        if math.prod([*numbers, *sizes, max(sizes, default=1), POINTER_BYTES]) <= limits.current().tensor_bytes:
+        if math.prod([*numbers, *sizes, max(sizes, default=1), POINTER_BYTES]) <= limits.tensor_bytes:
             return
         tf = self._tf
         with tf.Graph().as_default(), contextlib.suppress(ValueError):  # the kernel will refuse them too

@@ -1,59 +1,41 @@
-"""A server graph in a TensorFlow session, confined like a client's."""
+"""A server graph in a session of an engine, confined like a client's."""
 
-import threading
+import contextlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from fl_client.common import extras
 from fl_client.common.errors import ComputationError
-from fl_client.common.tensors import Tensor
-from fl_client.engines.tensorflow import failures
-from fl_client.engines.tensorflow.confinement import confine
-from fl_client.engines.tensorflow.custom_ops import CustomOps
-from fl_client.plan.workspace import Workspace
-from fl_client.runtime.context import RunContext
+from fl_client.common.tensors import Tensor, string_scalar
+from fl_client.engines import graphs
+from fl_client.engines.choice import choose
+from fl_client.engines.graphs import SerializedGraph, Signature
+from fl_client.engines.interface import Environment
+from fl_client.runtime.analysis import Analysis
+
+
+def signature(*, feeds: Sequence[str] = (), fetches: Sequence[str] = (), targets: Sequence[str] = ()) -> Signature:
+    """A plan leaves the name of an op or a tensor empty where it has none."""
+    return Signature(list(filter(None, feeds)), tuple(fetches), tuple(filter(None, targets)))
 
 
 class ServerGraph:
-    def __init__(self, content: bytes, workspace: Workspace) -> None:
-        tf = self._tf = extras.require_tensorflow("Running a plan's server phase")
-        self._custom_ops = CustomOps(tf, RunContext(workspace, threading.Event()))
+    def __init__(
+        self, content: bytes, signatures: Sequence[Signature], environment: Environment, sessions: contextlib.ExitStack
+    ) -> None:
+        """`signatures` are all the ways in which it will be run. The session ends with `sessions`."""
+        choice = choose(environment.options, signatures, SerializedGraph.graph_def(content))
+        self._loaded = graphs.load(choice.graph, environment.options.limits)
+        self._session = sessions.enter_context(choice.open(environment))
+
+    def analysis(self, way: Signature) -> Analysis:
+        return self._loaded.subgraph(way).analysis
+
+    def run(self, way: Signature, paths: Mapping[str, Path]) -> list[Tensor]:
+        if not (way.fetches or way.targets):
+            return []
         try:
-            graph_def = tf.compat.v1.GraphDef.FromString(content)
-            confine(graph_def)
-            self._custom_ops.replace_in(graph_def)
-            with tf.Graph().as_default() as graph:
-                tf.import_graph_def(graph_def, name="")
-        except ComputationError:
-            raise
-        except Exception as error:  # a malformed graph raises all sorts
-            raise ComputationError(
-                f"TensorFlow cannot load the server's graph: {failures.first_line(error)}"
-            ) from error
-        # The cores belong to the clients. Each op runs once a client, which is too seldom to repay optimising it.
-        settings = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=-1, intra_op_parallelism_threads=1)
-        settings.graph_options.rewrite_options.disable_meta_optimizer = True
-        self._session = tf.compat.v1.Session(graph=graph, config=settings)
-
-    def run(
-        self, targets: Sequence[str], paths: Mapping[str, Path] | None = None, fetches: Sequence[str] = ()
-    ) -> list[Tensor]:
-        """Empty names are skipped."""
-        feeds = {_tensor_name(name): bytes(path) for name, path in (paths or {}).items() if name}
-        wanted: list[Any] = [list(map(_tensor_name, fetches)), [name.partition(":")[0] for name in targets if name]]
-        self._custom_ops.failure = None
-        try:
-            return list(map(np.asarray, self._session.run(wanted, feeds)[0])) if any(wanted) else []
-        except (self._tf.errors.OpError, ValueError, TypeError, KeyError) as error:
-            cause = self._custom_ops.failure or failures.first_line(error)
-            raise ComputationError(f"The server phase failed: {cause}") from None
-
-    def close(self) -> None:
-        self._session.close()
-
-
-def _tensor_name(name: str) -> str:
-    return name if ":" in name else f"{name}:0"
+            return self._session.run(
+                {name: string_scalar(bytes(paths[name])) for name in way.feeds}, way.fetches, way.targets
+            )
+        except ComputationError as error:
+            raise ComputationError(f"The server phase failed. {error}") from None

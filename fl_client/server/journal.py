@@ -15,9 +15,8 @@ import attrs
 
 from fl_client.common import files
 from fl_client.common.errors import InvalidArgumentError
-from fl_client.plan.outputs import publish_file, writing
-from fl_client.server.phase import ServerPhase
-from fl_client.server.rounds import RoundResult
+from fl_client.common.publishing import publish_file, writing
+from fl_client.server.results import RoundResult
 from fl_client.server.server_plan import ServerPlan
 
 FORMAT_VERSION = 1
@@ -39,8 +38,8 @@ class Journal:
     state: bytes
     rounds: list[RoundResult] = attrs.Factory(list)
 
-    def commit(self, result: RoundResult | None, state: bytes) -> None:
-        self.state, self.rounds = state, [*self.rounds, *filter(None, [result])]
+    def commit(self, result: RoundResult, state: bytes) -> None:
+        self.state, self.rounds = state, [*self.rounds, result]
         if self.folder is None:
             return
         rounds = list(map(attrs.asdict, self.rounds))
@@ -50,10 +49,10 @@ class Journal:
             files.write_atomically(self.folder / _MANIFEST, json.dumps(manifest).encode())
             (self.folder / _NEXT_STATE_FILE).replace(self.folder / STATE_FILE)
 
-    def publish_checkpoint(self, server: ServerPhase) -> None:
+    def publish_checkpoint(self, checkpoint: bytes) -> None:
         """What the next round's clients would get, and what `export-model` reads."""
         if self.folder is not None:
-            publish_file(self.folder / "checkpoint.ckp", server.start_round(self.state))
+            publish_file(self.folder / "checkpoint.ckp", checkpoint)
 
 
 @contextlib.contextmanager

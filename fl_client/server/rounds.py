@@ -1,82 +1,67 @@
-"""The server's side of one round, whether its clients are simulated or real."""
+"""One open round: whom it admits, and what becomes of their reports."""
 
 import collections
 import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
+from typing import TypeVar
 
 import attrs
+import numpy as np
 
-from fl_client.common.errors import ComputationError
-from fl_client.common.tensors import Tensor
-from fl_client.server.phase import RejectedUpdateError, ServerPhase
+from fl_client.server.phase import BadUpdateError, ServerPhase
+from fl_client.server.updates import UpdateCheck
 
-DROPPED = "DROPPED"
+SUCCESS, DROPPED, BAD_UPDATE = "SUCCESS", "DROPPED", "BAD_UPDATE"
+_Client = TypeVar("_Client")
 
 
-@attrs.frozen(kw_only=True)
-class RoundResult:
-    """One round, as the server saw it."""
+@attrs.frozen
+class Report:
+    """What the server learns of one client's turn."""
 
-    round: int
-    """From 1."""
-    metrics: Mapping[str, Any]
-    """Numbers, or lists of them, by the plan's own names. Empty if the round was not applied."""
-    outcomes: Mapping[str, int]
-    """How many clients had each `Outcome`, or were `DROPPED` out, or had their update refused as `BAD_UPDATE`."""
-    applied: bool
-    """False if there were too few results, which leaves the state as it was."""
+    outcome: str
+    """The name of an `Outcome`, or `DROPPED` if nothing arrived."""
     message: str = ""
-    evaluation: Mapping[str, Any] = attrs.Factory(dict)
-    seconds: float = 0.0
+    """Whatever is worth telling the operator: the cause of a failure, or a warning."""
+    update: bytes | None = None
 
 
-class OpenRound:
-    def __init__(self, server: ServerPhase, number: int, state: bytes) -> None:
-        self._started = time.perf_counter()
-        self._server, self._number, self._state = server, number, state
-        self._outcomes = collections.Counter({"SUCCESS": 0})
-        try:
-            self.checkpoint = server.start_round(state)
-        except ComputationError as error:
-            raise ComputationError(f"{error} Check that the state was built with this plan.") from None
+@attrs.define
+class Round:
+    """One thread at a time may use it."""
 
-    def receive(self, outcome: str, message: str = "", update: bytes | None = None) -> tuple[str, str]:
-        """Folds in one client's update, if it has one. Returns what became of it."""
-        if update is not None:
+    number: int
+    checkpoint: bytes
+    """What each client is sent, beside the plan."""
+    random: np.random.Generator
+    """From the seed and the round's number alone, so that a resumed run goes on as it would have."""
+    _size: int | None
+    _phase: ServerPhase
+    _check: UpdateCheck
+    started: float = attrs.field(factory=time.perf_counter, kw_only=True)
+    outcomes: collections.Counter[str] = attrs.field(factory=lambda: collections.Counter({SUCCESS: 0}), init=False)
+    _message_count: int = attrs.field(default=0, init=False)
+    _first_message: str = attrs.field(default="", init=False)
+
+    def sample(self, candidates: Sequence[_Client]) -> list[_Client]:
+        """Draws the round's clients, or takes all if there are too few."""
+        count = min(self._size or len(candidates), len(candidates))
+        return [candidates[index] for index in self.random.choice(len(candidates), count, replace=False)]
+
+    def receive(self, report: Report) -> Report:
+        """Folds in the report's update, and keeps nothing else of it. Returns the report as it is counted."""
+        if report.update is not None:
             try:
-                self._server.add(update)
-            except RejectedUpdateError as error:
-                outcome, message = "BAD_UPDATE", str(error)
-        self._outcomes[outcome] += 1
-        return outcome, message
+                self._phase.add(self._check.decode(report.update))
+            except BadUpdateError as error:
+                report = Report(BAD_UPDATE, report.message or str(error))  # a client's own warning names the cause
+        self.outcomes[report.outcome] += 1
+        if report.message:
+            self._message_count += 1
+            self._first_message = self._first_message or report.message
+        return report
 
-    def finish(self, min_results: int, note: str) -> tuple[RoundResult, bytes, dict[str, Tensor]]:
-        """Also the new state, and the metrics in their own dtypes."""
-        results = self._outcomes["SUCCESS"]
-        state, metrics = self._server.finish_round() if results >= min_results else (self._state, {})
-        if results < min_results:
-            note = f"Too few results ({results} of {min_results}), so the state is unchanged. {note}".strip()
-        result = RoundResult(
-            round=self._number,
-            metrics=plain(metrics),
-            outcomes=dict(self._outcomes),
-            applied=results >= min_results,
-            message=note,
-            seconds=time.perf_counter() - self._started,
-        )
-        return result, state, metrics
-
-
-def plain(metrics: Mapping[str, Tensor]) -> dict[str, Any]:
-    return {name: value.tolist() for name, value in metrics.items() if value.dtype.kind in "biuf"}
-
-
-def brief(result: RoundResult) -> str:
-    numbers = [
-        f"{prefix}{name.rpartition('/')[2]} {x:.4g}"
-        for prefix, group in (("", result.metrics), ("eval ", result.evaluation))
-        for name, x in group.items()
-        if isinstance(x, float)
-    ]
-    return ", ".join([*numbers, f"{result.outcomes['SUCCESS']} of {sum(result.outcomes.values())} clients"])
+    def note(self) -> str:
+        if not self._message_count:
+            return ""
+        return f"{self._message_count} of {self.outcomes.total()} clients had trouble. The first: {self._first_message}"

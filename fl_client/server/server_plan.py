@@ -1,7 +1,8 @@
 """Loads the server's copy of a plan."""
 
+import contextlib
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,36 +11,69 @@ import attrs
 from fl_client import checkpoints
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import PathLike
+from fl_client.common.limits import Limits
+from fl_client.engines.client_graph import ClientGraph
+from fl_client.engines.interface import Environment
+from fl_client.engines.options import RunOptions
 from fl_client.plan.loading import Plan, client_part, parse_plan, read_plan
+from fl_client.plan.workspace import Workspace
 from fl_client.proto import plan_pb2
+from fl_client.server.clipping import Clipping, find_clipping
+from fl_client.server.phase import ServerPhase
+from fl_client.server.phase_v1 import PhaseV1
+from fl_client.server.phase_v2 import PhaseV2
 
 
 @attrs.frozen
 class ServerPlan:
+    name: str
+    """The task's, which is that of the plan's folder."""
     proto: plan_pb2.Plan
     client: Plan
     client_bytes: bytes
     """What devices are sent."""
     digest: str
     """Of the file's own bytes: serializing the proto again would give others once it knows more fields."""
+    options: RunOptions
+
+    def clipping(self) -> list[Clipping]:
+        if self.client.kind == "example_query":
+            return []
+        return find_clipping(ClientGraph.of(self.client, self.options).subgraph.graph)
+
+    @contextlib.contextmanager
+    def open_phase(self) -> Iterator[ServerPhase]:
+        """A plan that has both kinds of phase gets the newer, as on Android's server."""
+        kind = PhaseV2 if self.proto.phase[0].HasField("server_phase_v2") else PhaseV1
+        with contextlib.ExitStack() as sessions:
+            yield kind(
+                self.proto, Environment(options=self.options, workspace=Workspace(self.options.limits)), sessions
+            )
 
 
-def load_server_plan(source: PathLike | bytes) -> ServerPlan:
-    content, label = read_plan(source)
-    client = parse_plan(content, label)
+def load_server_plan(source: PathLike | bytes, limits: Limits | None = None) -> ServerPlan:
+    options = RunOptions(limits=limits)
+    content, label = read_plan(source, options.limits)
+    client = parse_plan(content, label, options.limits)
     proto = plan_pb2.Plan.FromString(content) if client.has_server_part else plan_pb2.Plan(phase=[{}])
     if not (proto.phase[0].HasField("server_phase") or proto.phase[0].HasField("server_phase_v2")):
         raise InvalidArgumentError(f"{label} has no server phase. Give the server's plan, such as server_plan.pb.")
     if client.phase.tensorflow_spec.output_tensor_specs:
         raise InvalidArgumentError(f"{label} needs secure aggregation, which is not supported. Rebuild it without.")
-    client_bytes = client_part(proto).SerializeToString(deterministic=True)
-    return ServerPlan(proto, client, client_bytes, hashlib.sha256(content).hexdigest())
+    return ServerPlan(
+        name="plan" if isinstance(source, bytes) else Path(source).resolve().parent.name,
+        proto=proto,
+        client=client,
+        client_bytes=client_part(proto).SerializeToString(deterministic=True),
+        digest=hashlib.sha256(content).hexdigest(),
+        options=options,
+    )
 
 
-def read_state(state: PathLike | bytes | Mapping[str, Any] | None) -> bytes:
+def read_state(state: PathLike | bytes | Mapping[str, Any] | None, limits: Limits) -> bytes:
     if state is None or isinstance(state, Mapping):
         return checkpoints.encode(state or {})
-    content = state if isinstance(state, bytes) else checkpoints.read_file(state)
+    content = state if isinstance(state, bytes) else checkpoints.read_file(state, limits)
     checkpoints.decode(content, "The state" if isinstance(state, bytes) else str(state))
     return content
 

@@ -2,40 +2,51 @@
 
 import contextlib
 import logging
-import numbers
 import tempfile
-import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 import attrs
-import numpy as np
+from attrs.validators import optional
 
-from fl_client import checkpoints
-from fl_client.common.arguments import check_counts
+from fl_client import fleet
+from fl_client.common import publishing, validators
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import PathLike
-from fl_client.common.limits import Limits, applied
-from fl_client.common.tensors import Tensor
-from fl_client.engines.graphs import needs_of
-from fl_client.engines.job import choose_engine
-from fl_client.plan import outputs
-from fl_client.server import load_server_plan, open_phase
-from fl_client.server.journal import open_journal
-from fl_client.server.rounds import RoundResult, plain
-from fl_client.server.server_plan import read_state
+from fl_client.common.limits import Limits
+from fl_client.engines.client_graph import needs_of
+from fl_client.fleet import report as fleet_report
+from fl_client.reports import charts
+from fl_client.server import report
+from fl_client.server.coordinator import Coordinator, RoundPolicy, open_coordinator
+from fl_client.server.evaluation import HeldOut
+from fl_client.server.results import RoundResult, SimulationResult
+from fl_client.server.server_plan import load_server_plan, read_state
 from fl_client.simulation.backends import open_backend
 from fl_client.simulation.client import Fault
-from fl_client.simulation.evaluation import open_evaluation
+from fl_client.simulation.devices import SimulatedDevices
 from fl_client.simulation.history import open_history
 from fl_client.simulation.population import split_examples
-from fl_client.simulation.report import write_report
-from fl_client.simulation.results import SimulationResult
-from fl_client.simulation.rounds import Rounds
 
 __all__ = ["RoundResult", "SimulationResult", "simulate"]
 _log = logging.getLogger(__name__)
+
+
+@attrs.frozen
+class _Numbers:
+    """The arguments that no other object checks."""
+
+    clients: int | None = attrs.field(validator=optional(validators.count))
+    clients_per_round: int = attrs.field(validator=validators.count)
+    workers: int | None = attrs.field(validator=optional(validators.count))
+    dropout: float = attrs.field(validator=validators.probability)
+    store_failure: float = attrs.field(validator=validators.probability)
+    interruption: float = attrs.field(validator=validators.probability)
+
+    def __attrs_post_init__(self) -> None:
+        if self.dropout + self.store_failure + self.interruption > 1 + 1e-9:
+            raise InvalidArgumentError("The chances of faults must add up to at most 1.")
 
 
 def simulate(
@@ -66,7 +77,7 @@ def simulate(
     limits: Limits | None = None,
     on_round: Callable[[RoundResult], None] | None = None,
 ) -> SimulationResult:
-    """Simulates rounds of a plan, or resumes the simulation in `output`. It needs the tensorflow extra.
+    """Simulates rounds of a plan, or resumes the simulation in `output`.
 
     Args:
         server_plan: A full `Plan`, with a `ServerPhase` or a `ServerPhaseV2`.
@@ -98,29 +109,19 @@ def simulate(
     Raises:
         FlClientError: The message names the cause and the fix.
     """
-    check_counts(
-        rounds=rounds,
-        clients_per_round=clients_per_round,
-        clients=clients,
-        eval_every=eval_every,
-        min_results=min_results,
-        workers=workers,
+    _Numbers(clients, clients_per_round, workers, dropout, store_failure, interruption)
+    policy = RoundPolicy(
+        rounds=rounds, clients_per_round=clients_per_round, min_results=min_results, seed=seed, eval_every=eval_every
     )
-    rates: dict[Fault, float] = {"dropout": dropout, "store failure": store_failure, "interruption": interruption}
-    if not (min(rates.values()) >= 0 and sum(rates.values()) <= 1 + 1e-9):
-        raise InvalidArgumentError("The chances of faults must lie between 0 and 1, and add up to at most 1.")
-    if (eval_plan is None) != (eval_examples is None):
-        raise InvalidArgumentError("An evaluation needs both a plan and examples: --eval-plan and --eval-examples.")
+    held_out, folder = HeldOut.if_given(eval_plan, eval_examples), None if output is None else Path(output)
     if (history_weights or history_parameters) and history is None:
         raise InvalidArgumentError("The history's options need a file for it: --history FILE.bp.")
-    if min_results > clients_per_round or not (isinstance(seed, numbers.Integral) and seed >= 0):
-        raise InvalidArgumentError("min_results cannot exceed clients_per_round, and the seed must be 0 or more.")
+    plan = load_server_plan(server_plan, limits)
+    initial, needs = read_state(state, plan.options.limits), needs_of(plan.client, plan.options)
+    rates: dict[Fault, float] = {"dropout": dropout, "store failure": store_failure, "interruption": interruption}
 
-    folder = None if output is None else Path(output)
-    with applied(limits), contextlib.ExitStack() as stack:
-        plan, initial = load_server_plan(server_plan), read_state(state)
-        needs = needs_of(plan.client, choose_engine(plan.client, "auto"), threading.Event())
-        with outputs.writing(Path(tempfile.gettempdir())):
+    with contextlib.ExitStack() as stack:
+        with publishing.writing(Path(tempfile.gettempdir())):
             spool = stack.enter_context(tempfile.TemporaryFile())
             population = split_examples(examples, needs, spool, split=split, label=label, clients=clients, seed=seed)
         if clients_per_round > len(population):
@@ -133,45 +134,32 @@ def simulate(
             "split": [split, label],
             "faults": [*map(float, rates.values()), int(min_results)],
         }
-        server = stack.enter_context(open_phase(plan))
-        evaluate = stack.enter_context(open_evaluation(eval_plan, eval_examples, server)) if eval_plan else None
-        journal = stack.enter_context(open_journal(folder, plan, initial, settings))
-        if done := len(journal.rounds):
-            _log.warning("%s has %d rounds already%s.", folder, done, "; resuming" * (done < rounds))
-        record = history and stack.enter_context(open_history(Path(history), history_parameters or {}, done))
-        task = "plan" if isinstance(server_plan, bytes) else Path(server_plan).resolve().parent.name
-        playing = Rounds(
-            client_plan=plan.client_bytes,
-            server=server,
+        coordinator = stack.enter_context(
+            open_coordinator(plan, initial, policy, output=folder, settings=settings, held_out=held_out)
+        )
+        if done := len(coordinator.journal.rounds):
+            _log.warning("%s has %d rounds already%s.", folder, done, "; resuming" if done < rounds else "")
+        record = None
+        if history:
+            record = stack.enter_context(open_history(Path(history), history_parameters or {}, done, history_weights))
+        devices = SimulatedDevices(
+            plan=plan,
             population=population,
             backend=stack.enter_context(
-                open_backend(backend, workers=workers, busiest=clients_per_round, ray_address=ray_address)
+                open_backend(backend, plan.options, workers=workers, busiest=clients_per_round, ray_address=ray_address)
             ),
-            clients_per_round=clients_per_round,
-            min_results=min_results,
             fault_rates=rates,
-            seed=seed,
-            devices=folder and folder / "devices",
-            task=task,
+            folder=folder and folder / "devices",
         )
-        for number in range(done + 1, rounds + 1):
-            result, new_state, metrics = playing.run(number, journal.state)
-            scores = evaluate(new_state) if evaluate and (number % eval_every == 0 or number == rounds) else {}
-            result = attrs.evolve(result, evaluation=plain(scores))
-            if record:
-                record(_step(result, metrics, scores, checkpoints.load(new_state) if history_weights else {}))
-            journal.commit(result, new_state)
-            if on_round:
-                on_round(result)
-        journal.publish_checkpoint(server)
+        coordinator.run(devices, on_round, before_commit=record)
         if folder:
-            write_report(folder, task, journal.rounds)
-        return SimulationResult(rounds=journal.rounds, state_bytes=journal.state)
+            _write_report(folder, coordinator)
+        return SimulationResult(rounds=coordinator.journal.rounds, state_bytes=coordinator.journal.state)
 
 
-def _step(result: RoundResult, *groups: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    variables = {"round": np.array(result.round), "applied": np.array(result.applied)}
-    variables |= {f"outcomes/{name}": np.array(count) for name, count in result.outcomes.items()}
-    for prefix, group in zip(("metrics", "evaluation", "weights"), groups, strict=True):
-        variables |= {f"{prefix}/{name.removeprefix(prefix + '/')}": value for name, value in group.items()}
-    return variables
+def _write_report(folder: Path, coordinator: Coordinator) -> None:
+    sections = report.sections(coordinator.journal.rounds)
+    if (folder / "devices").is_dir():
+        fleet.merge([folder / "devices"], folder / "fleet.db", "all")
+        sections |= fleet_report.sections(folder / "fleet.db")
+    charts.write_page(folder / "report.html", f"Simulation of {coordinator.plan.name}", sections)

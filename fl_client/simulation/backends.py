@@ -16,36 +16,37 @@ import attrs
 
 from fl_client.common import extras
 from fl_client.common.errors import ComputationError, InvalidArgumentError
-from fl_client.common.files import reason, scratch_directory
-from fl_client.plan.workspace import SCRATCH_PREFIX
+from fl_client.common.files import reason, scratch_directory, sweep
+from fl_client.engines.options import RunOptions
 from fl_client.runtime.native import processor_count
 from fl_client.simulation import ray_cluster
-from fl_client.simulation.client import Report, Turn, take_turn
+from fl_client.simulation.client import Turn, TurnResult, take_turn
 
-Backend: TypeAlias = Callable[[bytes, bytes, Iterable[Turn]], Iterator[Report]]
-"""From a plan, a checkpoint and turns to their reports, in the same order, so that sums round alike everywhere."""
+Backend: TypeAlias = Callable[[bytes, bytes, Iterable[Turn]], Iterator[TurnResult]]
+"""From a plan, a checkpoint and turns to their results, in the same order, so that sums round alike everywhere."""
 
+_SCRATCH_PREFIX = "fl-client-run-"
 _RESUME = "Run the simulation again to resume it."
 
 
 def open_backend(
-    name: str, *, workers: int | None, busiest: int, ray_address: str | None
+    name: str, options: RunOptions, *, workers: int | None, busiest: int, ray_address: str | None
 ) -> contextlib.AbstractContextManager[Backend]:
     """`busiest` is the most turns that a round has."""
     if name not in ("local", "ray") or (ray_address and name != "ray"):
         raise InvalidArgumentError(f"The back end must be 'local' or, as a Ray address needs, 'ray'; not {name!r}.")
     if name == "ray":
-        return _ray(ray_address, workers)
+        return _ray(ray_address, workers, attrs.evolve(options, threads=1))
     count = min(workers or processor_count(), busiest)
-    threads = max(processor_count() // count, 1)
+    options = attrs.evolve(options, threads=max(processor_count() // count, 1))
     if count > 1:
-        return _processes(count, threads)
+        return _processes(count, options)
     return contextlib.nullcontext(
-        lambda plan, checkpoint, turns: (take_turn(plan, checkpoint, turn, threads) for turn in turns)
+        lambda plan, checkpoint, turns: (take_turn(plan, checkpoint, turn, options) for turn in turns)
     )
 
 
-def _in_order(pending: Iterable[Any], wait: Callable[[Any], Report], workers: int) -> Iterator[Report]:
+def _in_order(pending: Iterable[Any], wait: Callable[[Any], TurnResult], workers: int) -> Iterator[TurnResult]:
     """Keeps only a few turns under way, so that memory does not grow with the round."""
     under_way: collections.deque[Any] = collections.deque()
     for future in pending:
@@ -57,16 +58,17 @@ def _in_order(pending: Iterable[Any], wait: Callable[[Any], Report], workers: in
 
 
 @contextlib.contextmanager
-def _processes(count: int, threads: int) -> Iterator[Backend]:
+def _processes(count: int, options: RunOptions) -> Iterator[Backend]:
     """loky, unlike multiprocessing, does not import the user's script again in each worker."""
-    loky = extras.require("loky", extra="tensorflow", purpose="A simulation")
+    import loky
+
     # Each turn frees and allocates the same large blocks. These keep glibc from returning them in between.
     environment = dict.fromkeys(["MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"], str(1 << 28))
-    environment["OPENBLAS_NUM_THREADS"] = str(threads)
+    environment["OPENBLAS_NUM_THREADS"] = str(options.threads)
     pool = loky.ProcessPoolExecutor(count, initializer=_start_worker, initargs=[os.getpid()], env=environment)
 
-    def run(plan: bytes, checkpoint: bytes, turns: Iterable[Turn]) -> Iterator[Report]:
-        pending = (pool.submit(_take_turn_in, folder, number, turn, threads) for number, turn in enumerate(turns))
+    def run(plan: bytes, checkpoint: bytes, turns: Iterable[Turn]) -> Iterator[TurnResult]:
+        pending = (pool.submit(_take_turn_in, folder, number, turn, options) for number, turn in enumerate(turns))
         try:
             (folder / "plan").write_bytes(plan)
             (folder / "checkpoint").write_bytes(checkpoint)
@@ -76,24 +78,25 @@ def _processes(count: int, threads: int) -> Iterator[Backend]:
         except loky.BrokenProcessPool:
             raise ComputationError(f"A worker process died, perhaps for want of memory. {_RESUME}") from None
 
-    with scratch_directory(Path(tempfile.gettempdir()), SCRATCH_PREFIX) as folder:
+    sweep(parent := Path(tempfile.gettempdir()), _SCRATCH_PREFIX)
+    with scratch_directory(parent, _SCRATCH_PREFIX) as folder:
         try:
             yield run
         finally:
             pool.shutdown(kill_workers=True)
 
 
-def _take_turn_in(folder: Path, number: int, turn: Turn, threads: int) -> tuple[Report, Path]:
+def _take_turn_in(folder: Path, number: int, turn: Turn, options: RunOptions) -> tuple[TurnResult, Path]:
     """A large update goes through a file much faster than through a pipe."""
-    report, path = take_turn(folder / "plan", folder / "checkpoint", turn, threads), folder / f"update-{number}"
-    path.write_bytes(report.update or b"")
-    return attrs.evolve(report, update=None), path
+    result, path = take_turn(folder / "plan", folder / "checkpoint", turn, options), folder / f"update-{number}"
+    path.write_bytes(result.update or b"")
+    return attrs.evolve(result, update=None), path
 
 
-def _with_update(report: Report, path: Path) -> Report:
+def _with_update(result: TurnResult, path: Path) -> TurnResult:
     update = path.read_bytes()
     path.unlink()
-    return attrs.evolve(report, update=update or None)
+    return attrs.evolve(result, update=update or None)
 
 
 def _start_worker(parent: int) -> None:
@@ -109,13 +112,13 @@ def _start_worker(parent: int) -> None:
 
 
 @contextlib.contextmanager
-def _ray(address: str | None, workers: int | None) -> Iterator[Backend]:
+def _ray(address: str | None, workers: int | None, options: RunOptions) -> Iterator[Backend]:
     ray = extras.require("ray", extra="ray", purpose="The Ray back end")
     with ray_cluster.connected(ray, address or os.environ.get("RAY_ADDRESS"), workers or processor_count()):
         remote = ray.remote(num_cpus=1)(take_turn)
 
-        def run(plan: bytes, checkpoint: bytes, turns: Iterable[Turn]) -> Iterator[Report]:
-            submit = functools.partial(remote.remote, ray.put(plan), ray.put(checkpoint), threads=1)
+        def run(plan: bytes, checkpoint: bytes, turns: Iterable[Turn]) -> Iterator[TurnResult]:
+            submit = functools.partial(remote.remote, ray.put(plan), ray.put(checkpoint), options=options)
             try:
                 yield from _in_order(map(submit, turns), ray.get, workers or int(ray.cluster_resources().get("CPU", 1)))
             except ray.exceptions.RayError as error:

@@ -5,12 +5,12 @@ from typing import Literal, TypeAlias
 
 import attrs
 
-from fl_client.common import limits
+from fl_client import runner
 from fl_client.common.errors import CancelledError
 from fl_client.common.files import PathLike
+from fl_client.engines.options import RunOptions
 from fl_client.opstats.records import CollectionStats
 from fl_client.result import Outcome
-from fl_client.runner import run_plan
 from fl_client.stores.doubles import FailingStore
 
 Fault: TypeAlias = Literal["dropout", "store failure", "interruption"] | None
@@ -20,26 +20,25 @@ Fault: TypeAlias = Literal["dropout", "store failure", "interruption"] | None
 class Turn:
     examples: list[bytes]
     fault: Fault
-    limits: limits.Limits
 
 
 @attrs.frozen
-class Report:
+class TurnResult:
     outcome: Outcome
     message: str
+    """The cause of a failure, or the warnings of a success."""
     update: bytes | None
     collections: dict[str, CollectionStats]
     started: float
     seconds: float
 
 
-def take_turn(plan: PathLike | bytes, checkpoint: PathLike | bytes, turn: Turn, threads: int) -> Report:
+def take_turn(plan: PathLike | bytes, checkpoint: PathLike | bytes, turn: Turn, options: RunOptions) -> TurnResult:
     started, half = time.time(), len(turn.examples) // 2
     examples = {
         "store failure": FailingStore(turn.examples, after=half),
         "interruption": FailingStore(turn.examples, after=half, error=CancelledError("The device was needed.")),
     }.get(turn.fault or "", turn.examples)
-    result = run_plan(plan, checkpoint=checkpoint, examples=examples, threads=threads, limits=turn.limits)
-    return Report(
-        result.outcome, result.message, result.update_bytes, dict(result.collections), started, result.seconds
-    )
+    result = runner.run(plan, options, checkpoint=checkpoint, examples=examples)
+    message = result.message or " ".join(result.warnings)
+    return TurnResult(result.outcome, message, result.update_bytes, dict(result.collections), started, result.seconds)

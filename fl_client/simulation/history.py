@@ -3,22 +3,25 @@
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
+from fl_client import checkpoints
 from fl_client.common import extras
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.tensors import Tensor
+from fl_client.server.coordinator import ClosedRound
 
 FORMAT_VERSION = 1
 _VERSION = "fl_client_history_version"
 _BUFFER_BYTES = 16 << 20
-WriteStep: TypeAlias = Callable[[Mapping[str, Tensor]], None]
 
 
 @contextlib.contextmanager
-def open_history(path: Path, parameters: Mapping[str, str], rounds_done: int) -> Iterator[WriteStep]:
+def open_history(
+    path: Path, parameters: Mapping[str, str], rounds_done: int, with_weights: bool
+) -> Iterator[Callable[[ClosedRound], None]]:
     """A step is written before its round is committed, so any step past `rounds_done` is dropped."""
     adios2 = extras.require("adios2", extra="history", purpose="A history file")
     with _explained(path):
@@ -30,12 +33,12 @@ def open_history(path: Path, parameters: Mapping[str, str], rounds_done: int) ->
         io.set_parameters({**defaults, **parameters, **({"AppendAfterSteps": str(kept)} if kept else {})})
         stream = adios2.Stream(io, str(path), "a" if kept else "w")
 
-    def write_step(variables: Mapping[str, Tensor]) -> None:
+    def write_step(closed: ClosedRound) -> None:
         with _explained(path):
             stream.begin_step()
             stream.write_attribute(_VERSION, str(FORMAT_VERSION))
             buffered = 0
-            for name, value in variables.items():
+            for name, value in _variables(closed, with_weights).items():
                 _write(stream, name, value)
                 if (buffered := buffered + value.nbytes) >= _BUFFER_BYTES:
                     stream.engine.perform_data_write()
@@ -44,6 +47,15 @@ def open_history(path: Path, parameters: Mapping[str, str], rounds_done: int) ->
 
     with contextlib.closing(stream):
         yield write_step
+
+
+def _variables(closed: ClosedRound, with_weights: bool) -> dict[str, Tensor]:
+    result, weights = closed.result, checkpoints.decode(closed.output.state, "The state") if with_weights else {}
+    variables = {"round": np.array(result.round), "applied": np.array(result.applied)}
+    variables |= {f"outcomes/{name}": np.array(count) for name, count in result.outcomes.items()}
+    for prefix, group in (("metrics/", closed.output.metrics), ("evaluation/", closed.scores), ("weights/", weights)):
+        variables |= {prefix + name.removeprefix(prefix): value for name, value in group.items()}
+    return variables
 
 
 def _write(stream: Any, name: str, value: Tensor) -> None:

@@ -3,7 +3,6 @@
 import array
 import contextlib
 import os
-import threading
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any, Protocol
@@ -16,6 +15,7 @@ from fl_client.common.errors import ExampleIteratorError, InvalidArgumentError
 from fl_client.common.tensors import STRING, Tensor
 from fl_client.datasets.features import FeatureSpec
 from fl_client.datasets.provider import DatasetProvider
+from fl_client.datasets.selectors import canonical_uri
 from fl_client.proto.example_pb2 import SequenceExample
 from fl_client.proto.plan_pb2 import ExampleSelector
 from fl_client.stores.locations import files_at, split_source
@@ -37,7 +37,7 @@ class Population(Protocol):
 
 def read_examples(source: Any, needs: Needs) -> Iterator[bytes]:
     """As the plan's first collection would get them."""
-    provider = DatasetProvider(threading.Event())
+    provider = DatasetProvider(needs.stop, needs.limits)
     provider.serve(as_factories(source, needs))
     first_uri = ExampleSelector(collection_uri=next(filter(None, needs.collections), ""))
     with contextlib.closing(
@@ -81,9 +81,11 @@ def split_examples(
 def _only_source(source: Any, needs: Needs) -> Any:
     if not (isinstance(source, Mapping) and maps_uris(source, needs)):
         return source
-    if unserved := [uri for uri in needs.collections if uri not in source and None not in source]:
+    source = {uri and canonical_uri(uri): each for uri, each in source.items()}
+    collections = [uri and canonical_uri(uri) for uri in needs.collections]
+    if unserved := [uri for uri in collections if uri not in source and None not in source]:
         raise InvalidArgumentError(f"The plan reads the collection {unserved[0]!r}. Name that one, or none.")
-    key, *others = {uri if uri in source else None for uri in needs.collections} or source
+    key, *others = {uri if uri in source else None for uri in collections} or source
     if others:
         raise InvalidArgumentError("A simulated client has one store for all collections. Give a single source.")
     return source[key]

@@ -4,8 +4,8 @@ import contextlib
 import itertools
 from collections.abc import Generator, Mapping, Sequence
 
-from fl_client.common import limits
 from fl_client.common.errors import ExampleIteratorError
+from fl_client.common.limits import Limits
 from fl_client.datasets.features import VECTOR_TYPES, column_feature
 from fl_client.datasets.selectors import sql_queries
 from fl_client.proto.plan_pb2 import ExampleQueryResult, ExampleQuerySpec, ExampleSelector
@@ -20,14 +20,14 @@ def answer(
 ) -> Generator[bytes, None, None]:
     """The examples, or one query result. Several tables come from a set of SQL queries, and give `query/column`."""
     if needs.rows_to_count is not None:
-        count = sum(_count_rows(table, needs.rows_to_count) for table in tables.values())
+        count = sum(_count_rows(table, needs.rows_to_count, needs.limits) for table in tables.values())
         yield ExampleQueryResult(stats={"output_rows_count": min(count, needs.rows_to_count)}).SerializeToString()
         return
     if vectors := needs.vectors_of(selector):
         result = ExampleQueryResult()
         for name, table in tables.items():
             if own := [vector for vector in vectors if len(tables) == 1 or vector.vector_name.startswith(f"{name}/")]:
-                _add_vectors(result, table, own, prefix=f"{name}/" if name else "")
+                _add_vectors(result, table, own, needs.limits, prefix=f"{name}/" if name else "")
         yield result.SerializeToString()
         return
     if len(tables) > 1:
@@ -36,18 +36,22 @@ def answer(
     if (features := needs.features_of(selector.collection_uri)) is None:
         columns = (column for query in sql_queries(selector).values() for column in query.output_columns)
         declared = [column_feature(column.name, column.type, required=False) for column in columns]
-        features = declared or infer_features(table, text_columns)
-    with contextlib.closing(typed_rows(table, features)) as rows:
+        features = declared or infer_features(table, text_columns, needs.limits)
+    with contextlib.closing(typed_rows(table, features, needs.limits)) as rows:
         yield from map(serialize, rows)
 
 
-def _count_rows(table: Table, most: int) -> int:
-    with contextlib.closing(typed_rows(table, [])) as rows:
+def _count_rows(table: Table, most: int, limits: Limits) -> int:
+    with contextlib.closing(typed_rows(table, [], limits)) as rows:
         return sum(1 for _ in itertools.islice(rows, most))
 
 
 def _add_vectors(
-    result: ExampleQueryResult, table: Table, vectors: Sequence[ExampleQuerySpec.Vector], prefix: str
+    result: ExampleQueryResult,
+    table: Table,
+    vectors: Sequence[ExampleQuerySpec.OutputVectorSpec],
+    limits: Limits,
+    prefix: str,
 ) -> None:
     """Makes a vector of each column. `prefix` is the part of the vectors' names that the columns do not have."""
     features, targets, size = [], [], 0
@@ -56,7 +60,7 @@ def _add_vectors(
         field, _ = VECTOR_TYPES[data_type]
         targets.append(getattr(result.vector_data.vectors[name], field))
         targets[-1].SetInParent()
-    with contextlib.closing(typed_rows(table, features)) as rows:
+    with contextlib.closing(typed_rows(table, features, limits)) as rows:
         for row in rows:
             result.stats.output_rows_count += 1
             for target, (_, values) in zip(targets, row, strict=True):

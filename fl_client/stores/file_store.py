@@ -81,7 +81,7 @@ class FileStore(PlanAwareStore, ExampleIteratorFactory):
                 {"": functools.partial(_each, paths, kind.read_table, options)}, selector, needs, options.text
             )
         assert kind.read_examples
-        return _each(paths, kind.read_examples, selector.collection_uri)
+        return _each(paths, kind.read_examples, selector.collection_uri, needs.limits)
 
 
 def _each(paths: Sequence[Path], read: Callable[..., Iterable[Any]], *arguments: object) -> Generator[Any, None, None]:

@@ -77,6 +77,5 @@ def _example(run: RunRecord, history: History) -> bytes:
         "chunking_layer_bytes_uploaded": run.network.bytes_uploaded,
         "network_duration": _milliseconds(run.network.seconds or 0),
         "earliest_trustworthy_time": _milliseconds(history.complete_since),
-        "supports_neet_context": 1,
     }
     return example(**features)

@@ -10,6 +10,7 @@ from typing import TypeVar
 import attrs
 
 from fl_client.common.errors import ExampleIteratorError
+from fl_client.common.limits import Limits
 from fl_client.datasets.features import FeatureSpec
 from fl_client.datasets.selectors import app_defined_field, canonical_uri, spellings, sql_queries
 from fl_client.proto.plan_pb2 import ExampleQuerySpec, ExampleSelector
@@ -23,9 +24,10 @@ class Needs:
     collections: Sequence[str | None] = ()
     features: Sequence[FeatureSpec] | None = None
     """None if no graph parses the examples. They then hold every column."""
-    queries: Sequence[ExampleQuerySpec.Query] = ()
+    queries: Sequence[ExampleQuerySpec.ExampleQuery] = ()
     rows_to_count: int | None = None
     """If set, a table answers as to an example query, with only its number of rows, counted up to this."""
+    limits: Limits = attrs.Factory(Limits)
     stop: threading.Event = attrs.Factory(threading.Event)
 
     def features_of(self, uri: str) -> list[FeatureSpec] | None:
@@ -41,7 +43,7 @@ class Needs:
                     by_name[feature.name] = certain
         return list(by_name.values())
 
-    def vectors_of(self, selector: ExampleSelector) -> list[ExampleQuerySpec.Vector]:
+    def vectors_of(self, selector: ExampleSelector) -> list[ExampleQuerySpec.OutputVectorSpec]:
         """Empty unless `selector` belongs to a structured example query."""
         queries = (query for query in self.queries if query.example_selector in spellings(selector))
         return [vector for query in queries for _, vector in sorted(query.output_vector_specs.items())]

@@ -222,9 +222,9 @@ def run_round(built, clients, folder):
     phase, (broadcast, between, aggregate, state) = plan.phase[0].server_phase_v2, (folder / name for name in "abcd")
     router = phase.prepare_router
     paths = {
-        router.server_state_input: built.server_state,
-        router.client_checkpoint_output: broadcast,
-        router.intermediate_state_output: between,
+        router.prepare_server_state_input_filepath_tensor_name: built.server_state,
+        router.prepare_output_filepath_tensor_name: broadcast,
+        router.prepare_intermediate_state_output_filepath_tensor_name: between,
     }
     run_server_graph(plan.server_graph_prepare_bytes, phase.tensorflow_spec_prepare, paths)
     updates = [
@@ -241,9 +241,9 @@ def run_round(built, clients, folder):
     fl_client.write_checkpoint(aggregate, aggregated)
     router = phase.result_router
     paths = {
-        router.intermediate_state_input: between,
-        router.aggregate_input: aggregate,
-        router.server_state_output: state,
+        router.result_intermediate_state_input_filepath_tensor_name: between,
+        router.result_aggregate_result_input_filepath_tensor_name: aggregate,
+        router.result_server_state_output_filepath_tensor_name: state,
     }
     return state, run_server_graph(plan.server_graph_result_bytes, phase.tensorflow_spec_result, paths), updates
 

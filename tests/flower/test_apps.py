@@ -10,7 +10,7 @@ from flwr.supercore.task_identity import TaskIdentity
 import fl_client
 from fl_client.common.extras import install_command
 from fl_client.flower import client_app, messages, server_app
-from fl_client.server import load_server_plan
+from fl_client.server.server_plan import load_server_plan
 from tests.support.cli import finish, python
 from tests.support.paths import DIGITS, PLANS
 

@@ -20,7 +20,6 @@ import fl_client
 from fl_client import checkpoints
 from fl_client.checkpoints import table
 from fl_client.cli.inspection import inspect_plan
-from fl_client.common import limits
 from fl_client.common.errors import KernelError
 from fl_client.common.tensors import strings
 from fl_client.datasets.features import FeatureSpec
@@ -46,7 +45,7 @@ class Target:
     seeds: object
 
     def __call__(self, data):
-        with limits.applied(LIMITS), contextlib.suppress(fl_client.FlClientError):
+        with contextlib.suppress(fl_client.FlClientError):
             self.read(data)
 
 
@@ -69,7 +68,7 @@ def sample(name):
 
 def run(plan, **arguments):
     """Any outcome will do, but no exception."""
-    return fl_client.run_plan(plan, engine="lite", timeout=0.5, **arguments)
+    return fl_client.run_plan(plan, engine="lite", timeout=0.5, limits=LIMITS, **arguments)
 
 
 @functools.cache
@@ -90,7 +89,7 @@ def _specs():
 
 @target(_specs)
 def plan(data):
-    loaded = parse_plan(data, "it")
+    loaded = parse_plan(data, "it", LIMITS)
     like = next(
         (name for name in ("eligibility", "secure-aggregation") if name[:6].encode() in data), "constant-inputs"
     )
@@ -106,7 +105,7 @@ def flatbuffer(data):
     original, arguments = sample(GRAPHS[sum(data[-1:]) % len(GRAPHS)])
     damaged = attrs.evolve(original, tflite_graph=data or b"-")
     run(damaged, **arguments)
-    inspect_plan(damaged)
+    inspect_plan(damaged, LIMITS)
 
 
 @target(lambda: [bytes(8), bytes(range(24))])
@@ -146,7 +145,7 @@ def graph_def(data):
     original, arguments = sample("digits")
     damaged = attrs.evolve(original, tflite_graph=b"", graph_def=data or b"-")
     run(damaged, **arguments)
-    inspect_plan(damaged)
+    inspect_plan(damaged, LIMITS)
 
 
 TENSORS = {"a": np.ones((2, 3), np.float32), "b": np.array([b"x", b""], object), "c": np.int64(-1)}
@@ -156,7 +155,7 @@ TENSORS = {"a": np.ones((2, 3), np.float32), "b": np.array([b"x", b""], object),
     lambda: [checkpoints.encode(TENSORS), checkpoints.encode(TENSORS, "fcv1"), checkpoints.encode(TENSORS) + bytes(8)]
 )
 def checkpoint(data):
-    fl_client.read_checkpoint(data)
+    fl_client.read_checkpoint(data, limits=LIMITS)
 
 
 @target(
@@ -174,7 +173,7 @@ def _record_files():
 
 @target(_record_files)
 def records(data):
-    list(tfrecord.read_records(saved(data, "records")))
+    list(tfrecord.read_records(saved(data, "records"), LIMITS))
 
 
 def _digit_with_an_unread_feature():
@@ -237,7 +236,7 @@ def tables(data):
     s = FeatureSpec(name="s", dtype=np.dtype(object), shape=(-1,), layout="variable", required=False)
     for features in ([x, s], None):
         with contextlib.suppress(fl_client.FlClientError):
-            (store,) = as_factories(saved(data, "table"), Needs(features=features))
+            (store,) = as_factories(saved(data, "table"), Needs(features=features, limits=LIMITS))
             list(store.create_iterator(fl_client.ExampleSelector()))
 
 

@@ -6,6 +6,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from fl_client.common.errors import ComputationError
+from fl_client.common.limits import Limits
 from fl_client.runtime.readers.builtins import TRANSLATORS
 from fl_client.runtime.readers.tflite import read_tflite
 from fl_client.runtime.resolver import Support, survey
@@ -224,7 +225,7 @@ def assert_same_as_litert(model, inputs):
         model_content=model, experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     )
     litert.allocate_tensors()
-    for call, results in zip(calls, call_repeatedly(read_tflite(model), calls), strict=True):
+    for call, results in zip(calls, call_repeatedly(read_tflite(model, Limits()), calls), strict=True):
         for detail, value in zip(litert.get_input_details(), call, strict=True):
             litert.set_tensor(detail["index"], value)
         litert.invoke()
@@ -237,7 +238,7 @@ def test_builtin(name):
     for seed in range(10):
         inputs, outputs, options, fields = (CASES | FALLBACKS)[name](Inputs(seed))
         model = one_op_model(name, inputs, outputs, options and getattr(schema, f"{options}OptionsT")(**fields))
-        assert survey(read_tflite(model)) == {name: Support.NATIVE if name in CASES else Support.LITERT}
+        assert survey(read_tflite(model, Limits())) == {name: Support.NATIVE if name in CASES else Support.LITERT}
         assert_same_as_litert(model, inputs)
 
 
@@ -271,7 +272,7 @@ def test_quantized_weights_are_scaled(name):
 def test_integer_weights_without_a_scale_are_refused(name):
     inputs, options = HYBRIDS[name]
     with pytest.raises(ComputationError, match=rf"\({name}\) failed on .*int8"):
-        call_repeatedly(read_tflite(one_op_model(name, inputs, [F32], options)), [[inputs[0].sample()]])
+        call_repeatedly(read_tflite(one_op_model(name, inputs, [F32], options), Limits()), [[inputs[0].sample()]])
 
 
 def test_a_quantized_sum_is_rescaled():

@@ -8,6 +8,7 @@ import pytest
 
 import fl_client
 from fl_client.cli.inspection import inspect_plan
+from fl_client.common.limits import Limits
 from fl_client.proto.graph_pb2 import Attribute, GraphDef
 from fl_client.runtime.readers.signatures import signature_of
 from tests.support.paths import DIGITS
@@ -45,7 +46,7 @@ def run(plan):
 
 def with_each_attribute_set(plan, values_for):
     """Yields a name and a damaged plan, for each op that the run needs."""
-    needed = inspect_plan(attrs.evolve(plan, tflite_graph=b""))["ops"]
+    needed = inspect_plan(attrs.evolve(plan, tflite_graph=b""), Limits())["ops"]
     for op in ["Const", "Placeholder", *(op["name"] for op in needed)]:
         for name, spec in signature_of(op).attributes.items():
             for value in values_for(spec.kind):
@@ -65,7 +66,7 @@ def test_a_flex_ops_list_of_another_kind_is_refused(plan, name):
     damaged = attrs.evolve(plan, tflite_graph=as_strings)
     assert re.search(f"attribute '{name}' of node .* must be a list of", run(damaged).message)
     with pytest.raises(fl_client.FlClientError, match=f"attribute '{name}'"):
-        inspect_plan(damaged)
+        inspect_plan(damaged, Limits())
 
 
 def test_a_flex_op_cannot_hide_another_op(plan):
@@ -88,5 +89,5 @@ def test_senseless_values_end_in_an_outcome(plan):
     for _, damaged in with_each_attribute_set(plan, VALUES.__getitem__):
         outcomes.add(run(damaged).outcome)
         with contextlib.suppress(fl_client.FlClientError):
-            inspect_plan(damaged)
+            inspect_plan(damaged, Limits())
     assert fl_client.Outcome.TENSORFLOW_ERROR in outcomes

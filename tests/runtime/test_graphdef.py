@@ -8,8 +8,8 @@ import tensorflow as tf
 from tensorflow.compat import v1
 from tensorflow.python.ops import control_flow_ops, control_flow_util
 
-from fl_client.common import limits
 from fl_client.common.errors import ComputationError
+from fl_client.common.limits import Limits
 from fl_client.runtime.failures import OutOfRangeError
 from fl_client.runtime.readers.graphdef import GraphDefReader
 from fl_client.runtime.resolver import resolve
@@ -35,8 +35,8 @@ def names(*tensors):
     return [tensor.name for tensor in tf.nest.flatten(tensors)]
 
 
-def read(graph_def, feeds=(), fetches=(), targets=()):
-    return GraphDefReader(graph_def.SerializeToString()).graph(feeds, fetches, targets)
+def read(graph_def, feeds=(), fetches=(), targets=(), limits=None):
+    return GraphDefReader(graph_def.SerializeToString(), limits or Limits()).graph(feeds, fetches, targets)
 
 
 def initial_value(variable):
@@ -368,8 +368,8 @@ def test_constants_that_leave_out_their_repeats_count_together():
     short = {"dtype": 1, "tensor_shape": {"dim": [{"size": 1 << 17}]}, "float_val": [1, 2]}
     attributes = {"dtype": {"type": 1}, "value": {"tensor": short}}
     graph_def = v1.GraphDef(node=[{"name": f"c{n}", "op": "Const", "attr": attributes} for n in range(9)])
-    with limits.applied(limits.Limits(tensor_bytes=1 << 20)), pytest.raises(ComputationError, match="tensor_bytes"):
-        read(graph_def, fetches=[node.name for node in graph_def.node])
+    with pytest.raises(ComputationError, match="tensor_bytes"):
+        read(graph_def, fetches=[node.name for node in graph_def.node], limits=Limits(tensor_bytes=1 << 20))
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from fl_client.common.limits import Limits
 from fl_client.runtime import native
 from fl_client.runtime.compiler import C_OPTIMIZATIONS, OPTIMIZATIONS
 from fl_client.runtime.executor import Executable
@@ -82,7 +83,7 @@ def random_loop(seed):
 
 
 def resolved(graph, inputs, outputs):
-    reader = GraphDefReader(graph.as_graph_def().SerializeToString())
+    reader = GraphDefReader(graph.as_graph_def().SerializeToString(), Limits())
     return resolve(reader.graph([tensor.name for tensor in inputs], [tensor.name for tensor in outputs], []))
 
 

@@ -10,7 +10,10 @@ from ai_edge_litert import schema_py_generated as schema
 from fl_client import Outcome, load_plan, run_plan
 from fl_client.authoring.conversion import pack
 from fl_client.common.errors import ComputationError
-from fl_client.engines import graphs, lite
+from fl_client.common.limits import Limits
+from fl_client.engines import graphs
+from fl_client.engines.client_graph import ClientGraph
+from fl_client.engines.options import RunOptions
 from fl_client.runtime.readers.graphdef import GraphDefReader
 from fl_client.runtime.readers.tflite import read_tflite
 from fl_client.stores.tables.examples import example
@@ -20,7 +23,7 @@ from tests.support.runtime import call_repeatedly
 
 
 def versions_of(plan):
-    return lite._executable(graphs.tflite_graph(load_plan(plan).tflite_graph), frozenset()).versions.values()
+    return ClientGraph.of(load_plan(plan), RunOptions()).subgraph.executable(frozenset()).versions.values()
 
 
 def largest_program(plan):
@@ -46,7 +49,7 @@ def test_a_training_step_keeps_no_shape_arithmetic_and_updates_in_place():
 
 
 def test_a_result_depends_neither_on_earlier_runs_nor_on_the_threads():
-    lite._executable.cache_clear()
+    graphs.load.cache_clear()
     updates = {succeeded(run_plan(**files_of(DIGITS), threads=threads)).update_bytes for threads in (2, 2, 1)}
     assert len(updates) == 1
 
@@ -191,7 +194,7 @@ def test_a_failed_assertion_does_not_quote_the_data():
     # Today's converter drops assertions, so the lite engine gets this one directly.
     with tf.Graph().as_default() as graph:
         result = checked(n := tf.compat.v1.placeholder(tf.int64, []))
-    check = GraphDefReader(graph.as_graph_def().SerializeToString()).graph([n.name], [result.name], [])
+    check = GraphDefReader(graph.as_graph_def().SerializeToString(), Limits()).graph([n.name], [result.name], [])
     with pytest.raises(ComputationError, match=r"assertion failed: n is too large:\.$"):
         call_repeatedly(check, [[1], [2], [3], [98765]])
 
@@ -200,7 +203,7 @@ def test_a_function_that_calls_itself_is_refused():
     model = schema.ModelT.InitFromPackedBuf(bytearray(load_plan(summing()).tflite_graph), 0)
     model.subgraphs[0].name, model.subgraphs[1].name = model.subgraphs[1].name, b"unused"
     with pytest.raises(ComputationError, match="calls itself"):
-        read_tflite(pack(model))
+        read_tflite(pack(model), Limits())
 
 
 def test_damage_to_the_flatbuffer_is_an_outcome():

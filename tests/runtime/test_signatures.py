@@ -39,7 +39,7 @@ def test_every_kernel_declares_its_keywords():
     def undeclared(kernel):
         parameters = inspect.signature(kernel.function).parameters.values()
         keywords = {each.name for each in parameters if each.kind is each.KEYWORD_ONLY}
-        supplied = {"out": kernel.accepts_out, "run": kernel.needs_context}
+        supplied = {"out": kernel.accepts_out, "run": kernel.needs_context, "limits": kernel.needs_limits}
         return {name for name in keywords if not supplied.get(name, name in kernel.attribute_names)}
 
     functions = [kernel for kernel in KERNELS.values() if not isinstance(kernel.function, np.ufunc)]

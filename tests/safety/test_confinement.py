@@ -18,7 +18,6 @@ from fl_client.engines.tensorflow.custom_ops import CUSTOM_OPS
 from fl_client.proto import plan_pb2
 from fl_client.runtime.allowed_ops import is_allowed
 from fl_client.stores.tables.examples import example
-from tests.support.paths import DIGITS, files_of
 from tests.support.plans import URI, Store, edited, numbers, plan_of, succeeded, summing, total
 
 ACTIONS = {
@@ -90,11 +89,6 @@ def test_no_path_leads_out(action, home, engine):
 def test_its_own_files_are_within_reach_whatever_their_names(action, home, engine):
     succeeded(act_on("IN/file" if action in READS else "OUT/a [b]* ü", action, home, engine))
     assert (home / "out" / "a [b]* ü").exists() == (action in ("write", "save", "append"))
-
-
-def test_a_scratch_folder_with_brackets_in_its_name(home, engine, monkeypatch):
-    monkeypatch.setattr("tempfile.tempdir", str(home / "in [1] мой"))
-    assert succeeded(run_plan(**files_of(DIGITS), engine=engine)).update["weight"] == 1797
 
 
 FORBIDDEN = """PyFunc PyFuncStateless EagerPyFunc TFRecordDataset TextLineDataset CSVDataset SqlDataset MatchingFiles

@@ -11,8 +11,8 @@ import pytest
 
 from fl_client import Outcome, read_checkpoint, run_plan
 from fl_client.common.files import scratch_directory, sweep
+from fl_client.common.publishing import publish_files
 from fl_client.opstats.store import OpStatsStore
-from fl_client.plan.outputs import publish_files
 from tests.support.cli import finish, python
 from tests.support.paths import DIGITS, PLANS, files_of
 from tests.support.plans import Store, numbers, succeeded, summing
@@ -22,7 +22,7 @@ KILLING = """
 import itertools, os, pathlib, shutil, sys, tempfile
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 from fl_client import run_plan
-from fl_client.plan.outputs import publish_files
+from fl_client.common.publishing import publish_files
 
 root, digits = map(pathlib.Path, sys.argv[1:3])
 tempfile.tempdir = str(root)
@@ -128,7 +128,7 @@ def test_files_are_private_whatever_the_umask(tmp_path, monkeypatch):
 
     (scratch := tmp_path / "scratch").mkdir()
     during = []
-    store = Store([lambda: during.append(modes(scratch.iterdir())) or numbers(1)[0]])
+    store = Store([lambda: during.append(list(scratch.iterdir())) or numbers(1)[0]])
     plan, umask = summing(), os.umask(0)
     monkeypatch.setattr("tempfile.tempdir", str(scratch))
     try:
@@ -137,7 +137,8 @@ def test_files_are_private_whatever_the_umask(tmp_path, monkeypatch):
         succeeded(run_plan(**local, inputs=PLANS / "local-compute/input", output=tmp_path / "out"))
     finally:
         os.umask(umask)
-    assert during == [{0}] == [modes(itertools.filterfalse(scratch.samefile, tmp_path.rglob("*")))]
+    assert during == [[]]
+    assert modes(itertools.filterfalse(scratch.samefile, tmp_path.rglob("*"))) == {0}
 
 
 def test_the_scratch_folders_of_killed_runs_are_removed(tmp_path):

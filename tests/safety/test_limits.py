@@ -239,7 +239,7 @@ def test_a_flatbuffer_that_names_the_same_bytes_again_and_again():
 
     model.operatorCodes += [Shared(customCode=b"x" * 100_000)] * 10_000
     with pytest.raises(ComputationError, match="over and over"):
-        read_tflite(pack(model))
+        read_tflite(pack(model), Limits())
 
 
 def test_settings(capsys, tmp_path):

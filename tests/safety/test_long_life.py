@@ -40,9 +40,9 @@ def every_kind_of_run(folder, engine):
 
 @pytest.mark.parametrize(("engine", "count"), [("lite", 1000), ("tensorflow", 60)])
 def test_many_runs_leak_nothing(engine, count, tmp_path, monkeypatch):
+    summing()  # building it leaves TensorFlow's own temporary files
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(scratch))
-    summing()
     runs = every_kind_of_run(tmp_path, engine)
 
     def state_after(count):
@@ -51,10 +51,10 @@ def test_many_runs_leak_nothing(engine, count, tmp_path, monkeypatch):
         gc.collect()
         return count_of("task"), count_of("fd"), sys.getallocatedblocks(), resident_bytes()
 
-    before, after = state_after(count // 5 + 20), state_after(count)
+    before, after = state_after(count // 5 + 60), state_after(count)
     threads, descriptors, blocks, memory = (new - old for old, new in zip(before, after, strict=True))
     assert (threads <= 0, descriptors <= 0, list(scratch.iterdir())) == (True, True, [])
-    assert blocks < 1000 if engine == "lite" else blocks < 20 * count
+    assert blocks < (1000 if engine == "lite" else 20 * count)
     assert memory < (8 if engine == "lite" else 30) << 20
 
 

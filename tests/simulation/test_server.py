@@ -7,30 +7,31 @@ import tensorflow as tf
 from fl_client import InvalidArgumentError, checkpoints, read_checkpoint, simulate, testing
 from fl_client.authoring.graph_parts import tensor_spec
 from fl_client.proto import plan_pb2
-from fl_client.server import RejectedUpdateError, load_server_plan, open_phase
 from fl_client.server.aggregation import Aggregation
+from fl_client.server.phase import BadUpdateError
+from fl_client.server.server_plan import load_server_plan
 from tests.support.paths import DIGITS, PLANS, shared_case
-from tests.support.plans import summing
+from tests.support.server_plans import counting_plan, with_phase
 
 
 def aggregator(intrinsic, *names, dtype=tf.float32):
     specs = [tensor_spec(name, tf.TensorSpec(None, dtype)) for name in names]
     arguments = [{"input_tensor": spec} for spec in specs]
-    return plan_pb2.ServerPhaseV2.Aggregator(
+    return plan_pb2.ServerAggregationConfig(
         intrinsic_uri=intrinsic, intrinsic_args=arguments, output_tensors=[{"name": intrinsic}]
     )
 
 
 def update(x, w=1.0):
-    return checkpoints.encode({"x": np.float32(x), "w": np.float32(w), "n": np.int64(2**53 + 1)})
+    return {"x": np.float32(x), "w": np.float32(w), "n": np.int64(2**53 + 1)}
 
 
 def test_the_intrinsics_take_all_of_an_update_or_none():
     means = [aggregator("federated_mean", "x"), aggregator("federated_weighted_mean", "x", "w")]
     aggregation = Aggregation([aggregator("federated_sum", "n", dtype=tf.int64), *means])
     aggregation.add(update([1, 2], 1))
-    for bad in (update([9, 9], 0), update([9, 9], np.nan), update([9]), checkpoints.encode({}), b"junk"):
-        with pytest.raises(RejectedUpdateError):
+    for bad in (update([9, 9], 0), update([9, 9], -1), update([9])):
+        with pytest.raises(BadUpdateError):
             aggregation.add(bad)
     aggregation.add(update([5, 6], 3))
     result = {name: (x.tolist(), x.dtype) for name, x in aggregation.result().items()}
@@ -53,54 +54,19 @@ def test_what_is_not_supported_is_refused():
         load_server_plan(with_phase(secure, server_phase_v2={}).SerializeToString())
 
 
-def with_phase(client, **phase):
-    return plan_pb2.Plan(client_tflite_graph_bytes=client.tflite_graph, phase=[{"client_phase": client.phase, **phase}])
-
-
 def test_a_round_of_a_built_plan_is_the_weighted_mean():
     state = read_checkpoint(DIGITS / "server_state.ckp")
-    with open_phase(load_server_plan(DIGITS / "server_plan.pb")) as server:
+    with load_server_plan(DIGITS / "server_plan.pb").open_phase() as server:
         for _ in range(2):  # the first round is left unfinished
             np.testing.assert_equal(read_checkpoint(server.start_round(checkpoints.encode(state))), state)
             for step, weight in ((1, 1), (5, 3)):
                 tensors = {f"delta/{name}": np.full_like(x, step) for name, x in state.items()}
                 scalars = dict.fromkeys(["weight", "totals/examples", "totals/accuracy/0", "totals/accuracy/1"], weight)
                 scalars |= {"totals/loss": 2 * weight, "metrics/loss": 2, "metrics/accuracy": 1}
-                server.add(checkpoints.encode(tensors | {name: np.float32(x) for name, x in scalars.items()}))
-        new_state, metrics = server.finish_round()
-    np.testing.assert_allclose(read_checkpoint(new_state)["model/0"], state["model/0"] + 4, rtol=1e-6)
-    assert metrics == {"metrics/loss": 2, "metrics/accuracy": 1}
-
-
-def counting_plan():
-    """A ServerPhase whose state adds up the clients' sums."""
-    v1 = tf.compat.v1
-    with tf.Graph().as_default() as graph:
-        state, sent, received, running = (
-            v1.Variable(np.int64(0), name=name) for name in ("total", "sent", "sum", "running")
-        )
-
-        def step(variables, **ops):
-            saver = v1.train.Saver(variables, write_version=1).as_saver_def()
-            names = {"path_tensor": saver.filename_tensor_name, "save_tensor": saver.save_tensor_name}
-            return {"saver": {**names, "restore_op": saver.restore_op_name}, **ops}
-
-        phase = {
-            "init_op": running.initializer.name,
-            "write_client_init": step([sent], before_save_op=sent.assign(state, read_value=False).name),
-            "read_update": step([received]),
-            "aggregate_op": running.assign_add(received, read_value=False).name,
-            "write_intermediate_update": step({"sum": running}),
-            "read_intermediate_update": step([received]),
-            "intermediate_aggregate_op": running.assign_add(received, read_value=False).name,
-            "apply_op": state.assign_add(running, read_value=False).name,
-            "metrics": [{"tensor": running.read_value().name, "name": "this round"}],
-        }
-        savepoint = plan_pb2.CheckpointStep(**step([state]))
-    plan = with_phase(plan_pb2.ClientOnlyPlan.FromString(summing()), server_phase=phase)
-    plan.server_savepoint.CopyFrom(savepoint)
-    plan.server_graph_bytes.value = graph.as_graph_def().SerializeToString()
-    return plan.SerializeToString()
+                server.add(tensors | {name: np.float32(x) for name, x in scalars.items()})
+        output = server.finish_round()
+    np.testing.assert_allclose(read_checkpoint(output.state)["model/0"], state["model/0"] + 4, rtol=1e-6)
+    assert output.metrics == {"metrics/loss": 2, "metrics/accuracy": 1}
 
 
 def test_a_server_phase_of_the_first_kind():

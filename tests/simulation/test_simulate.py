@@ -1,9 +1,11 @@
 """Splits, faults, back ends, resuming and the history."""
 
 import collections
+import contextlib
 import json
 import os
 import signal
+import sqlite3
 import tempfile
 
 import adios2
@@ -15,7 +17,7 @@ import ray
 
 import fl_client
 from fl_client import FlClientError, InvalidArgumentError, Outcome, read_checkpoint, run_plan, testing
-from fl_client.common.extras import install_command
+from fl_client.engines.options import RunOptions
 from fl_client.simulation.backends import open_backend
 from fl_client.simulation.population import split_examples
 from fl_client.stores.formats.tfrecord import read_records
@@ -113,7 +115,6 @@ def test_splits_by_column_and_by_file(tmp_path):
         ({"dropout": 0.7, "interruption": 0.7}, "add up to at most 1"),
         ({"eval_plan": DIGITS / "plan.pb"}, "both a plan and examples"),
         ({"backend": "cloud"}, "back end must be"),
-        # TensorFlow restores in no fixed order, so it may miss any of the tensors first.
         ({"state": {"other": 1}}, r"has no tensor '[\w/]+'\. Check that the state was built with this plan"),
     ],
 )
@@ -164,11 +165,12 @@ def test_every_back_end_gives_the_same_result():
 
 def test_a_cluster_that_is_already_running(tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_AUTH_TOKEN", "shared-with-the-command")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # which joins on loopback too
     flags = ["--examples", DIGITS / "examples.tfrecord", "--clients", 4, "--clients-per-round", 4, "--rounds", 1]
-    with open_backend("ray", workers=2, busiest=2, ray_address=None):
+    with open_backend("ray", RunOptions(), workers=2, busiest=2, ray_address=None):
         joined = testing.simulate_rounds(DIGITS, EXAMPLES, rounds=1, backend="ray")
         flags += ["--backend", "ray", "--ray-address", ray.get_runtime_context().gcs_address, "--output", tmp_path]
-        assert finish(start_command("simulate", DIGITS / "server_plan.pb", *flags, tensorflow=True)).code == 0
+        assert finish(start_command("simulate", DIGITS / "server_plan.pb", *flags)).code == 0
     assert (tmp_path / "server_state.ckp").read_bytes() == joined.state_bytes
 
 
@@ -221,9 +223,7 @@ def test_a_state_that_was_committed_but_not_yet_renamed(tmp_path):
 def test_the_command_is_killed_and_resumes(tmp_path, capsys):
     command = ["simulate", DIGITS / "server_plan.pb", "--examples", DIGITS / "examples.tfrecord", "--json"]
     command += ["--clients", 9, "--clients-per-round", 3, "--history"]
-    with start_command(
-        *command, tmp_path / "a.bp", "--output", tmp_path / "a", "--rounds", 999, tensorflow=True
-    ) as process:
+    with start_command(*command, tmp_path / "a.bp", "--output", tmp_path / "a", "--rounds", 999) as process:
         assert json.loads(process.stdout.readline())["round"] == 1
         workers = children_of(process.pid)
         os.kill(process.pid, signal.SIGKILL)
@@ -246,7 +246,17 @@ def test_the_command_is_killed_and_resumes(tmp_path, capsys):
     wait_until(lambda: not any(map(is_running, workers)))
 
 
-def test_without_tensorflow_it_says_what_to_install(tmp_path):
+def test_it_needs_no_tensorflow(tmp_path):
     flags = ["--examples", DIGITS / "examples.tfrecord", "--clients", 2, "--clients-per-round", 2, "--rounds", 1]
-    output = finish(start_command("simulate", DIGITS / "server_plan.pb", *flags, "--output", tmp_path / "out"))
-    assert (output.code, install_command("tensorflow") in output.err) == (3, True)
+    output = finish(start_command("simulate", DIGITS / "server_plan.pb", *flags, "--output", tmp_path, "--json"))
+    assert output.json["outcomes"] == {"SUCCESS": 2}
+
+
+def test_each_round_has_the_clients_that_the_first_release_drew(tmp_path):
+    digits(clients=9, clients_per_round=3, rounds=2, seed=5, dropout=0.3, output=tmp_path)
+    with contextlib.closing(sqlite3.connect(tmp_path / "fleet.db")) as fleet:
+        runs = fleet.execute("SELECT round, name, outcome FROM runs JOIN devices ON id = device ORDER BY 1, 2")
+        assert runs.fetchall() == [
+            *[("1", f"client-{number}", "SUCCESS") for number in (0, 6, 7)],
+            *[("2", "client-1", "SUCCESS"), ("2", "client-5", "DROPPED"), ("2", "client-6", "SUCCESS")],
+        ]

@@ -77,3 +77,8 @@ def test_criteria():
     ):
         with pytest.raises(ExampleIteratorError):
             sessions(**bad)
+
+
+def test_no_context_for_custom_policies_is_promised():
+    (example,) = HistoryStore(lambda: History([], 0), RunLabels()).create_iterator(ExampleSelector(collection_uri=URI))
+    assert b"supports_neet_context" not in example

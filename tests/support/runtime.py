@@ -5,6 +5,7 @@ import threading
 
 import numpy as np
 
+from fl_client.common.limits import Limits
 from fl_client.plan.workspace import Workspace
 from fl_client.runtime import native
 from fl_client.runtime.compiler import C_OPTIMIZATIONS
@@ -20,8 +21,7 @@ BACK_ENDS = [*INSTRUCTION_SETS.values(), C_OPTIMIZATIONS]
 
 @contextlib.contextmanager
 def run_context(disabled=frozenset()):
-    with Workspace.create() as workspace:
-        yield RunContext(workspace, threading.Event(), native.create_machine(None, disabled))
+    yield RunContext(Workspace(Limits()), threading.Event(), Limits(), native.create_machine(None, disabled))
 
 
 def call_repeatedly(graph, calls, disabled=frozenset()):

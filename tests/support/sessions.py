@@ -5,6 +5,7 @@ import contextlib
 import numpy as np
 import tensorflow as tf
 
+from fl_client.common.limits import Limits
 from fl_client.runtime.executor import Executable
 from fl_client.runtime.readers.graphdef import GraphDefReader
 from fl_client.runtime.resolver import resolve
@@ -13,7 +14,7 @@ from tests.support.runtime import assert_same, frozen, run_context
 
 class OurSession:
     def __init__(self, content, context):
-        self.reader, self.context = GraphDefReader(content), context
+        self.reader, self.context = GraphDefReader(content, Limits()), context
 
     def run(self, fetches=(), targets=(), feeds=None):
         feeds = feeds or {}

@@ -51,7 +51,8 @@ def _described(name, value, seen, *, is_returned=False):
 
 def _members(kind, seen):
     fields = {field.name: field.type for field in attrs.fields(kind)} if attrs.has(kind) else {}
-    for name in ["kind"] if kind is fl_client.Plan else sorted({*fields, *dir(kind)}):
+    only = {fl_client.Plan: ["kind"], fl_client.Limits: list(fields)}
+    for name in only.get(kind) or sorted({*fields, *dir(kind)}):
         if inspect.isfunction(member := getattr(kind, name, None)):
             if not name.startswith("_") or name in ("__await__", "__enter__"):
                 yield from _described(f"{kind.__name__}.{name}", member, seen)

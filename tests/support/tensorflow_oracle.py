@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.framework import meta_graph
 
+from fl_client.common.limits import Limits
 from fl_client.runtime.readers.graphdef import GraphDefReader
 from fl_client.runtime.resolver import Support, survey
 from tests.support.draw import Draw
@@ -28,7 +29,8 @@ class _Placeholders(Draw):
 
 def as_ir(graph, inputs, outputs, strips_defaults=False):
     graph_def = without_defaults(graph.as_graph_def()) if strips_defaults else graph.as_graph_def()
-    return GraphDefReader(graph_def.SerializeToString()).graph([t.name for t in inputs], [t.name for t in outputs], [])
+    reader = GraphDefReader(graph_def.SerializeToString(), Limits())
+    return reader.graph([t.name for t in inputs], [t.name for t in outputs], [])
 
 
 def without_defaults(graph_def):

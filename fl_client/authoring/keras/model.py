@@ -11,10 +11,11 @@ import numpy as np
 
 from fl_client import checkpoints
 from fl_client.authoring.front_end import SEED_PREFIX, WEIGHT_PREFIX
+from fl_client.common import publishing
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import PathLike
+from fl_client.common.limits import Limits
 from fl_client.common.tensors import Tensor, describe
-from fl_client.plan import outputs
 
 
 def load(model: Any) -> Any:
@@ -76,8 +77,8 @@ def export(source: Any, state: PathLike | bytes, output: PathLike | None) -> Any
     if output is not None:
         if Path(output).suffix != ".keras":
             raise InvalidArgumentError(f"The output's name must end in .keras, unlike {os.fspath(output)}.")
-        outputs.check_destination(output, is_directory=False)
-    model, tensors = load(source), checkpoints.load(state)
+        publishing.check_destination(output, is_directory=False)
+    model, tensors = load(source), checkpoints.load(state, Limits())
     wanted = {name: weight for name, weight in named_variables(model).items() if name.startswith(WEIGHT_PREFIX)}
     stored = [name for name in tensors if name.startswith(WEIGHT_PREFIX)]
     fix = "Use the model that the plan was built from, and a server state of that plan."
@@ -91,5 +92,5 @@ def export(source: Any, state: PathLike | bytes, output: PathLike | None) -> Any
     if output is not None:
         with tempfile.TemporaryDirectory() as scratch:
             model.save(saved := Path(scratch) / "model.keras")
-            outputs.publish_file(output, saved.read_bytes())
+            publishing.publish_file(output, saved.read_bytes())
     return model

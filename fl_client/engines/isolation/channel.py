@@ -6,23 +6,48 @@ Only the child unpickles, because the host cannot trust a process that has run a
 import enum
 import socket
 import struct
+from pathlib import Path
+
+import attrs
+
+from fl_client.engines.graphs import SerializedGraph
+from fl_client.engines.interface import Engine
+from fl_client.engines.options import RunOptions
+from fl_client.plan.workspace import Workspace
 
 _HEADER = struct.Struct("<BQQ")
 OUT_OF_MEMORY_EXIT_CODE = 86
 
 
 class Kind(enum.IntEnum):
-    JOB = 0
-    OPEN = 1
+    START = 0
+    """With a pickled `Start`."""
+    RUN = 1
+    """With the pickled arguments of `Session.run`. Its results and the files written come back, then DONE."""
+    OPEN = 2
     """With an iterator's number and a selector. It has no reply."""
-    NEXT = 2
-    CLOSE = 3
-    EXAMPLE = 4
-    END = 5
-    ERROR = 6
+    NEXT = 3
+    CLOSE = 4
+    EXAMPLE = 5
+    END = 6
+    ERROR = 7
     """From the host, a store's, which it has recorded itself. From the child, the computation's."""
-    OUTPUT = 7
-    DONE = 8
+    FILE = 8
+    """With the length of a path, then the path and the content."""
+    OUTPUT = 9
+    DONE = 10
+
+
+@attrs.frozen
+class Start:
+    """What the child needs to open a session."""
+
+    engine: Engine
+    graph: SerializedGraph
+    options: RunOptions
+    workspace: Workspace
+    token: bytes
+    """By which the graph will ask for its examples."""
 
 
 class Channel:
@@ -33,6 +58,9 @@ class Channel:
     def send(self, kind: Kind, number: int = 0, content: bytes = b"") -> None:
         # A host may not be ignoring SIGPIPE.
         self._connection.sendall(_HEADER.pack(kind, number, len(content)) + content, getattr(socket, "MSG_NOSIGNAL", 0))
+
+    def send_file(self, path: Path, content: bytes) -> None:
+        self.send(Kind.FILE, len(bytes(path)), bytes(path) + content)
 
     def receive(self) -> tuple[int, int, bytes]:
         """Raises ConnectionError if the other side is gone or talks nonsense."""

@@ -12,17 +12,15 @@ import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import attrs
-
-from fl_client.common import errors, extras, limits
-from fl_client.common.tensors import Tensor, string_scalar, tensor_to_proto
+from fl_client.common import errors
+from fl_client.common.tensors import tensor_to_proto
 from fl_client.datasets import registry
 from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.datasets.provider import DatasetProvider
-from fl_client.engines import lite, tensorflow
+from fl_client.engines.interface import Environment
 from fl_client.engines.interruption import Interruption
-from fl_client.engines.isolation.channel import OUT_OF_MEMORY_EXIT_CODE, Channel, Kind
-from fl_client.engines.job import Job
+from fl_client.engines.isolation.channel import OUT_OF_MEMORY_EXIT_CODE, Channel, Kind, Start
+from fl_client.plan.workspace import Workspace
 from fl_client.proto.plan_pb2 import ExampleSelector
 
 _WATCH_SECONDS = 0.02
@@ -30,16 +28,11 @@ _WATCH_SECONDS = 0.02
 
 def main() -> None:
     channel = Channel(socket.socket(fileno=int(sys.argv[2])), sys.maxsize)
-    engine, run_limits, job = pickle.loads(channel.receive()[2])
+    start: Start = pickle.loads(channel.receive()[2])
     try:
-        with limits.applied(run_limits):
-            if engine == "tensorflow":
-                extras.require_tensorflow("Running a plan's GraphDef")
-            _confine_process(run_limits.memory_bytes)
-            for tensor in _run(job, engine, channel):
-                limits.check("output_bytes", tensor.nbytes, "An output", errors.ComputationError)
-                channel.send(Kind.OUTPUT, content=tensor_to_proto(tensor).SerializeToString())
-        channel.send(Kind.DONE)
+        start.engine.prepare()
+        _confine_process(start.options.limits.memory_bytes)
+        _serve(start, channel)
     except errors.FlClientError as error:
         message = str(error).encode(errors="replace")[: 1 << 15]
         channel.send(Kind.ERROR, isinstance(error, errors.InvalidArgumentError), message)
@@ -48,15 +41,22 @@ def main() -> None:
     os._exit(0)
 
 
-def _run(job: Job, engine: str, channel: Channel) -> list[Tensor]:
-    interruption = Interruption(None, None)
-    provider = DatasetProvider(interruption.stop)
-    provider.serve([_HostsExamples(channel)])
-    with registry.registered(provider) as token, contextlib.closing(provider):
-        token_feed = job.plan.phase.tensorflow_spec.dataset_token_tensor_name
-        feeds = {**job.feeds, **({token_feed: string_scalar(token)} if token_feed else {})}
-        job = attrs.evolve(job, feeds=feeds, provider=provider, interruption=interruption)
-        return (lite.run if engine == "lite" else tensorflow.run)(job)
+def _serve(start: Start, channel: Channel) -> None:
+    """Runs the graph as often as the host asks. The host ends the process."""
+    interruption, limits = Interruption(), start.options.limits
+    provider = DatasetProvider(interruption.stop, limits, start.token)
+    provider.serve([_HostsExamples(channel, start.workspace)])
+    environment = Environment(
+        options=start.options, workspace=start.workspace, interruption=interruption, provider=provider
+    )
+    with registry.registered(provider), start.engine.open(start.graph, environment) as session:
+        while True:
+            for tensor in session.run(*pickle.loads(channel.receive()[2])):
+                limits.check("output_bytes", tensor.nbytes, "An output", errors.ComputationError)
+                channel.send(Kind.OUTPUT, content=tensor_to_proto(tensor).SerializeToString())
+            for path, content in start.workspace.written():
+                channel.send_file(path, content)
+            channel.send(Kind.DONE)
 
 
 def _confine_process(memory_bytes: int) -> None:
@@ -80,8 +80,8 @@ def _watch(most_bytes: int) -> None:
 
 
 class _HostsExamples(ExampleIteratorFactory):
-    def __init__(self, channel: Channel) -> None:
-        self._channel, self._numbers = channel, itertools.count()
+    def __init__(self, channel: Channel, workspace: Workspace) -> None:
+        self._channel, self._workspace, self._numbers = channel, workspace, itertools.count()
         self._lock = threading.RLock()  # TensorFlow reads from several threads
 
     def can_handle(self, selector: ExampleSelector) -> bool:
@@ -97,7 +97,10 @@ class _HostsExamples(ExampleIteratorFactory):
             while True:
                 with self._lock:
                     self._channel.send(Kind.NEXT, number)
-                    kind, _, example = self._channel.receive()
+                    kind, size, example = self._channel.receive()
+                    if kind == Kind.FILE:
+                        self._workspace.put(Path(os.fsdecode(example[:size])), example[size:])
+                        kind, _, example = self._channel.receive()
                 if kind == Kind.ERROR:
                     raise errors.ExampleIteratorError("The host's store failed.")
                 if kind == Kind.END:

@@ -2,22 +2,31 @@
 
 import contextlib
 import json
+import os
 import pickle
 import signal
 import socket
 import subprocess
 import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 import attrs
 from google.protobuf.message import DecodeError
 
-from fl_client.common import errors, limits
+from fl_client.common import errors
 from fl_client.common.files import reason
+from fl_client.common.limits import Limits
 from fl_client.common.tensors import Tensor, tensor_from_proto
 from fl_client.datasets.iterator import DatasetIterator
-from fl_client.engines.isolation.channel import OUT_OF_MEMORY_EXIT_CODE, Channel, Kind
-from fl_client.engines.job import Job
+from fl_client.engines.graphs import SerializedGraph
+from fl_client.engines.interface import Engine, Environment, Session
+from fl_client.engines.isolation.channel import OUT_OF_MEMORY_EXIT_CODE, Channel, Kind, Start
+from fl_client.profiling import scopes
 from fl_client.proto import plan_pb2, tensor_pb2
+from fl_client.runtime.ir import Graph
+from fl_client.runtime.resolver import Support
+from fl_client.stores import slices
 
 _BOOTSTRAP = """import json, sys
 sys.path[:] = json.loads(sys.argv[1])
@@ -27,24 +36,40 @@ _ERRORS = (errors.ComputationError, errors.InvalidArgumentError)
 _SECONDS_TO_EXIT = 2
 
 
-def run(job: Job, engine: str) -> list[Tensor]:
-    ours, theirs = socket.socketpair()
-    with contextlib.closing(Channel(ours, limits.current().output_bytes + (1 << 16))) as channel, theirs:
-        child = _start(theirs)
-        theirs.close()
-        # The job's own limits and arrays are the host's, so the child may unpickle them.
-        order = (engine, limits.current(), attrs.evolve(job, provider=None, interruption=None))  # type: ignore[arg-type]
-        with child:
-            try:
-                with job.interruption.cancelling(child.kill):
-                    channel.send(Kind.JOB, content=pickle.dumps(order))
-                    return _serve(channel, job)
-            except (OSError, ValueError, LookupError, DecodeError):
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    child.wait(_SECONDS_TO_EXIT)
-                raise errors.ComputationError(_obituary(child.returncode)) from None
-            finally:
-                child.kill()
+@attrs.frozen
+class IsolatedEngine:
+    _engine: Engine
+    seconds_to_cancel = 1.0
+
+    @property
+    def name(self) -> str:
+        return self._engine.name
+
+    def survey(self, graph: Graph) -> dict[str, Support]:
+        return self._engine.survey(graph)
+
+    def prepare(self) -> None:
+        """The libraries are for the child to import."""
+
+    @contextlib.contextmanager
+    def open(self, graph: SerializedGraph, environment: Environment) -> Iterator[Session]:
+        options, provider = environment.options, environment.provider
+        start = Start(self._engine, graph, options, environment.workspace, provider.token if provider else b"")
+        ours, theirs = socket.socketpair()
+        with contextlib.closing(Channel(ours, options.limits.output_bytes + (1 << 16))) as channel, theirs:
+            child = _start(theirs)
+            theirs.close()
+            with child, scopes.phase("compute in isolation"):
+                try:
+                    with environment.interruption.cancelling(child.kill):
+                        channel.send(Kind.START, content=pickle.dumps(start))
+                        yield _Session(channel, environment)
+                except (OSError, ValueError, LookupError, DecodeError):
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        child.wait(_SECONDS_TO_EXIT)
+                    raise errors.ComputationError(_explain_exit(child.returncode, options.limits)) from None
+                finally:
+                    child.kill()
 
 
 def _start(connection: socket.socket) -> "subprocess.Popen[bytes]":
@@ -67,34 +92,50 @@ def _start(connection: socket.socket) -> "subprocess.Popen[bytes]":
         ) from error
 
 
-def _serve(channel: Channel, job: Job) -> list[Tensor]:
-    iterators: dict[int, DatasetIterator] = {}
-    fetched = []
-    while True:
-        kind, number, content = channel.receive()
-        if kind == Kind.OPEN:
-            iterators[number] = job.provider.open(plan_pb2.ExampleSelector.FromString(content))
-        elif kind == Kind.NEXT:
-            channel.send(*_next(iterators[number]))
-        elif kind == Kind.CLOSE:
-            iterators.pop(number).close()
-        elif kind == Kind.OUTPUT:
-            fetched.append(tensor_from_proto(tensor_pb2.Tensor.FromString(content)))
-        elif kind == Kind.DONE:
-            return fetched
-        else:
-            raise _ERRORS[number](content.decode(errors="replace"))
+@attrs.frozen
+class _Session:
+    _channel: Channel
+    _environment: Environment
+    _iterators: dict[int, DatasetIterator] = attrs.Factory(dict)
+
+    def run(
+        self, feeds: Mapping[str, Tensor], fetches: Sequence[str] = (), targets: Sequence[str] = ()
+    ) -> list[Tensor]:
+        environment, fetched = self._environment, []
+        self._channel.send(Kind.RUN, content=pickle.dumps((feeds, fetches, targets)))
+        while True:
+            kind, number, content = self._channel.receive()
+            if kind == Kind.OPEN and environment.provider:
+                self._iterators[number] = environment.provider.open(plan_pb2.ExampleSelector.FromString(content))
+            elif kind == Kind.NEXT:
+                self._send_next(self._iterators[number])
+            elif kind == Kind.CLOSE:
+                self._iterators.pop(number).close()
+            elif kind == Kind.FILE:
+                environment.workspace.write(content[:number], content[number:])
+            elif kind == Kind.OUTPUT:
+                fetched.append(tensor_from_proto(tensor_pb2.Tensor.FromString(content), environment.options.limits))
+            elif kind == Kind.DONE:
+                return fetched
+            else:
+                raise _ERRORS[number](content.decode(errors="replace"))
+
+    def _send_next(self, iterator: DatasetIterator) -> None:
+        try:
+            example = next(iterator, None)
+        except errors.FlClientError:
+            self._channel.send(Kind.ERROR)
+            return
+        if example is None:
+            self._channel.send(Kind.END)
+            return
+        if iterator.collection_uri == slices.URI:  # the example is the path of a file, which the child needs too
+            path = Path(os.fsdecode(example))
+            self._channel.send_file(path, self._environment.workspace.take(path) or b"")
+        self._channel.send(Kind.EXAMPLE, content=example)
 
 
-def _next(iterator: DatasetIterator) -> tuple[Kind, int, bytes]:
-    try:
-        example = next(iterator, None)
-    except errors.FlClientError:
-        return Kind.ERROR, 0, b""
-    return (Kind.END, 0, b"") if example is None else (Kind.EXAMPLE, 0, example)
-
-
-def _obituary(code: int | None) -> str:
+def _explain_exit(code: int | None, limits: Limits) -> str:
     if code == OUT_OF_MEMORY_EXIT_CODE:
         return f"The isolated computation {limits.exceeded('memory_bytes')}."
     if code == -signal.SIGKILL:

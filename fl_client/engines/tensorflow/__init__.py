@@ -1,5 +1,5 @@
-"""The engine for plans that have only a GraphDef. It needs the tensorflow extra."""
+"""The engine that runs a GraphDef in a TensorFlow session. It needs the tensorflow extra."""
 
-from fl_client.engines.tensorflow.session import run, survey
+from fl_client.engines.tensorflow.session import TensorFlowEngine
 
-__all__ = ["run", "survey"]
+__all__ = ["TensorFlowEngine"]

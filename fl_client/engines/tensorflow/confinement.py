@@ -48,7 +48,7 @@ def _disarm(node: Any, nodes: Any, function: Any) -> None:
     if node.op in ("CacheDataset", "CacheDatasetV2"):
         node.input[1] = add_constant(nodes, function, f"{node.name}/in_memory", b"")
     elif node.op in ("Print", "PrintV2"):
-        kept = node.input[: node.op == "Print"]
+        kept = node.input[:1] if node.op == "Print" else []
         node.input[:] = [*kept, *(name for name in node.input if name.startswith("^"))]
         node.op = "Identity" if kept else "NoOp"
         for name in set(node.attr) - {"T"}:

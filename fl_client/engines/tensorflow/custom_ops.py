@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from fl_client.common import limits
 from fl_client.common.errors import FlClientError
 from fl_client.common.tensors import STRING, string_scalar
 from fl_client.datasets.iterator import DatasetIterator
@@ -55,7 +54,6 @@ class CustomOps:
     def __init__(self, tf: Any, context: RunContext) -> None:
         self._tf = tf
         self._context = context
-        self._limits = limits.current()
         self._callback_holder = tf.Graph()
         self._iterators: dict[int, DatasetIterator] = {}
         self._iterator_ids = itertools.count()
@@ -118,7 +116,10 @@ class CustomOps:
 
     def _become_callback(self, node: Any) -> None:
         kernel, node_def = KERNELS[node.op], NodeDef.FromString(node.SerializeToString())
-        offered = {**decode_attributes(node_def, lambda name: Graph(name, (), (), ())), "node_def": node_def}
+        offered = {
+            **decode_attributes(node_def, lambda name: Graph(name, (), (), ()), self._context.limits),
+            "node_def": node_def,
+        }
         keywords = {name: offered[name] for name in kernel.attribute_names if name in offered}
         if kernel.needs_context:
             keywords["run"] = self._context
@@ -149,12 +150,13 @@ class CustomOps:
         def callback(*values: Any) -> Any:
             arguments = [np.asarray(value, STRING if isinstance(value, bytes) else None) for value in values]
             try:
-                with limits.applied(self._limits):  # on a thread of TensorFlow's
-                    result = function(*arguments)
+                result = function(*arguments)
             except StopIteration:
                 raise
             except Exception as error:
-                self.failure = self.failure or failures.explain(error, Node(origin.op, (), (), {}, origin), arguments)
+                self.failure = self.failure or failures.explain(
+                    error, Node(origin.op, (), (), {}, origin), arguments, self._context.limits
+                )
                 raise RuntimeError(f"{origin.op} failed") from None
             if isinstance(result, list):
                 return [tensor.copy() for tensor in result]  # TensorFlow may write to what it is given

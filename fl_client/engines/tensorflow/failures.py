@@ -3,10 +3,9 @@
 import re
 from typing import Any
 
-from fl_client.common import limits
 from fl_client.common.errors import ComputationError
 from fl_client.common.tensors import describe, dtype_from_number
-from fl_client.engines.job import Job
+from fl_client.engines.interface import Environment
 from fl_client.engines.tensorflow import size_guards
 from fl_client.engines.tensorflow.numerics import MARK
 from fl_client.runtime.failures import OUT_OF_MEMORY
@@ -52,17 +51,15 @@ def is_end_of_data(error: Any) -> bool:
     return "End of sequence" in _message(error)
 
 
-def explain(error: Exception, graph: Any, job: Job) -> ComputationError:
+def explain(error: Exception, graph: Any, environment: Environment) -> ComputationError:
     message = _message(error)
     if f"{size_guards.TELLTALE_INDEX} is not in [0, 1)" in message:
-        name, reason = "", f"a tensor {limits.exceeded('tensor_bytes')}"
+        name, reason = "", f"a tensor {environment.options.limits.exceeded('tensor_bytes')}"
     elif not_finite := _NOT_FINITE.match(first_line(error)):
         name, reason = not_finite[1], "it is the first op to produce NaN or infinity"
     else:
         name = named[1] if (named := _NODE.search(message)) else ""
-        reason = (
-            _safe_reason(error) if job.provider.has_opened_a_store or job.plan.kind == "local" else first_line(error)
-        )
+        reason = _safe_reason(error) if environment.has_given_private_data() else first_line(error)
     operation = _find_operation(graph, name)
     if operation is None:
         return ComputationError(f"TensorFlow failed{f' in node {name!r}' if name else ''}: {reason.rstrip('.')}.")

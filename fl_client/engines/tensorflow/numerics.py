@@ -39,4 +39,4 @@ def _outputs(node: Any, *, in_function: bool) -> Iterator[tuple[str, int]]:
     """How each output is referred to, and its dtype."""
     for position, (output, index, dtype) in enumerate(typed_arguments(node, "output")):
         reference = f"{node.name}:{output.name}:{index}" if in_function else f"{node.name}:{position}"
-        yield reference, dtype * (not output.is_ref)
+        yield reference, 0 if output.is_ref else dtype

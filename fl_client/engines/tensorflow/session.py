@@ -1,13 +1,17 @@
 """Runs the GraphDef in a TensorFlow session."""
 
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 
 from fl_client.common import extras
 from fl_client.common.errors import ComputationError, FlClientError
 from fl_client.common.tensors import STRING, Tensor
-from fl_client.engines.job import Job
+from fl_client.engines.graphs import SerializedGraph
+from fl_client.engines.interface import Environment, Session
 from fl_client.engines.tensorflow import failures
 from fl_client.engines.tensorflow.confinement import confine, session_settings
 from fl_client.engines.tensorflow.custom_ops import CUSTOM_OPS, CustomOps
@@ -17,68 +21,80 @@ from fl_client.engines.tensorflow.size_guards import add_size_guards, check_infe
 from fl_client.engines.tensorflow.statistics import step_statistics
 from fl_client.profiling import scopes
 from fl_client.runtime.allowed_ops import is_allowed
-from fl_client.runtime.context import RunContext
 from fl_client.runtime.ir import Graph
 from fl_client.runtime.resolver import Support
 
 
-def run(job: Job) -> list[Tensor]:
-    """Returns the tensors that the spec names as outputs."""
-    with scopes.phase("import TensorFlow"):
-        tf = extras.require_tensorflow("Running a plan's GraphDef")
-    spec = job.plan.phase.tensorflow_spec
-    custom_ops = CustomOps(tf, RunContext(job.workspace, job.interruption.stop))
-    try:
-        graph_def, config = tf.compat.v1.GraphDef.FromString(job.plan.graph_def), _config(tf, job)
-        confine(graph_def)
-        add_size_guards(tf, graph_def)
-        custom_ops.replace_in(graph_def)
-        forbid_reading_ahead(tf, graph_def)
-        if job.check_numerics:
-            add_numerics_checks(graph_def)
-        with scopes.phase("load graph"), tf.Graph().as_default() as graph:
-            tf.import_graph_def(graph_def, name="")
-        check_inferred_sizes(graph)
-        feeds = {_tensor(graph, name): tensor for name, tensor in job.feeds.items()}
-        fetches = [_tensor(graph, output.name) for output in spec.output_tensor_specs]
-        targets = [graph.get_operation_by_name(name.partition(":")[0]) for name in spec.target_node_names]
-        session = tf.compat.v1.Session(graph=graph, config=config)
-    except FlClientError:
-        raise
-    except Exception as error:  # a malformed graph makes TensorFlow, and our rewrites, raise all sorts
-        raise ComputationError(f"TensorFlow cannot load the plan's graph: {failures.first_line(error)}") from error
+class TensorFlowEngine:
+    name = "tensorflow"
+    seconds_to_cancel = 1.0
 
-    try:
-        with job.interruption.cancelling(session.close), step_statistics(tf) as tracing:
-            fetched, _ = session.run([fetches, targets], feeds, **tracing)
-    except tf.errors.OutOfRangeError as error:
-        if failures.is_end_of_data(error):
-            return []  # as in FCP, a graph may end by running out of examples
-        raise failures.explain(error, graph, job) from None
-    except (tf.errors.OpError, RuntimeError, ValueError, TypeError) as error:
-        raise custom_ops.failure or failures.explain(error, graph, job) from None
-    finally:
-        session.close()
-    return [np.asarray(value, STRING if isinstance(value, bytes) else None) for value in fetched]
+    def survey(self, graph: Graph) -> dict[str, Support]:
+        ops = sorted({node.op for node in graph.all_nodes()})
+        if not extras.is_installed("tensorflow"):
+            return dict.fromkeys(ops, Support.NEEDS_EXTRA)
+        known = {op: Support.TENSORFLOW for op in ops if extras.tensorflow_op_definition(op)}
+        known |= dict.fromkeys(CUSTOM_OPS, Support.NATIVE)
+        return {op: known.get(op, Support.MISSING) if is_allowed(op) else Support.FORBIDDEN for op in ops}
 
+    def prepare(self) -> Any:
+        with scopes.phase("import TensorFlow"):
+            return extras.require_tensorflow("The tensorflow engine")
 
-def survey(graph: Graph) -> dict[str, Support]:
-    """Whether this engine can run each of the graph's ops here."""
-    ops = sorted({node.op for node in graph.all_nodes()})
-    if not extras.is_installed("tensorflow"):
-        return dict.fromkeys(ops, Support.NEEDS_EXTRA)
-    known = {op: Support.TENSORFLOW for op in ops if extras.tensorflow_op_definition(op)}
-    known |= dict.fromkeys(CUSTOM_OPS, Support.NATIVE)
-    return {op: known.get(op, Support.MISSING) if is_allowed(op) else Support.FORBIDDEN for op in ops}
+    @contextlib.contextmanager
+    def open(self, graph: SerializedGraph, environment: Environment) -> Iterator[Session]:
+        tf, options = self.prepare(), environment.options
+        custom_ops = CustomOps(tf, environment.run_context())
+        try:
+            graph_def = tf.compat.v1.GraphDef.FromString(graph.content)
+            confine(graph_def)
+            add_size_guards(tf, graph_def, options.limits)
+            custom_ops.replace_in(graph_def)
+            forbid_reading_ahead(tf, graph_def)
+            if options.check_numerics:
+                add_numerics_checks(graph_def)
+            with scopes.phase("load graph"), tf.Graph().as_default() as imported:
+                tf.import_graph_def(graph_def, name="")
+            check_inferred_sizes(imported, options.limits)
+            session = tf.compat.v1.Session(graph=imported, config=_config(tf, graph, options.threads))
+        except FlClientError:
+            raise
+        except Exception as error:  # a malformed graph makes TensorFlow, and our rewrites, raise all sorts
+            raise ComputationError(f"TensorFlow cannot load the plan's graph: {failures.first_line(error)}") from error
+        with contextlib.closing(session), environment.interruption.cancelling(session.close):
+            yield _Session(tf, session, custom_ops, environment)
 
 
-def _tensor(graph: Any, name: str) -> Any:
-    return graph.get_tensor_by_name(name if ":" in name else f"{name}:0")
+@attrs.frozen
+class _Session:
+    _tf: Any
+    _session: Any
+    _custom_ops: CustomOps
+    _environment: Environment
+
+    def run(
+        self, feeds: Mapping[str, Tensor], fetches: Sequence[str] = (), targets: Sequence[str] = ()
+    ) -> list[Tensor]:
+        tf, self._custom_ops.failure = self._tf, None
+        wanted = [list(map(_tensor_name, fetches)), [name.partition(":")[0] for name in targets]]
+        given = {_tensor_name(name): tensor for name, tensor in feeds.items()}
+        try:
+            with step_statistics(tf) as tracing:
+                fetched, _ = self._session.run(wanted, given, **tracing)
+        except (tf.errors.OpError, RuntimeError, ValueError, TypeError) as error:
+            if isinstance(error, tf.errors.OutOfRangeError) and failures.is_end_of_data(error):
+                return []
+            raise self._custom_ops.failure or failures.explain(error, self._session.graph, self._environment) from None
+        return [np.asarray(value, STRING if isinstance(value, bytes) else None) for value in fetched]
 
 
-def _config(tf: Any, job: Job) -> Any:
-    config = session_settings(tf, job.plan.session_config)
-    if job.threads is not None:
-        config.intra_op_parallelism_threads = config.inter_op_parallelism_threads = job.threads
+def _tensor_name(name: str) -> str:
+    return name if ":" in name else f"{name}:0"
+
+
+def _config(tf: Any, graph: SerializedGraph, threads: int | None) -> Any:
+    config = session_settings(tf, graph.session_config)
+    if threads is not None:
+        config.intra_op_parallelism_threads = config.inter_op_parallelism_threads = threads
         config.use_per_session_threads = True
     return config

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fl_client.common import limits
 from fl_client.common.errors import ComputationError
+from fl_client.common.limits import Limits
 from fl_client.engines.tensorflow.graph_editing import add_constant, node_lists, reference_to, typed_arguments
 from fl_client.runtime import sizes
 from fl_client.runtime.tensorflow_fallback import inferred_bytes
@@ -16,7 +16,7 @@ TELLTALE_INDEX = 1_918_273_645
 _FLOAT64, _INT32, _INT64 = 2, 3, 9
 
 
-def add_size_guards(tf: Any, graph_def: Any) -> None:
+def add_size_guards(tf: Any, graph_def: Any, limits: Limits) -> None:
     """Gives each op that has a formula an input from a node that fails if the result would be too large."""
     guards = {}
     for nodes, function in node_lists(graph_def):
@@ -24,7 +24,7 @@ def add_size_guards(tf: Any, graph_def: Any) -> None:
         for node in [node for node in nodes if node.op in sizes.FORMULAS]:
             formula = sizes.FORMULAS[node.op]
             (_, _, dtype), *_ = typed_arguments(node, "output")
-            most = limits.current().tensor_bytes / (tf.as_dtype(dtype).size or sizes.POINTER_BYTES)
+            most = limits.tensor_bytes / (tf.as_dtype(dtype).size or sizes.POINTER_BYTES)
             known = [constants.get(node.input[at].partition(":")[0]) for at in formula.values]
             if not formula.shapes and None not in known:
                 with np.errstate(all="ignore"):
@@ -69,7 +69,7 @@ def _guard_function(tf: Any, formula: sizes.Formula) -> Any:
         return tf.function(fl_client_size_guard, autograph=False).get_concrete_function(*signature).function_def
 
 
-def check_inferred_sizes(graph: Any) -> None:
+def check_inferred_sizes(graph: Any, limits: Limits) -> None:
     for operation in graph.get_operations():
         for output in operation.outputs:
             subject = f"A result of node {operation.name!r} ({operation.type})"

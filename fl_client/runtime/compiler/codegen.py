@@ -3,6 +3,7 @@
 The source holds only names that we number; no text from a plan goes into it.
 """
 
+import functools
 import math
 import types
 from collections.abc import Callable
@@ -11,8 +12,10 @@ from typing import Any
 import attrs
 import numpy as np
 
+from fl_client.common.limits import Limits
 from fl_client.runtime import checks, failures
 from fl_client.runtime.compiler.passes.buffers import BufferPlan, Scratch
+from fl_client.runtime.context import RunContext
 from fl_client.runtime.ir import Node, Value
 from fl_client.runtime.kernels import KERNELS, Function
 
@@ -31,25 +34,25 @@ class Program:
     kernels: dict[str, Node]
     node_by_line: dict[int, tuple[Node, list[str]]]
 
-    def instantiate(self, bind: Callable[[Node], Callable[..., Any]], check_stop: Callable[[], None]) -> Function:
+    def instantiate(self, bind: Callable[[Node], Callable[..., Any]], context: RunContext) -> Function:
         namespace = {
             **self.constants,
             **{name: np.empty(buffer.shape, buffer.dtype) for name, buffer in self.scratch.items()},
             **{name: bind(node) for name, node in self.kernels.items()},
-            "check_stop": check_stop,
+            "check_stop": context.check_stop,
             "check_dtype": checks.check_dtype,
-            "explain": self._explain,
+            "explain": functools.partial(self._explain, context.limits),
         }
         return types.FunctionType(self.code, namespace)
 
-    def _explain(self, error: Exception) -> Exception:
+    def _explain(self, limits: Limits, error: Exception) -> Exception:
         traceback = error.__traceback__
         assert traceback is not None
         if traceback.tb_lineno not in self.node_by_line:
             return error
         node, names = self.node_by_line[traceback.tb_lineno]
         visible = {**self.constants, **traceback.tb_frame.f_locals}
-        return failures.explain(error, node, [visible[name] for name in names])
+        return failures.explain(error, node, [visible[name] for name in names], limits)
 
 
 def generate(plan: BufferPlan) -> Program:

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from fl_client.checkpoints import appended, tf_v1
 from fl_client.checkpoints.slices import Region, SavedSlice
-from fl_client.common import limits
 from fl_client.common.errors import KernelError
+from fl_client.common.limits import Limits
 from fl_client.common.tensors import DType, Tensor, describe, dtype_name, string_scalar, strings
 from fl_client.runtime.context import RunContext
 from fl_client.runtime.kernels.registry import acts
@@ -50,7 +50,7 @@ def restore_whole(path: Tensor, name: Tensor, *, dt: DType, run: RunContext) -> 
     return restore_slice(path, name, string_scalar(b""), dt=dt, run=run)
 
 
-def _encode(names: Tensor, specs: Tensor, tensors: Sequence[Tensor]) -> bytes:
+def _encode(names: Tensor, specs: Tensor, tensors: Sequence[Tensor], limits: Limits) -> bytes:
     if not names.size == specs.size == len(tensors):
         raise KernelError("it needs one name and one slice for each tensor")
     sizes = (sum(map(len, x.flat)) if x.dtype.hasobject else x.nbytes for x in tensors)
@@ -67,7 +67,7 @@ def _encode(names: Tensor, specs: Tensor, tensors: Sequence[Tensor]) -> bytes:
 
 @acts("SaveSlices", takes=["run"], returns_many=True)
 def save_slices(path: Tensor, names: Tensor, specs: Tensor, *tensors: Tensor, run: RunContext) -> tuple[()]:
-    run.workspace.write(path.item(), _encode(names, specs, tensors))
+    run.workspace.write(path.item(), _encode(names, specs, tensors, run.limits))
     return ()
 
 
@@ -78,7 +78,7 @@ def save(path: Tensor, names: Tensor, *tensors: Tensor, run: RunContext) -> tupl
 
 @acts("AppendSlices", takes=["run"], returns_many=True)
 def append_slices(path: Tensor, names: Tensor, specs: Tensor, *tensors: Tensor, run: RunContext) -> tuple[()]:
-    table = _encode(names, specs, tensors)
+    table = _encode(names, specs, tensors, run.limits)
     run.workspace.append(path.item(), lambda start: appended.frame(table, start))
     return ()
 

@@ -10,8 +10,8 @@ from typing import Any, ParamSpec, TypeAlias
 import attrs
 import numpy as np
 
-from fl_client.common import limits
 from fl_client.common.errors import KernelError
+from fl_client.common.limits import Limits
 from fl_client.common.tensors import DType, Tensor, string_scalar
 from fl_client.datasets import registry as providers
 from fl_client.datasets.iterator import DatasetIterator
@@ -150,8 +150,8 @@ def flat_map(source: Dataset, *captured: Any, f: Function) -> Elements:
             yield from f(*element, *captured)[0].start()
 
 
-@dataset_op("InterleaveDataset", takes=["f"])
-def interleave(source: Dataset, *inputs: Any, f: Function) -> Elements:
+@dataset_op("InterleaveDataset", takes=["limits", "f"])
+def interleave(source: Dataset, *inputs: Any, f: Function, limits: Limits) -> Elements:
     *captured, cycle_length, block_length = inputs
     block = positive(block_length, "block length")
     limits.check_tensor(cycle_length.item() * POINTER_BYTES)
@@ -176,9 +176,9 @@ def interleave(source: Dataset, *inputs: Any, f: Function) -> Elements:
                 unfinished.close()
 
 
-@acts("ParallelInterleaveDatasetV4", takes=["f"])
-def parallel_interleave(source: Dataset, *inputs: Any, f: Function) -> Dataset:
-    return interleave(source, *inputs[:-3], f=f)
+@acts("ParallelInterleaveDatasetV4", takes=["limits", "f"])
+def parallel_interleave(source: Dataset, *inputs: Any, f: Function, limits: Limits) -> Dataset:
+    return interleave(source, *inputs[:-3], f=f, limits=limits)
 
 
 @dataset_op("ScanDataset", takes=["f", "Tstate"])

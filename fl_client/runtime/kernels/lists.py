@@ -6,8 +6,8 @@ from typing import Any
 import attrs
 import numpy as np
 
-from fl_client.common import limits
 from fl_client.common.errors import KernelError
+from fl_client.common.limits import Limits
 from fl_client.common.tensors import HANDLE, INT32, DType, Shape, Tensor, zeros
 from fl_client.runtime.kernels.handle import Handle
 from fl_client.runtime.kernels.registry import DATA, views
@@ -83,9 +83,9 @@ def empty_list(element_shape: Tensor, _capacity: Tensor, *, element_dtype: DType
     return TensorList((), _partial_shape(element_shape), element_dtype)
 
 
-@views("TensorListReserve", takes=["element_dtype"])
-def reserve(element_shape: Tensor, length: Tensor, *, element_dtype: DType) -> TensorList:
-    return resize(TensorList((), _partial_shape(element_shape), element_dtype), length)
+@views("TensorListReserve", takes=["limits", "element_dtype"])
+def reserve(element_shape: Tensor, length: Tensor, *, element_dtype: DType, limits: Limits) -> TensorList:
+    return resize(TensorList((), _partial_shape(element_shape), element_dtype), length, limits=limits)
 
 
 @views("TensorListFromTensor")
@@ -116,34 +116,34 @@ def get_item(source: TensorList, index: Tensor, shape_hint: Tensor) -> Any:
     return source.read(source.position(index.item()), shape_hint)
 
 
-@views("TensorListSetItem", takes=["resize_if_index_out_of_bounds"])
+@views("TensorListSetItem", takes=["limits", "resize_if_index_out_of_bounds"])
 def set_item(
-    source: TensorList, index: Tensor, item: Any, *, resize_if_index_out_of_bounds: bool = False
+    source: TensorList, index: Tensor, item: Any, *, limits: Limits, resize_if_index_out_of_bounds: bool = False
 ) -> TensorList:
     if resize_if_index_out_of_bounds and index.item() >= len(source.items):
-        source = resize(source, index + 1)
+        source = resize(source, index + 1, limits=limits)
     position = source.position(index.item())
     return source.with_items((*source.items[:position], item, *source.items[position + 1 :]))
 
 
-@views("TensorListResize")
-def resize(source: TensorList, length: Tensor) -> TensorList:
+@views("TensorListResize", takes=["limits"])
+def resize(source: TensorList, length: Tensor, *, limits: Limits) -> TensorList:
     limits.check_tensor(length.item() * POINTER_BYTES)
     return source.with_items(source.items[: length.item()] + (None,) * (length.item() - len(source.items)))
 
 
-@views("TensorListScatterIntoExistingList")
-def scatter_into(source: TensorList, x: Tensor, indices: Tensor) -> TensorList:
-    grown = resize(source, np.maximum(indices.max(initial=-1) + 1, len(source.items)))
+@views("TensorListScatterIntoExistingList", takes=["limits"])
+def scatter_into(source: TensorList, x: Tensor, indices: Tensor, *, limits: Limits) -> TensorList:
+    grown = resize(source, np.maximum(indices.max(initial=-1) + 1, len(source.items)), limits=limits)
     items = list(grown.items)
     for index, row in zip(indices.tolist(), _rows(x), strict=True):
         items[grown.position(index)] = row
     return source.with_items(tuple(items))
 
 
-@views("TensorListScatterV2")
-def scatter(x: Tensor, indices: Tensor, element_shape: Tensor, length: Tensor) -> TensorList:
-    return scatter_into(reserve(element_shape, length, element_dtype=x.dtype), x, indices)
+@views("TensorListScatterV2", takes=["limits"])
+def scatter(x: Tensor, indices: Tensor, element_shape: Tensor, length: Tensor, *, limits: Limits) -> TensorList:
+    return scatter_into(reserve(element_shape, length, element_dtype=x.dtype, limits=limits), x, indices, limits=limits)
 
 
 @views("TensorListLength")

@@ -5,6 +5,7 @@ A kernel is a plain function that never changes an input. Its inputs are positio
 
 - `out`: an array to write the result to.
 - `run`: the `RunContext`.
+- `limits`: the run's `Limits`, for what it makes that is no array.
 - `site`: a key for state of the node's own.
 - `origin`: how the plan names the node.
 - `node_def`, `constant_text`: the node as serialized, and its constant string inputs.
@@ -49,6 +50,7 @@ class Kernel:
     attribute_names: frozenset[str] = frozenset()
     accepts_out: bool = False
     needs_context: bool = False
+    needs_limits: bool = False
     returns_many: bool = False
 
     @property
@@ -121,9 +123,10 @@ def _registrar(
             names=names,
             function=function,
             shaped_by=None if shaped_by is None else tuple(_position(function, each) for each in shaped_by),
-            attribute_names=frozenset(takes) - {"out", "run"},
+            attribute_names=frozenset(takes) - {"out", "run", "limits"},
             accepts_out="out" in takes,
             needs_context="run" in takes,
+            needs_limits="limits" in takes,
             **traits,
         )
         assert kernel.name not in KERNELS, f"two kernels are called {kernel.name}"

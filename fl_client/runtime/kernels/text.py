@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fl_client.common import limits
 from fl_client.common.errors import KernelError
+from fl_client.common.limits import Limits
 from fl_client.common.tensors import FLOAT32, INT32, INT64, STRING, DType, Tensor, string_scalar, strings
 from fl_client.runtime.ir import text_bytes
 from fl_client.runtime.kernels import features
@@ -30,7 +30,7 @@ def each(function: Callable[..., Any], *tensors: Tensor, dtype: DType = STRING) 
     return np.fromiter(results, dtype, aligned[0].size).reshape(aligned[0].shape)
 
 
-def check_text_size(*parts: Tensor, extra_each: int = 0) -> None:
+def check_text_size(limits: Limits, *parts: Tensor, extra_each: int = 0) -> None:
     """Strings are no arrays, so their allocator knows no limit. The parts broadcast together."""
     count = math.prod(np.broadcast_shapes(*(part.shape for part in parts)))
     limits.check_tensor(
@@ -74,20 +74,20 @@ def substring(x: Tensor, positions: Tensor, lengths: Tensor, *, unit: str = "BYT
     return each(cut, x, positions, lengths)
 
 
-@computes("StringJoin", takes=["separator"])
-def join(*parts: Tensor, separator: str = "") -> Tensor:
-    check_text_size(*parts, extra_each=len(separator) * len(parts))
+@computes("StringJoin", takes=["limits", "separator"])
+def join(*parts: Tensor, limits: Limits, separator: str = "") -> Tensor:
+    check_text_size(limits, *parts, extra_each=len(separator) * len(parts))
     return each(lambda *texts: text_bytes(separator).join(texts), *parts)
 
 
-@computes("_Concatenate", "Add", "AddV2", when=lambda attributes: attributes.get("T") == STRING)
-def concatenate(x: Tensor, y: Tensor) -> Tensor:
-    return join(x, y)
+@computes("_Concatenate", "Add", "AddV2", when=lambda attributes: attributes.get("T") == STRING, takes=["limits"])
+def concatenate(x: Tensor, y: Tensor, *, limits: Limits) -> Tensor:
+    return join(x, y, limits=limits)
 
 
-@computes("ReduceJoin", shaped_by=["axes"], takes=["keep_dims", "separator"])
-def reduce_join(x: Tensor, axes: Tensor, *, keep_dims: bool = False, separator: str = "") -> Tensor:
-    check_text_size(x, extra_each=len(separator))
+@computes("ReduceJoin", shaped_by=["axes"], takes=["limits", "keep_dims", "separator"])
+def reduce_join(x: Tensor, axes: Tensor, *, limits: Limits, keep_dims: bool = False, separator: str = "") -> Tensor:
+    check_text_size(limits, x, extra_each=len(separator))
     reduced = axis_tuple(axes, x.ndim)
     kept = [axis for axis in range(x.ndim) if axis not in reduced]
     # The first axis listed is joined first, so it varies fastest.
@@ -121,7 +121,7 @@ def split_at_any(x: Tensor, delimiters: Tensor, *, skip_empty: bool = True) -> t
 @computes(
     "StringNGrams",
     shaped_by=DATA,
-    takes=["separator", "ngram_widths", "left_pad", "right_pad", "pad_width", "preserve_short_sequences"],
+    takes=["limits", "separator", "ngram_widths", "left_pad", "right_pad", "pad_width", "preserve_short_sequences"],
     returns_many=True,
 )
 def n_grams(
@@ -134,6 +134,7 @@ def n_grams(
     right_pad: str,
     pad_width: int,
     preserve_short_sequences: bool,
+    limits: Limits,
 ) -> tuple[Tensor, Tensor]:
     longest = max(map(len, (*tokens.flat, left_pad, right_pad))) + len(separator) + POINTER_BYTES
     widths = [*ngram_widths, 2 * pad_width if preserve_short_sequences else 0]
@@ -168,7 +169,7 @@ def _regex(pattern: bytes) -> Any:
         raise KernelError("the pattern is not a valid RE2 expression") from None
 
 
-def _replace(x: Tensor, pattern: bytes, rewrite: bytes, replace_global: bool) -> Tensor:
+def _replace(x: Tensor, pattern: bytes, rewrite: bytes, replace_global: bool, limits: Limits) -> Tensor:
     regex = _regex(pattern)
     pieces = re.split(rb"\\([0-9\\])", rewrite)  # text and escapes in turn
 
@@ -192,14 +193,18 @@ def _replace(x: Tensor, pattern: bytes, rewrite: bytes, replace_global: bool) ->
     return each(replaced, x)
 
 
-@computes("RegexReplace", takes=["replace_global"])
-def regex_replace(x: Tensor, pattern: Tensor, rewrite: Tensor, *, replace_global: bool = True) -> Tensor:
-    return _replace(x, pattern.item(), rewrite.item(), replace_global)
+@computes("RegexReplace", takes=["limits", "replace_global"])
+def regex_replace(
+    x: Tensor, pattern: Tensor, rewrite: Tensor, *, limits: Limits, replace_global: bool = True
+) -> Tensor:
+    return _replace(x, pattern.item(), rewrite.item(), replace_global, limits)
 
 
-@computes("StaticRegexReplace", takes=["pattern", "rewrite", "replace_global"])
-def static_regex_replace(x: Tensor, *, pattern: str, rewrite: str, replace_global: bool = True) -> Tensor:
-    return _replace(x, text_bytes(pattern), text_bytes(rewrite), replace_global)
+@computes("StaticRegexReplace", takes=["limits", "pattern", "rewrite", "replace_global"])
+def static_regex_replace(
+    x: Tensor, *, pattern: str, rewrite: str, limits: Limits, replace_global: bool = True
+) -> Tensor:
+    return _replace(x, text_bytes(pattern), text_bytes(rewrite), replace_global, limits)
 
 
 @computes("RegexFullMatch")
@@ -235,9 +240,16 @@ def to_number(x: Tensor, *, out_type: DType = FLOAT32) -> Tensor:
         raise KernelError(f"a string is not a number that fits {out_type}") from None
 
 
-@computes("AsString", takes=["precision", "scientific", "shortest", "width", "fill"])
+@computes("AsString", takes=["limits", "precision", "scientific", "shortest", "width", "fill"])
 def as_string(
-    x: Tensor, *, precision: int = -1, scientific: bool = False, shortest: bool = False, width: int = -1, fill: str = ""
+    x: Tensor,
+    *,
+    limits: Limits,
+    precision: int = -1,
+    scientific: bool = False,
+    shortest: bool = False,
+    width: int = -1,
+    fill: str = "",
 ) -> Tensor:
     limits.check_tensor(x.size * max(width, precision))
     if x.dtype.kind == "b":

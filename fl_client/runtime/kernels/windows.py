@@ -10,12 +10,11 @@ import attrs
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from fl_client.common import limits
 from fl_client.common.errors import KernelError
 from fl_client.common.tensors import DType, Shape, Tensor
 
 WINDOW_ATTRIBUTES = ("strides", "padding", "dilations", "explicit_paddings")
-_BYTES_PER_TAP = 256
+_MOST_TAPS = 1 << 20
 
 
 def channels_last(attributes: Mapping[str, Any]) -> bool:
@@ -93,7 +92,8 @@ def place_windows(
     )
     if min(output) < 0:
         raise KernelError("the window is larger than the input")
-    limits.check_tensor(math.prod(size) * _BYTES_PER_TAP)
+    if math.prod(size) > _MOST_TAPS:
+        raise KernelError(f"a window may have at most {_MOST_TAPS:,} positions")
     per_axis = [
         [slice(tap * gap, tap * gap + count * step, step) for tap in range(extent)]
         for extent, gap, count, step in zip(size, gaps, output, steps, strict=True)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fl_client.common import extras
+from fl_client.common.limits import Limits
 from fl_client.common.tensors import DType, Shape, Tensor, dtype_from_number, shape_from_proto, tensor_from_proto
 from fl_client.proto import tensor_pb2
 from fl_client.proto.graph_pb2 import Attribute, NodeDef
@@ -23,7 +24,7 @@ _TENSORFLOW_KINDS = {"string": "text", "type": "dtype", "func": "function"}
 
 
 def decode_attributes(
-    node: NodeDef, function_named: Callable[[str], Graph], signature: Signature | None = None
+    node: NodeDef, function_named: Callable[[str], Graph], limits: Limits, signature: Signature | None = None
 ) -> dict[str, Any]:
     """The attributes in the op's signature, with its defaults. Raises ValueError if one is absent or of another kind.
 
@@ -35,7 +36,7 @@ def decode_attributes(
     for name, spec in (signature.attributes if signature else _function_specs(node)).items():
         try:
             if name in node.attributes:
-                decoded[name] = _decode(node.attributes[name], spec.kind, function_named)
+                decoded[name] = _decode(node.attributes[name], spec.kind, function_named, limits)
             elif spec.default is REQUIRED:
                 raise _AttributeError("is missing")
             else:
@@ -57,7 +58,7 @@ def registered_signature(op: str) -> Signature | None:
         default = REQUIRED
         if attribute.HasField("default_value"):
             stored = Attribute.FromString(attribute.default_value.SerializeToString())
-            default = _decode(stored, kind, lambda name: Graph(name, (), (), ()))
+            default = _decode(stored, kind, lambda name: Graph(name, (), (), ()), Limits())
         specs[attribute.name] = AttributeSpec(kind, default)
     groups = tuple(
         OutputGroup(
@@ -90,19 +91,19 @@ def _function_specs(node: NodeDef) -> dict[str, AttributeSpec]:
     }
 
 
-def _decode(attribute: Attribute, kind: str, function_named: Callable[[str], Graph]) -> Any:
+def _decode(attribute: Attribute, kind: str, function_named: Callable[[str], Graph], limits: Limits) -> Any:
     field, held = _FIELDS[kind], attribute.WhichOneof("value")
     if not kind.endswith("s"):
         if held != field:
             raise _AttributeError(f"must be of type {kind}")
-        return _decode_item(getattr(attribute, field), kind, function_named)
+        return _decode_item(getattr(attribute, field), kind, function_named, limits)
     # Old graphs leave an empty list unset.
     if held not in ("list", None) or any(other.name != field for other, _ in attribute.list.ListFields()):
         raise _AttributeError(f"must be a list of {kind}")
-    return tuple(_decode_item(item, kind[:-1], function_named) for item in getattr(attribute.list, field))
+    return tuple(_decode_item(item, kind[:-1], function_named, limits) for item in getattr(attribute.list, field))
 
 
-def _decode_item(item: Any, kind: str, function_named: Callable[[str], Graph]) -> Any:
+def _decode_item(item: Any, kind: str, function_named: Callable[[str], Graph], limits: Limits) -> Any:
     match kind:
         case "text":
             return item.decode(errors="surrogateescape")
@@ -111,7 +112,7 @@ def _decode_item(item: Any, kind: str, function_named: Callable[[str], Graph]) -
         case "shape":
             return _shape(item)
         case "tensor":
-            return _tensor(item)
+            return _tensor(item, limits)
         case "function":
             return function_named(item.name)
     return item
@@ -124,5 +125,5 @@ def _shape(proto: tensor_pb2.Shape) -> Shape | None:
     return shape
 
 
-def _tensor(proto: tensor_pb2.Tensor) -> Tensor | None:
-    return None if dtype_or_none(proto.dtype) is None else tensor_from_proto(proto)
+def _tensor(proto: tensor_pb2.Tensor, limits: Limits) -> Tensor | None:
+    return None if dtype_or_none(proto.dtype) is None else tensor_from_proto(proto, limits)

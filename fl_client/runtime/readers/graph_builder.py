@@ -9,8 +9,8 @@ from typing import Any
 
 import attrs
 
-from fl_client.common import limits
 from fl_client.common.errors import ComputationError
+from fl_client.common.limits import Limits
 from fl_client.common.tensors import HANDLE, DType, Shape
 from fl_client.runtime.checks import is_declared_as
 from fl_client.runtime.ir import Graph, Node, Origin, Value, constant
@@ -37,8 +37,8 @@ class _Tensor:
 
 
 class GraphBuilder:
-    def __init__(self, inputs: Mapping[Endpoint, Value], may_inline: Callable[[Graph], bool]) -> None:
-        self._inputs = inputs
+    def __init__(self, inputs: Mapping[Endpoint, Value], may_inline: Callable[[Graph], bool], limits: Limits) -> None:
+        self._inputs, self._limits = inputs, limits
         self._may_inline = may_inline
         self._tensors = {endpoint: _Tensor(value) for endpoint, value in inputs.items()}
         self._runs_if: dict[str, Conditions] = {}
@@ -78,7 +78,7 @@ class GraphBuilder:
             alive = ALWAYS if operation.op in ("Exit", "RefExit") else alive
             results = self._apply(operation, [tensor.source for tensor in inputs], alive)
             outputs = [_Tensor(result, alive) for result in results]
-        limits.check("call_depth", len(alive), "The nesting of the plan's conditionals", ComputationError)
+        self._limits.check("call_depth", len(alive), "The nesting of the plan's conditionals", ComputationError)
         _check_outputs(operation, [tensor.source.dtype for tensor in outputs])
         self._runs_if[operation.origin.name] = alive
         for endpoint, tensor in zip(operation.outputs, outputs, strict=True):

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from google.protobuf.message import DecodeError
 
-from fl_client.common import limits
 from fl_client.common.errors import ComputationError
+from fl_client.common.limits import Limits
 from fl_client.common.tensors import Tensor, shape_from_proto
 from fl_client.proto.graph_pb2 import FunctionDef, GraphDef
 from fl_client.runtime.ir import Graph, Value
@@ -33,11 +33,11 @@ class GraphDefReader:
     Raises ComputationError for whatever is malformed.
     """
 
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: bytes, limits: Limits) -> None:
         self._lock = threading.Lock()
         with _reading():
             graph_def = GraphDef.FromString(content)
-            self._library = _Library(graph_def.library.functions, len(content) + _BASE_ALLOWANCE)
+            self._library = _Library(graph_def.library.functions, len(content) + _BASE_ALLOWANCE, limits)
             self._nodes = NodeList(graph_def.nodes, self._library)
 
     def graph(self, feeds: Sequence[str], fetches: Sequence[str], targets: Sequence[str]) -> Graph:
@@ -55,7 +55,9 @@ class GraphDefReader:
                 raise ValueError("the spec feeds a tensor twice")
             outputs = list(map(Endpoint.parse, fetches))
             operations = self._nodes.needed(outputs, [Endpoint.parse(name).node for name in targets], inputs)
-            return carry_variables(GraphBuilder(inputs, self._library.may_inline).build("main", operations, outputs))
+            return carry_variables(
+                GraphBuilder(inputs, self._library.may_inline, self._library.limits).build("main", operations, outputs)
+            )
 
     def _feed(self, name: str) -> Value:
         endpoint = Endpoint.parse(name)
@@ -64,10 +66,6 @@ class GraphDefReader:
             raise ValueError(f"the spec feeds {name!r}, an output that the node does not have")
         shape = operation.attributes["shape"] if operation.op in PLACEHOLDERS else None
         return Value(operation.outputs[endpoint], name=name, declared_shape=shape)
-
-
-def read_graph_def(content: bytes, feeds: Sequence[str], wanted: Sequence[str]) -> Graph:
-    return GraphDefReader(content).graph(list(dict.fromkeys(feeds)), [], wanted)
 
 
 @contextlib.contextmanager
@@ -82,9 +80,9 @@ def _reading() -> Iterator[None]:
 class _Library:
     """The functions, each read on first use."""
 
-    def __init__(self, functions: Sequence[FunctionDef], allowance: int) -> None:
+    def __init__(self, functions: Sequence[FunctionDef], allowance: int, limits: Limits) -> None:
         self.definitions = {function.signature.name: function for function in functions}
-        self.function = Linker(self._read)
+        self.function, self.limits = Linker(self._read, limits), limits
         self._allowance = allowance
         self._constant_bytes = 0
         self.renew_allowances()
@@ -100,7 +98,7 @@ class _Library:
     def hold(self, tensor: Tensor) -> None:
         self._constant_bytes += tensor.nbytes if any(tensor.strides) else 0  # one repeated value takes no memory
         expanded = self._constant_bytes - _MOST_BYTES_OF_A_VALUE * self._allowance
-        limits.check("tensor_bytes", expanded, "What the plan's constants expand to", ComputationError)
+        self.limits.check("tensor_bytes", expanded, "What the plan's constants expand to", ComputationError)
 
     def may_inline(self, callee: Graph) -> bool:
         """Functions that each call the next one twice would grow without bound, so at some point calls stay calls."""
@@ -123,4 +121,4 @@ class _Library:
         # As in TensorFlow, a function's side effects happen whether or not its results depend on them.
         effects = [node.name for node in function.nodes if node.op not in _ONLY_IF_NEEDED and not is_pure_op(node.op)]
         operations = nodes.needed(outputs, [*effects, *function.control_returns.values()], inputs)
-        return GraphBuilder(inputs, self.may_inline).build(name, operations, outputs)
+        return GraphBuilder(inputs, self.may_inline, self.limits).build(name, operations, outputs)

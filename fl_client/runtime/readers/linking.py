@@ -3,16 +3,16 @@
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
-from fl_client.common import limits
 from fl_client.common.errors import ComputationError
+from fl_client.common.limits import Limits
 from fl_client.runtime.ir import Graph
 
 _Key = TypeVar("_Key", bound=Hashable)
 
 
 class Linker(Generic[_Key]):
-    def __init__(self, read: Callable[[_Key], Graph]) -> None:
-        self._read = read
+    def __init__(self, read: Callable[[_Key], Graph], limits: Limits) -> None:
+        self._read, self._limits = read, limits
         self._graphs: dict[_Key, Graph] = {}
         self._depths: dict[Graph, int] = {}
         self._reading: list[_Key] = []
@@ -38,6 +38,5 @@ class Linker(Generic[_Key]):
             self._depths[graph] = max((self._depth(callee) + 1 for callee in callees), default=0)
         return self._depths[graph]
 
-    @staticmethod
-    def _check_depth(depth: int) -> None:
-        limits.check("call_depth", depth, "The nesting of the plan's functions", ComputationError)
+    def _check_depth(self, depth: int) -> None:
+        self._limits.check("call_depth", depth, "The nesting of the plan's functions", ComputationError)

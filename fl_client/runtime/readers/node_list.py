@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import attrs
 
 from fl_client.common import extras
+from fl_client.common.limits import Limits
 from fl_client.common.tensors import DType, Tensor
 from fl_client.proto.graph_pb2 import FunctionDef, NodeDef
 from fl_client.runtime.allowed_ops import is_allowed
@@ -49,6 +50,8 @@ class Operation:
 
 class Library(Protocol):
     """What nodes need from the GraphDef around them."""
+
+    limits: Limits
 
     @property
     def definitions(self) -> Mapping[str, FunctionDef]: ...
@@ -126,10 +129,10 @@ class NodeList:
             op, attributes = "PartitionedCall", dict[str, Any](f=self._library.function(op))
             outputs = self._numbered(node.name, groups)
         elif signature is None:  # it cannot run here, but the plan can still be explained
-            attributes = decode_attributes(node, self._library.function)
+            attributes = decode_attributes(node, self._library.function, self._library.limits)
             outputs = dict.fromkeys(self._used_outputs[node.name])
         else:
-            attributes = decode_attributes(node, self._library.function, signature)
+            attributes = decode_attributes(node, self._library.function, self._library.limits, signature)
             if op == "Const" and attributes["value"] is not None:
                 self._library.hold(attributes["value"])
             lengths = [group.length(attributes) for group in signature.outputs]

@@ -3,7 +3,7 @@
 import itertools
 import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
@@ -12,8 +12,8 @@ from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 from google.protobuf.message import DecodeError
 
-from fl_client.common import limits
 from fl_client.common.errors import ComputationError
+from fl_client.common.limits import Limits
 from fl_client.common.tensors import HANDLE, MAX_RANK, STRING, DType, Shape, Tensor, strings, zeros
 from fl_client.proto.graph_pb2 import NodeDef
 from fl_client.runtime.ir import Graph, Node, Origin, Value, constant
@@ -38,20 +38,32 @@ DTYPES: dict[int, DType] = {
 _DAMAGE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, AssertionError, struct.error, DecodeError)
 
 
-def read_tflite(content: bytes) -> Graph:
+class TfLiteReader:
+    """A flatbuffer has one main function, whatever is asked of it. Its outputs pair with the fetches by position."""
+
+    def __init__(self, content: bytes, limits: Limits) -> None:
+        self._main = read_tflite(content, limits)
+
+    def graph(self, feeds: Sequence[str], fetches: Sequence[str], targets: Sequence[str]) -> Graph:
+        if (count := len(self._main.outputs)) != len(fetches):
+            raise ComputationError(f"The TFLite graph has {count} outputs, but the spec names {len(fetches)}.")
+        return self._main
+
+
+def read_tflite(content: bytes, limits: Limits) -> Graph:
     """The model's main function. Raises ComputationError if the flatbuffer is damaged."""
     try:
         if not schema.Model.ModelBufferHasIdentifier(content, 0):
             raise ValueError("it does not start like a TFLite flatbuffer")
-        return _ModelReader(content).graph(0)
+        return _ModelReader(content, limits).graph(0)
     except _DAMAGE as error:
         detail = error if type(error) is ValueError else "the flatbuffer is damaged"
         raise ComputationError(f"The plan's TFLite graph cannot be read: {detail}. Rebuild the plan.") from error
 
 
 class _ModelReader:
-    def __init__(self, content: bytes) -> None:
-        self._content = content
+    def __init__(self, content: bytes, limits: Limits) -> None:
+        self._content, self.limits = content, limits
         self._model = schema.Model.GetRootAs(content, 0)
         self._budget = _BUDGET_PER_BYTE * len(content)
         self._buffers: dict[int, bytes] = {}
@@ -62,7 +74,7 @@ class _ModelReader:
         self._index_by_name = {
             self.text(self._model.Subgraphs(index).Name()): index for index in range(self._model.SubgraphsLength())
         }
-        self.graph = Linker(self._read_graph)
+        self.graph = Linker(self._read_graph, limits)
 
     def graph_named(self, name: str) -> Graph:
         if name not in self._index_by_name:
@@ -144,7 +156,8 @@ class _SubgraphReader:
             if node_def.op != origin.op:  # the allow-list would see the one, and TensorFlow run the other
                 raise ValueError(f"a {origin.op} op holds the node of a {node_def.op!r}")
             node_def.name = origin.name
-            attributes = decode_attributes(node_def, self._model.graph_named) | {"node_def": node_def}
+            attributes = decode_attributes(node_def, self._model.graph_named, self._model.limits)
+            attributes["node_def"] = node_def
             return [Node(origin.op, inputs, outputs, attributes, origin)]
 
         origin = Origin(name, op)
@@ -191,7 +204,7 @@ class _SubgraphReader:
             shape = tuple(self._model.numbers(tensor.ShapeAsNumpy()))
             data = self._model.buffer(tensor.Buffer())
             self._model.spend(len(data) if declared.dtype == STRING else 0)
-            array = _constant_array(declared, shape, data, tensor.IsVariable())
+            array = _constant_array(declared, shape, data, tensor.IsVariable(), self._model.limits)
             self._values[index] = attrs.evolve(constant(array), name=declared.name)
         return self._values[index]
 
@@ -204,7 +217,7 @@ def _declared_shape(tensor: Any, numbers: Callable[[Any], list[int]]) -> Shape |
     return tuple(shape) if shape or tensor.HasRank() else None
 
 
-def _constant_array(declared: Value, shape: Shape, data: bytes, is_variable: bool) -> Tensor:
+def _constant_array(declared: Value, shape: Shape, data: bytes, is_variable: bool, limits: Limits) -> Tensor:
     assert declared.dtype is not None
     if declared.dtype == HANDLE or min(shape, default=0) < 0 or not (data or is_variable or 0 in shape):
         raise ValueError(f"tensor {declared.name!r} is read before anything writes it")

@@ -8,6 +8,7 @@ from pathlib import Path
 import attrs
 
 from fl_client.common.errors import ExampleIteratorError
+from fl_client.common.limits import Limits
 from fl_client.stores.formats import delimited, json_rows, npz, parquet, runner_data, sqlite, tfrecord
 from fl_client.stores.formats.failures import reading
 from fl_client.stores.formats.text import open_bytes
@@ -24,11 +25,13 @@ class Format:
     suffixes: str
     signature: bytes | None = None
     read_table: Callable[[Path, Options, Wanted], Rows] | None = None
-    read_examples: Callable[[Path, str], Generator[bytes, None, None]] | None = None
+    read_examples: Callable[[Path, str, Limits], Generator[bytes, None, None]] | None = None
     options: tuple[str, ...] = ()
 
 
-TFRECORD = Format("TFRecord", "tfrecords?|tfrec|records?", read_examples=lambda path, _: tfrecord.read_records(path))
+TFRECORD = Format(
+    "TFRecord", "tfrecords?|tfrec|records?", read_examples=lambda path, _, limits: tfrecord.read_records(path, limits)
+)
 SQLITE = Format("SQLite", "db|sqlite3?", b"SQLite format 3\0", sqlite.read, options=("table", "query", "expose"))
 _CSV = Format("CSV", "csv|tsv|tab", read_table=delimited.read, options=("delimiter", "decimal", "encoding"))
 _JSON = Format("JSON", "json", read_table=json_rows.read_document, options=("encoding", "table"))

@@ -14,8 +14,8 @@ from typing import IO, Any
 
 import attrs
 
-from fl_client.common import limits
 from fl_client.common.errors import ExampleIteratorError
+from fl_client.common.limits import Limits
 from fl_client.common.tensors import STRING
 from fl_client.stores.formats.failures import check_size
 from fl_client.stores.formats.text import open_text
@@ -68,7 +68,7 @@ class _Layout:
 
 def read(path: Path, options: Options, wanted: Wanted) -> Rows:
     layout = _find_layout(path, options, wanted)
-    body = functools.partial(_body, path, options.encoding, layout)
+    body = functools.partial(_body, path, options.encoding, layout, wanted.limits)
     header = Header(str(path), layout.names)
     positions = used = wanted.positions(header)
     if wanted.features is not None:
@@ -115,10 +115,12 @@ def _adds_up(last: Sequence[str], above: Iterator[Sequence[str]], notation: Nota
     return is_enough and all(math.isclose(sums[at], value(last[at]), rel_tol=1e-6) for at in positions)
 
 
-def _body(path: Path, encoding: str | None, layout: _Layout) -> Generator[tuple[int, list[str]], None, None]:
+def _body(
+    path: Path, encoding: str | None, layout: _Layout, limits: Limits
+) -> Generator[tuple[int, list[str]], None, None]:
     number, width = layout.row, len(layout.names)
     with open_text(path, encoding) as file:
-        lines = itertools.islice(_lines(file, path, lambda: number), layout.line_count, None)
+        lines = itertools.islice(_lines(file, path, lambda: number, limits), layout.line_count, None)
         reader = _csv().reader(lines, delimiter=layout.delimiter, skipinitialspace=layout.is_spaced, strict=True)
         try:
             for number, row in enumerate(reader, layout.row + 1):
@@ -137,14 +139,14 @@ def _body(path: Path, encoding: str | None, layout: _Layout) -> Generator[tuple[
             ) from None
 
 
-def _lines(file: IO[str], path: Path, rows_done: Callable[[], int]) -> Iterator[str]:
+def _lines(file: IO[str], path: Path, rows_done: Callable[[], int], limits: Limits) -> Iterator[str]:
     """Holds each row to the limit, however many lines it has."""
-    most, row, size = limits.current().example_bytes, -1, 0
+    most, row, size = limits.example_bytes, -1, 0
     while line := file.readline(most + 1):
         previous, row = row, rows_done()
         size = size + len(line) if row == previous else len(line)
         if size > most:
-            check_size(size, f"Row {row + 1} of {path}")
+            check_size(size, f"Row {row + 1} of {path}", limits)
         yield line
 
 
@@ -155,7 +157,7 @@ def _is_filled(cells: Sequence[str]) -> bool:
 def _find_layout(path: Path, options: Options, wanted: Wanted) -> _Layout:
     """The header is the row that names the most features. Where none does, the table's shape decides."""
     with open_text(path, options.encoding) as file:
-        sample = _sample(_lines(file, path, itertools.count().__next__))
+        sample = _sample(_lines(file, path, itertools.count().__next__, wanted.limits))
     delimiters = options.delimiter or _NO_DELIMITER + _DELIMITERS
     tables = [_candidates(sample, delimiter) for delimiter in delimiters]
     layouts = [layout for table in tables for layout in table]

@@ -7,15 +7,15 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from fl_client.common import limits
 from fl_client.common.errors import ExampleIteratorError
+from fl_client.common.limits import Limits
 
 
 def damaged(path: object, problem: str) -> ExampleIteratorError:
     return ExampleIteratorError(f"{path} is truncated or corrupt: {problem}. Export it again.")
 
 
-def check_size(size: int, subject: str) -> None:
+def check_size(size: int, subject: str, limits: Limits) -> None:
     limits.check("example_bytes", size, subject, ExampleIteratorError)
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from fl_client.common.errors import ExampleIteratorError
+from fl_client.common.limits import Limits
 from fl_client.stores.formats import memory
 from fl_client.stores.formats.failures import check_size, damaged
 from fl_client.stores.formats.text import open_text
@@ -26,8 +27,8 @@ _DECODER = json.JSONDecoder()
 class _Stream:
     """Reads one JSON value after another, holding little more than one of them."""
 
-    def __init__(self, file: IO[str], path: Path) -> None:
-        self._file, self._path = file, path
+    def __init__(self, file: IO[str], path: Path, limits: Limits) -> None:
+        self._file, self._path, self._limits = file, path, limits
         self._text, self._at = "", 0
         self.line = 1
 
@@ -70,7 +71,7 @@ class _Stream:
         self._at = to
 
     def _read_more(self) -> bool:
-        check_size(len(self._text) - self._at, f"The JSON value at line {self.line} of {self._path}")
+        check_size(len(self._text) - self._at, f"The JSON value at line {self.line} of {self._path}", self._limits)
         more = self._file.read(max(_CHUNK, len(self._text) - self._at))
         if more:
             self._text, self._at = self._text[self._at :] + more, 0
@@ -79,13 +80,13 @@ class _Stream:
 
 def read_lines(path: Path, options: Options, wanted: Wanted) -> Rows:
     with open_text(path, options.encoding) as file:
-        yield from memory.records(_records(_Stream(file, path)), str(path))
+        yield from memory.records(_records(_Stream(file, path, wanted.limits)), str(path))
 
 
 def read_document(path: Path, options: Options, wanted: Wanted) -> Rows:
     """Like `read_lines`, but a file that is one object may hold the rows, or the columns, in its members."""
     with open_text(path, options.encoding) as file:
-        stream = _Stream(file, path)
+        stream = _Stream(file, path, wanted.limits)
         if not stream.peek():
             raise damaged(path, "it is empty")
         document = stream.value() if stream.peek() == "{" else None

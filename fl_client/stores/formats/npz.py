@@ -12,6 +12,7 @@ import attrs
 import numpy as np
 
 from fl_client.common.errors import ExampleIteratorError
+from fl_client.common.limits import Limits
 from fl_client.common.tensors import DType, Shape
 from fl_client.stores.formats import memory
 from fl_client.stores.formats.failures import check_size, damaged, reading
@@ -31,7 +32,9 @@ def read(path: Path, options: Options, wanted: Wanted) -> Rows:
                 raise ExampleIteratorError(f"{path} is a workbook or an archive. Save it as CSV, or unpack it.")
             header = Header(str(path), [entry.filename.removesuffix(".npy") for entry in entries])
             arrays = {
-                position: _Array.open(members.enter_context(archive.open(entries[position])), entries[position], path)
+                position: _Array.open(
+                    members.enter_context(archive.open(entries[position])), entries[position], path, wanted.limits
+                )
                 for position in wanted.positions(header) or range(len(entries))[:1]
             }
             count = memory.row_count(
@@ -50,7 +53,7 @@ class _Array:
     dtype: DType
 
     @classmethod
-    def open(cls, file: IO[bytes], entry: zipfile.ZipInfo, path: Path) -> "_Array":
+    def open(cls, file: IO[bytes], entry: zipfile.ZipInfo, path: Path, limits: Limits) -> "_Array":
         npy = np.lib.format
         array = cls(
             file, *(npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0)(file)
@@ -60,7 +63,7 @@ class _Array:
                 f"An array in {path} is a pickle, and loading one can run code. "
                 "Save it as numbers, or as text with astype(str)."
             )
-        check_size(math.prod(array.shape[1:]) * array.dtype.itemsize, f"A row of {path}")
+        check_size(math.prod(array.shape[1:]) * array.dtype.itemsize, f"A row of {path}", limits)
         # The checksum is verified only when a member is read to its very end.
         if file.tell() + math.prod(array.shape) * array.dtype.itemsize != entry.file_size:
             raise zipfile.BadZipFile

@@ -34,7 +34,10 @@ def read(path: Path, options: Options, query: SqlQuery, stop: threading.Event, w
         )
     origin = f"The plan's SQL on {path} ({', '.join(options.expose)})"
     try:
-        with sqlite.connected(sqlite.read_only_uri(path), path) as app, sqlite.connected("", path) as copy:
+        with (
+            sqlite.connected(sqlite.read_only_uri(path), path, wanted.limits) as app,
+            sqlite.connected("", path, wanted.limits) as copy,
+        ):
             app.execute("BEGIN")  # the schema that is checked is the one that is queried
             kinds = sqlite.table_kinds(app)
             sqlite.check_whole(app, path)

@@ -10,6 +10,7 @@ from typing import IO
 
 from fl_client.checkpoints.encoding import Cursor
 from fl_client.common.errors import ExampleIteratorError
+from fl_client.common.limits import Limits
 from fl_client.datasets.selectors import canonical_uri
 from fl_client.stores.formats.failures import check_size, damaged, reading
 
@@ -18,7 +19,7 @@ _VALUE = 0x12
 _LONGEST_URI = 1 << 12
 
 
-def read(path: Path, uri: str) -> Generator[bytes, None, None]:
+def read(path: Path, uri: str, limits: Limits) -> Generator[bytes, None, None]:
     """The examples of one collection. A file that has only one also serves a selector that names none."""
     try:
         with reading(path), path.open("rb") as file:
@@ -30,7 +31,7 @@ def read(path: Path, uri: str) -> Generator[bytes, None, None]:
                 wanted = f"none is {uri!r}" if uri else "none was named"
                 raise ExampleIteratorError(f"{path} has {len(spans)} collection(s), but {wanted}.")
             for _, start, end in (field for span in found for field in _fields(file, *span, _EXAMPLE)):
-                check_size(end - start, f"An example of {path}")
+                check_size(end - start, f"An example of {path}", limits)
                 yield file.read(end - start)
     except ValueError:
         raise damaged(path, "it is no sound ClientRunnerExampleData") from None

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from fl_client.common import limits
 from fl_client.common.errors import ExampleIteratorError
+from fl_client.common.limits import Limits
 from fl_client.stores.formats.failures import damaged
 from fl_client.stores.options import Options
 from fl_client.stores.tables.columns import Wanted
@@ -57,14 +57,14 @@ def check_whole(database: sqlite3.Connection, path: Path) -> None:
 
 
 @contextlib.contextmanager
-def connected(uri: str, path: Path) -> Iterator[sqlite3.Connection]:
+def connected(uri: str, path: Path, limits: Limits) -> Iterator[sqlite3.Connection]:
     """A connection whose errors are told by their codes, since SQLite's messages can quote the database."""
     try:
         # A graph may read from any thread, though from one at a time.
         database = sqlite3.connect(uri, uri=True, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         with contextlib.closing(database):
             database.text_factory = _text
-            database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, min(max(limits.current().example_bytes, 1 << 20), 2**31 - 1))
+            database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, min(max(limits.example_bytes, 1 << 20), 2**31 - 1))
             yield database
     except UnicodeDecodeError:
         raise damaged(path, "a name in it is not UTF-8") from None
@@ -130,7 +130,7 @@ def start_query(database: sqlite3.Connection, sql: str, origin: str) -> tuple[He
 def read(path: Path, options: Options, wanted: Wanted) -> Rows:
     if options.expose and options.table is None and options.query is None:
         raise ExampleIteratorError(f"{path} is only open to SQL, and the plan has none. Add ?table=NAME to its name.")
-    with connected(read_only_uri(path), path) as database:
+    with connected(read_only_uri(path), path, wanted.limits) as database:
         must_spool = blocks_writers(database)
         check_whole(database, path)
         rows: Iterable[Sequence[Any]]

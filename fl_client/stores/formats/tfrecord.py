@@ -13,6 +13,7 @@ from typing import IO, Any
 from fl_client.checkpoints.encoding import masked_crc32c
 from fl_client.common.errors import ExampleIteratorError
 from fl_client.common.files import PathLike, atomic_writer
+from fl_client.common.limits import Limits
 from fl_client.stores.formats.failures import check_size, reading
 
 _HEADER = struct.Struct("<QI")
@@ -20,10 +21,10 @@ _CHECKSUM = struct.Struct("<I")
 _BUFFER_SIZE = 1 << 16
 
 
-def read_records(path: Path) -> Generator[bytes, None, None]:
+def read_records(path: Path, limits: Limits | None = None) -> Generator[bytes, None, None]:
     """Raises ExampleIteratorError for a damaged file, so that it never passes as a shorter one."""
     with reading(path), path.open("rb", _BUFFER_SIZE) as file, _decompressed(file) as stream:
-        yield from _records(stream, path)
+        yield from _records(stream, path, limits or Limits())
 
 
 def write_records(path: PathLike, records: Iterable[bytes]) -> int:
@@ -51,7 +52,7 @@ def is_zlib(start: bytes) -> bool:
     return start[0] & 0x8F == zlib.DEFLATED and int.from_bytes(start[:2], "big") % 31 == 0
 
 
-def _records(stream: IO[bytes], path: Path) -> Iterator[bytes]:
+def _records(stream: IO[bytes], path: Path, limits: Limits) -> Iterator[bytes]:
     checked, size = b"", 0
     for number in itertools.count(1):
         header = stream.read(_HEADER.size)
@@ -63,7 +64,7 @@ def _records(stream: IO[bytes], path: Path) -> Iterator[bytes]:
             if not is_header(header):
                 raise _damaged(path, number, truncated=len(header) < _HEADER.size)
             checked, size = header, _HEADER.unpack(header)[0]
-            check_size(size, f"Record {number} of {path}")
+            check_size(size, f"Record {number} of {path}", limits)
         record, checksum = stream.read(size), stream.read(_CHECKSUM.size)
         if checksum != _CHECKSUM.pack(masked_crc32c(record)):
             raise _damaged(path, number, truncated=len(checksum) < _CHECKSUM.size)

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import attrs
 
 from fl_client.common.errors import ExampleIteratorError
+from fl_client.common.limits import Limits
 from fl_client.common.tensors import describe
 from fl_client.datasets.features import FeatureSpec
 from fl_client.stores.tables.rows import Header
@@ -53,10 +54,10 @@ def numbered_groups(names: Sequence[str]) -> dict[str, list[tuple[int, int]]]:
 
 
 class Wanted:
-    """The features to fill from a table. With None for them, every column is wanted."""
+    """The features to fill from a table, and the limits on its rows. None for the features wants every column."""
 
-    def __init__(self, features: Sequence[FeatureSpec] | None) -> None:
-        self.features = features
+    def __init__(self, features: Sequence[FeatureSpec] | None, limits: Limits) -> None:
+        self.features, self.limits = features, limits
         self._names = {feature.name for feature in features or ()}
         self._loose_names = set(map(_loose, self._names))
         self._warned: set[str] = set()

@@ -10,6 +10,7 @@ import attrs
 import numpy as np
 
 from fl_client.common.errors import ExampleIteratorError
+from fl_client.common.limits import Limits
 from fl_client.common.tensors import FLOAT32, INT64, STRING, DType
 from fl_client.datasets.features import FeatureSpec
 from fl_client.stores.tables import cells
@@ -44,10 +45,10 @@ class _Column:
         return FLOAT32 if counts["float"] else INT64
 
 
-def infer_features(table: Table, text_columns: Sequence[str]) -> list[FeatureSpec]:
+def infer_features(table: Table, text_columns: Sequence[str], limits: Limits) -> list[FeatureSpec]:
     """A feature for each column. It reads the whole table, since any row can change a column's type."""
     columns: dict[str, _Column] = collections.defaultdict(_Column)
-    with contextlib.closing(table(Wanted(None))) as rows:
+    with contextlib.closing(table(Wanted(None, limits))) as rows:
         for header, number, row in rows:
             for position, (name, cell) in enumerate(zip(header.names, row, strict=False), 1):
                 column = columns[name.strip()]

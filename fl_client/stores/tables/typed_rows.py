@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fl_client.common.errors import ExampleIteratorError
+from fl_client.common.limits import Limits
 from fl_client.common.tensors import STRING, describe
 from fl_client.datasets.features import FeatureSpec
 from fl_client.stores.tables import cells
@@ -23,8 +24,8 @@ TypedRow: TypeAlias = list[tuple[FeatureSpec, Any]]
 TEXT_FIX = "Correct it or, if the column is text, add ?text=COLUMN_NAME to the file's name."
 
 
-def typed_rows(table: Table, features: Sequence[FeatureSpec]) -> Generator[TypedRow, None, None]:
-    wanted = Wanted(features)
+def typed_rows(table: Table, features: Sequence[FeatureSpec], limits: Limits) -> Generator[TypedRow, None, None]:
+    wanted = Wanted(features, limits)
     feeds_of = functools.lru_cache(64)(wanted.feeds)
     header, matched = None, not features
     with contextlib.closing(table(wanted)) as rows:

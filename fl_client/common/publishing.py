@@ -1,4 +1,4 @@
-"""Hands a successful run's files over to the host."""
+"""Writes the files that a user asked for: whole or not at all, and with errors that name the fix."""
 
 import contextlib
 import os
@@ -15,14 +15,12 @@ _STAGING = ".fl-client-staging-"
 def check_destination(output: PathLike | None, *, is_directory: bool) -> None:
     """Refuses now what would otherwise fail after all the work."""
     if output is None:
-        if is_directory:
-            raise InvalidArgumentError("A local-compute plan writes a directory. Name one with output=.")
         return
     path = Path(output)
     with writing(path):
         if path.exists() and path.is_dir() != is_directory:
             wanted = "a directory" if is_directory else "a file"
-            raise InvalidArgumentError(f"Cannot write to {path}: this plan's output is {wanted}. Choose another name.")
+            raise InvalidArgumentError(f"Cannot write to {path}: the output is {wanted}. Choose another name.")
         if not path.parent.is_dir():
             raise InvalidArgumentError(f"Cannot write to {path}: there is no folder {path.parent}. Create it first.")
         if not os.access(path if path.exists() and not path.is_file() else path.parent, os.W_OK):
@@ -68,11 +66,6 @@ def _swap(staged: Path, target: Path, names: set[Path]) -> bool:
         return False
     shutil.copymode(target, staged)
     return exchange(staged, target)
-
-
-def publish_directory(output: PathLike, source: Path) -> None:
-    files = (path for path in sorted(source.rglob("*")) if path.is_file())
-    publish_files(output, ((path.relative_to(source), path.read_bytes()) for path in files))
 
 
 @contextlib.contextmanager

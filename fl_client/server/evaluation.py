@@ -1,0 +1,57 @@
+"""Scores a state on held-out examples, as one client that has them all."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import attrs
+
+from fl_client import runner
+from fl_client.common.errors import ComputationError, InvalidArgumentError
+from fl_client.common.files import PathLike
+from fl_client.common.tensors import Tensor
+from fl_client.engines.options import RunOptions
+from fl_client.plan.loading import load_plan
+from fl_client.result import Outcome
+from fl_client.server.phase import BadUpdateError, ServerPhase
+from fl_client.server.server_plan import load_server_plan
+
+Evaluate: TypeAlias = Callable[[bytes], Mapping[str, Tensor]]
+"""From a state to its scores."""
+
+
+@attrs.frozen
+class HeldOut:
+    plan: PathLike | bytes
+    examples: Any
+
+    @classmethod
+    def if_given(cls, plan: PathLike | bytes | None, examples: Any) -> "HeldOut | None":
+        if (plan is None) != (examples is None):
+            raise InvalidArgumentError("An evaluation needs both a plan and examples: --eval-plan and --eval-examples.")
+        return None if plan is None else cls(plan, examples)
+
+
+@contextlib.contextmanager
+def open_evaluation(held_out: HeldOut, training: ServerPhase, options: RunOptions) -> Iterator[Evaluate]:
+    """A server plan reports its own metrics. A client plan gets the training's checkpoint, and reports its scalars."""
+    plan = load_plan(held_out.plan, limits=options.limits)
+
+    def update_for(checkpoint: bytes) -> dict[str, Tensor]:
+        result = runner.run(plan, options, examples=held_out.examples, checkpoint=checkpoint)
+        if result.outcome is not Outcome.SUCCESS or not result.example_count:
+            raise ComputationError(f"The evaluation failed: {result.message or ' '.join(result.warnings)}")
+        return result.update
+
+    def through_its_own_phase(state: bytes) -> Mapping[str, Tensor]:
+        try:
+            own.add(update_for(own.start_round(state)))
+        except (BadUpdateError, KeyError) as error:
+            raise ComputationError(f"The evaluation's update does not fit its own server phase: {error}") from None
+        return own.finish_round().metrics
+
+    if plan.has_server_part:
+        with load_server_plan(held_out.plan, options.limits).open_phase() as own:
+            yield through_its_own_phase
+    else:
+        yield lambda state: {name: x for name, x in update_for(training.start_round(state)).items() if not x.ndim}

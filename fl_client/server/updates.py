@@ -1,0 +1,52 @@
+"""The server trusts no update. This is what one must pass before it is aggregated."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import attrs
+import numpy as np
+
+from fl_client import checkpoints
+from fl_client.common.errors import CheckpointError
+from fl_client.common.tensors import Tensor, describe
+from fl_client.runtime.analysis import CheckpointTensor
+from fl_client.server.phase import BadUpdateError
+
+_ROUNDING = 1e-3
+"""By how much of itself an honest client's norm may exceed the bound."""
+
+
+@attrs.frozen
+class UpdateCheck:
+    tensors: Sequence[CheckpointTensor]
+    norms: Mapping[tuple[str, ...], float]
+    """The most that the joint L2 norm of each group of tensors may be."""
+
+    def decode(self, content: bytes) -> dict[str, Tensor]:
+        """Raises BadUpdateError, which quotes none of the update's own names or values."""
+        try:
+            update = checkpoints.decode(content, "")
+        except CheckpointError:
+            raise BadUpdateError("The update is not a whole checkpoint.") from None
+        for wanted in self.tensors:
+            if (tensor := update.get(wanted.name)) is None:
+                raise BadUpdateError(f"The update has no tensor {wanted.name!r}.")
+            if (wanted.dtype is not None and tensor.dtype != wanted.dtype) or not wanted.accepts(tensor.shape):
+                raise BadUpdateError(f"Tensor {wanted.name!r} is not {describe(wanted.dtype, wanted.shape)}.")
+            if not is_finite(tensor):
+                raise BadUpdateError(f"Tensor {wanted.name!r} is NaN or infinite.")
+        for names, bound in self.norms.items():
+            group = [update[name] for name in names if name in update and update[name].dtype.kind == "f"]
+            slack = max([_ROUNDING, *(2 * float(np.finfo(tensor.dtype).eps) for tensor in group)])
+            if not math.sqrt(sum(map(_sum_of_squares, group))) <= bound * (1 + slack):
+                raise BadUpdateError(f"The update's norm exceeds the plan's clipping norm of {bound:g}.")
+        return update
+
+
+def is_finite(tensor: Tensor) -> bool:
+    return tensor.dtype.kind not in "fc" or bool(np.isfinite(tensor).all())
+
+
+def _sum_of_squares(tensor: Tensor) -> float:
+    flat = tensor.reshape(-1)
+    return float(np.einsum("i,i", flat, flat, dtype=float))
