@@ -19,12 +19,14 @@ from fl_client.stores.file_store import FileStore
 if TYPE_CHECKING:
     from fl_client.authoring import BuiltPlan, build_plan, export_model
     from fl_client.checkin import CheckInClient, CheckInResult, PendingCheckIn
+    from fl_client.serving import ServeResult, serve
     from fl_client.simulation import RoundResult, SimulationResult, simulate
 
 # Running a plan needs none of these, so it does not wait for their import.
 _ON_DEMAND = {
     **dict.fromkeys(["BuiltPlan", "build_plan", "export_model"], "authoring"),
     **dict.fromkeys(["CheckInClient", "CheckInResult", "PendingCheckIn"], "checkin"),
+    **dict.fromkeys(["ServeResult", "serve"], "serving"),
     **dict.fromkeys(["RoundResult", "SimulationResult", "simulate"], "simulation"),
 }
 
@@ -60,6 +62,7 @@ __all__ = [
     "RoundResult",
     "RunLabels",
     "RunResult",
+    "ServeResult",
     "SimulationResult",
     "build_plan",
     "export_model",
@@ -67,6 +70,7 @@ __all__ = [
     "profiling",
     "read_checkpoint",
     "run_plan",
+    "serve",
     "simulate",
     "write_checkpoint",
 ]

@@ -92,8 +92,10 @@ class Task:
         try:
             with context.journal.phase("RESULT_UPLOAD", must_be_recorded=True):
                 context.wait_for(self.session.report_completed(assignment, update, run.seconds))
-        except errors.CallError:
-            self._window = Window.PERMANENT_ERROR
+        except errors.CallError as error:
+            is_lost = isinstance(error, errors.ServerAbortedError | errors.NetworkError)
+            is_forgiven = is_lost and self.session.response.forgives_lost_uploads
+            self._window = Window.IF_REJECTED if is_forgiven else Window.PERMANENT_ERROR
             raise
 
     def _report_not_completed(self, outcome: Outcome) -> None:

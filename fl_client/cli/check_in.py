@@ -15,7 +15,6 @@ exit codes:
 
 import argparse
 import itertools
-import json
 import sys
 import time
 from pathlib import Path
@@ -26,8 +25,6 @@ import attrs
 from fl_client.checkin.client import CheckInClient, IfEarly
 from fl_client.checkin.results import CheckInResult
 from fl_client.cli import console, options
-from fl_client.common.errors import InvalidArgumentError
-from fl_client.common.files import reason
 from fl_client.opstats.records import local_time
 from fl_client.result import Outcome
 from fl_client.stores import locations
@@ -37,7 +34,6 @@ _DEFAULTS = {
     for name, value in (CheckInClient.__init__.__kwdefaults__ or {}).items()
     if name not in ("api_key", "limits")
 }
-_LONGEST_KEY_FILE = 1 << 16
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -67,7 +63,7 @@ def run(arguments: argparse.Namespace) -> int:
     client = CheckInClient(
         arguments.server,
         state_dir=arguments.state_dir,
-        api_key=_read_key(arguments.api_key_file) if arguments.api_key_file else "",
+        api_key=options.read_key(arguments.api_key_file),
         limits=options.limits_of(arguments),
         **{name: getattr(arguments, name) for name in _DEFAULTS},
     )
@@ -93,18 +89,6 @@ def run(arguments: argparse.Namespace) -> int:
             if result.outcome is Outcome.INVALID_ARGUMENT and result.endpoint is None:
                 break  # the state directory is at fault, so no window could be stored to wait for
     return code
-
-
-def _read_key(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            content = file.read(_LONGEST_KEY_FILE)
-    except OSError as error:
-        # The name is left out: it may be the key itself, given by mistake.
-        raise InvalidArgumentError(f"Cannot read the API key's file: {reason(error)}. Give its path.") from None
-    if not (key := content.decode(json.detect_encoding(content), errors="replace").strip()):
-        raise InvalidArgumentError(f"{path} is empty. Put the API key in it, or leave --api-key-file out.")
-    return key
 
 
 def _show(number: int, result: CheckInResult, client: CheckInClient, *, as_json: bool) -> None:

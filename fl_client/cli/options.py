@@ -1,6 +1,7 @@
 """Flags that mean the same in every subcommand that has them."""
 
 import argparse
+import json
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -10,9 +11,11 @@ import attrs
 import platformdirs
 
 from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.files import reason
 from fl_client.common.limits import Limits, parse_limit
 from fl_client.stores.locations import named_source
 
+_LONGEST_KEY_FILE = 1 << 16
 _Number = TypeVar("_Number", int, float)
 _Parsed = TypeVar("_Parsed")
 
@@ -54,7 +57,7 @@ def add_state_dir(parser: argparse.ArgumentParser) -> None:
 
 
 def add_examples(
-    parser: argparse.ArgumentParser, *, what: str, flag: str = "--examples", required: bool = False
+    parser: argparse._ActionsContainer, *, what: str, flag: str = "--examples", required: bool = False
 ) -> None:
     parser.add_argument(
         flag,
@@ -72,6 +75,20 @@ def add_computation(parser: argparse.ArgumentParser) -> None:
     add("--timeout", type=number(float, at_least=0), metavar="SECONDS", help="stop a computation after this long")
     add("--isolate", action="store_true", help="compute in a child process, under the limit memory_bytes")
     add_limits(parser)
+
+
+def read_key(path: Path | None) -> str:
+    if path is None:
+        return ""
+    try:
+        with path.open("rb") as file:
+            content = file.read(_LONGEST_KEY_FILE)
+    except OSError as error:
+        # The name is left out: it may be the key itself, given by mistake.
+        raise InvalidArgumentError(f"Cannot read the key's file: {reason(error)}. Give its path.") from None
+    if not (key := content.decode(json.detect_encoding(content), errors="replace").strip()):
+        raise InvalidArgumentError(f"{path} is empty. Put the key in it, or leave its flag out.")
+    return key
 
 
 def limits_of(arguments: argparse.Namespace) -> Limits:

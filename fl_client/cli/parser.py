@@ -23,6 +23,7 @@ COMMANDS = (
     "build-plan",
     "export-model",
     "simulate",
+    "serve",
     "fleet",
 )
 _EXAMPLES = """examples:

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 import attrs
@@ -11,6 +12,7 @@ from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.limits import Limits, parse_limit
 from fl_client.common.tags import parse_tags
 from fl_client.server.coordinator import RoundPolicy
+from fl_client.server.evaluation import Evaluation
 from fl_client.stores.locations import by_uri, named_source
 
 _Config = TypeVar("_Config")
@@ -26,6 +28,7 @@ class NodeConfig:
     isolate: bool = False
     timeout: float = 0.0
     limits: str = ""
+    policy: str = ""
 
     def __attrs_post_init__(self) -> None:
         parse_tags(self.tags)
@@ -52,6 +55,9 @@ class RunConfig:
     tags: str = ""
     round_timeout: float = attrs.field(default=600.0, validator=validators.positive)
     seed: int = 0
+    eval_plan: str = ""
+    eval_examples: str = ""
+    eval_every: int = 1
 
     def __attrs_post_init__(self) -> None:
         if not (self.plan and self.output):
@@ -65,7 +71,12 @@ class RunConfig:
             clients_per_round=self.clients_per_round or None,
             min_results=self.min_results,
             seed=abs(self.seed),
+            eval_every=self.eval_every,
         )
+
+    def evaluation(self) -> Evaluation | None:
+        examples = by_uri([named_source(self.eval_examples)]) if self.eval_examples else None
+        return Evaluation.if_given(Path(self.eval_plan).expanduser() if self.eval_plan else None, examples)
 
 
 def read(kind: type[_Config], given: Mapping[str, Any]) -> _Config:

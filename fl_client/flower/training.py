@@ -11,7 +11,7 @@ from fl_client.common.errors import FlClientError, InvalidArgumentError
 from fl_client.common.tags import parse_tags
 from fl_client.flower import config, messages
 from fl_client.flower.nodes import Nodes
-from fl_client.server.coordinator import Coordinator, open_coordinator
+from fl_client.server.coordinator import open_coordinator
 from fl_client.server.results import RoundResult, brief
 from fl_client.server.rounds import BAD_UPDATE, DROPPED, SUCCESS, Report, Round
 from fl_client.server.server_plan import load_server_plan, read_state, state_beside
@@ -32,8 +32,9 @@ def _train(grid: Grid, run: config.RunConfig) -> None:
     path, output = Path(run.plan).expanduser(), Path(run.output).expanduser()
     plan, nodes = load_server_plan(path), Nodes(grid, parse_tags(run.tags), run.round_timeout)
     state = read_state(Path(run.state).expanduser() if run.state else state_beside(path), plan.options.limits)
+    settings = {"clients": "Flower's nodes"}
     with open_coordinator(
-        plan, state, run.policy(), output=output, settings={"clients": "Flower's nodes"}
+        plan, state, run.policy(), output=output, settings=settings, evaluation=run.evaluation()
     ) as coordinator:
         least = max(run.min_nodes, run.min_results)
         if len(coordinator.journal.rounds) < run.rounds and (found := len(nodes.available(least))) < least:
@@ -41,7 +42,7 @@ def _train(grid: Grid, run: config.RunConfig) -> None:
             raise InvalidArgumentError(
                 f"Only {found} of {least} {wanted} came within {run.round_timeout:g} s. Start more, or lower min-nodes."
             )
-        coordinator.run(_FlowerTransport(nodes, coordinator), _log_round)
+        coordinator.run(_FlowerTransport(nodes, run.min_results), _log_round)
 
 
 def _log_round(result: RoundResult) -> None:
@@ -51,13 +52,10 @@ def _log_round(result: RoundResult) -> None:
 @attrs.frozen
 class _FlowerTransport:
     _nodes: Nodes
-    _coordinator: Coordinator
+    _min_results: int
 
     def carry(self, current: Round) -> None:
-        plan, chosen = (
-            self._coordinator.plan,
-            current.sample(self._nodes.available(self._coordinator.policy.min_results)),
-        )
+        plan, chosen = current.plan, current.sample(self._nodes.available(self._min_results))
         content = messages.content(plan=plan.client_bytes, checkpoint=current.checkpoint, task=plan.name)
         for node, reply in self._nodes.ask(chosen, messages.RUN, content, group=str(current.number)):
             if (report := current.receive(_report_in(reply))).outcome != SUCCESS:

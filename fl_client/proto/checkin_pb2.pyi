@@ -158,7 +158,7 @@ class EligibilityEvalTaskCapabilities(_message.Message):
     def __init__(self, supports_multiple_task_assignment: bool = ..., supports_native_eets: bool = ...) -> None: ...
 
 class EligibilityEvalTaskResponse(_message.Message):
-    __slots__ = ("task_assignment_forwarding_info", "session_id", "eligibility_eval_task", "no_eligibility_eval_configured", "rejection_info", "retry_window_if_accepted", "retry_window_if_rejected")
+    __slots__ = ("task_assignment_forwarding_info", "session_id", "eligibility_eval_task", "no_eligibility_eval_configured", "rejection_info", "retry_window_if_accepted", "retry_window_if_rejected", "forgives_lost_uploads")
     TASK_ASSIGNMENT_FORWARDING_INFO_FIELD_NUMBER: _ClassVar[int]
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     ELIGIBILITY_EVAL_TASK_FIELD_NUMBER: _ClassVar[int]
@@ -166,6 +166,7 @@ class EligibilityEvalTaskResponse(_message.Message):
     REJECTION_INFO_FIELD_NUMBER: _ClassVar[int]
     RETRY_WINDOW_IF_ACCEPTED_FIELD_NUMBER: _ClassVar[int]
     RETRY_WINDOW_IF_REJECTED_FIELD_NUMBER: _ClassVar[int]
+    FORGIVES_LOST_UPLOADS_FIELD_NUMBER: _ClassVar[int]
     task_assignment_forwarding_info: ForwardingInfo
     session_id: str
     eligibility_eval_task: EligibilityEvalTask
@@ -173,7 +174,8 @@ class EligibilityEvalTaskResponse(_message.Message):
     rejection_info: RejectionInfo
     retry_window_if_accepted: RetryWindow
     retry_window_if_rejected: RetryWindow
-    def __init__(self, task_assignment_forwarding_info: _Optional[_Union[ForwardingInfo, _Mapping]] = ..., session_id: _Optional[str] = ..., eligibility_eval_task: _Optional[_Union[EligibilityEvalTask, _Mapping]] = ..., no_eligibility_eval_configured: _Optional[_Union[NoEligibilityEvalConfigured, _Mapping]] = ..., rejection_info: _Optional[_Union[RejectionInfo, _Mapping]] = ..., retry_window_if_accepted: _Optional[_Union[RetryWindow, _Mapping]] = ..., retry_window_if_rejected: _Optional[_Union[RetryWindow, _Mapping]] = ...) -> None: ...
+    forgives_lost_uploads: bool
+    def __init__(self, task_assignment_forwarding_info: _Optional[_Union[ForwardingInfo, _Mapping]] = ..., session_id: _Optional[str] = ..., eligibility_eval_task: _Optional[_Union[EligibilityEvalTask, _Mapping]] = ..., no_eligibility_eval_configured: _Optional[_Union[NoEligibilityEvalConfigured, _Mapping]] = ..., rejection_info: _Optional[_Union[RejectionInfo, _Mapping]] = ..., retry_window_if_accepted: _Optional[_Union[RetryWindow, _Mapping]] = ..., retry_window_if_rejected: _Optional[_Union[RetryWindow, _Mapping]] = ..., forgives_lost_uploads: bool = ...) -> None: ...
 
 class EligibilityEvalTask(_message.Message):
     __slots__ = ("init_checkpoint", "plan", "execution_id", "population_eligibility_spec")
@@ -231,20 +233,22 @@ class PopulationEligibilitySpec(_message.Message):
     def __init__(self, task_info: _Optional[_Iterable[_Union[PopulationEligibilitySpec.TaskInfo, _Mapping]]] = ..., eligibility_policies: _Optional[_Iterable[_Union[EligibilityPolicyEvalSpec, _Mapping]]] = ...) -> None: ...
 
 class EligibilityPolicyEvalSpec(_message.Message):
-    __slots__ = ("name", "min_version", "data_availability_policy", "swor_policy", "tf_custom_policy", "min_sep_policy")
+    __slots__ = ("name", "min_version", "data_availability_policy", "swor_policy", "tf_custom_policy", "min_sep_policy", "participation_policy")
     NAME_FIELD_NUMBER: _ClassVar[int]
     MIN_VERSION_FIELD_NUMBER: _ClassVar[int]
     DATA_AVAILABILITY_POLICY_FIELD_NUMBER: _ClassVar[int]
     SWOR_POLICY_FIELD_NUMBER: _ClassVar[int]
     TF_CUSTOM_POLICY_FIELD_NUMBER: _ClassVar[int]
     MIN_SEP_POLICY_FIELD_NUMBER: _ClassVar[int]
+    PARTICIPATION_POLICY_FIELD_NUMBER: _ClassVar[int]
     name: str
     min_version: int
     data_availability_policy: DataAvailabilityPolicy
     swor_policy: SamplingWithoutReplacementPolicy
     tf_custom_policy: TensorFlowCustomPolicy
     min_sep_policy: MinimumSeparationPolicy
-    def __init__(self, name: _Optional[str] = ..., min_version: _Optional[int] = ..., data_availability_policy: _Optional[_Union[DataAvailabilityPolicy, _Mapping]] = ..., swor_policy: _Optional[_Union[SamplingWithoutReplacementPolicy, _Mapping]] = ..., tf_custom_policy: _Optional[_Union[TensorFlowCustomPolicy, _Mapping]] = ..., min_sep_policy: _Optional[_Union[MinimumSeparationPolicy, _Mapping]] = ...) -> None: ...
+    participation_policy: ParticipationPolicy
+    def __init__(self, name: _Optional[str] = ..., min_version: _Optional[int] = ..., data_availability_policy: _Optional[_Union[DataAvailabilityPolicy, _Mapping]] = ..., swor_policy: _Optional[_Union[SamplingWithoutReplacementPolicy, _Mapping]] = ..., tf_custom_policy: _Optional[_Union[TensorFlowCustomPolicy, _Mapping]] = ..., min_sep_policy: _Optional[_Union[MinimumSeparationPolicy, _Mapping]] = ..., participation_policy: _Optional[_Union[ParticipationPolicy, _Mapping]] = ...) -> None: ...
 
 class DataAvailabilityPolicy(_message.Message):
     __slots__ = ("selector", "min_example_count", "use_example_query_result_format")
@@ -279,6 +283,18 @@ class MinimumSeparationPolicy(_message.Message):
     minimum_separation: int
     min_trustworthiness_period: _duration_pb2.Duration
     def __init__(self, current_index: _Optional[int] = ..., minimum_separation: _Optional[int] = ..., min_trustworthiness_period: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ...) -> None: ...
+
+class ParticipationPolicy(_message.Message):
+    __slots__ = ("run_id", "round", "min_separation", "max_participations")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    MIN_SEPARATION_FIELD_NUMBER: _ClassVar[int]
+    MAX_PARTICIPATIONS_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    round: int
+    min_separation: int
+    max_participations: int
+    def __init__(self, run_id: _Optional[str] = ..., round: _Optional[int] = ..., min_separation: _Optional[int] = ..., max_participations: _Optional[int] = ...) -> None: ...
 
 class StartTaskAssignmentRequest(_message.Message):
     __slots__ = ("client_version", "task_eligibility_info", "resource_capabilities", "attestation_measurement")
@@ -330,8 +346,10 @@ class TaskAssignment(_message.Message):
         __slots__ = ()
         def __init__(self) -> None: ...
     class SecureAggregationInfo(_message.Message):
-        __slots__ = ()
-        def __init__(self) -> None: ...
+        __slots__ = ("minimum_clients_in_server_visible_aggregate",)
+        MINIMUM_CLIENTS_IN_SERVER_VISIBLE_AGGREGATE_FIELD_NUMBER: _ClassVar[int]
+        minimum_clients_in_server_visible_aggregate: int
+        def __init__(self, minimum_clients_in_server_visible_aggregate: _Optional[int] = ...) -> None: ...
     class ConfidentialAggregationInfo(_message.Message):
         __slots__ = ()
         def __init__(self) -> None: ...

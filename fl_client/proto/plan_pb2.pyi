@@ -30,7 +30,7 @@ class ClientOnlyPlan(_message.Message):
     def __init__(self, graph: _Optional[bytes] = ..., phase: _Optional[_Union[ClientPhase, _Mapping]] = ..., tensorflow_config_proto: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., tflite_graph: _Optional[bytes] = ..., client_persisted_data: _Optional[_Union[ClientOnlyPlan.ClientPersistedData, _Mapping]] = ...) -> None: ...
 
 class Plan(_message.Message):
-    __slots__ = ("server_savepoint", "phase", "server_graph_bytes", "client_graph_bytes", "version", "tensorflow_config_proto", "client_tflite_graph_bytes", "server_graph_prepare_bytes", "server_graph_result_bytes")
+    __slots__ = ("server_savepoint", "phase", "server_graph_bytes", "client_graph_bytes", "version", "tensorflow_config_proto", "client_tflite_graph_bytes", "server_graph_prepare_bytes", "server_graph_result_bytes", "privacy")
     class Phase(_message.Message):
         __slots__ = ("client_phase", "server_phase", "server_phase_v2")
         CLIENT_PHASE_FIELD_NUMBER: _ClassVar[int]
@@ -49,6 +49,7 @@ class Plan(_message.Message):
     CLIENT_TFLITE_GRAPH_BYTES_FIELD_NUMBER: _ClassVar[int]
     SERVER_GRAPH_PREPARE_BYTES_FIELD_NUMBER: _ClassVar[int]
     SERVER_GRAPH_RESULT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    PRIVACY_FIELD_NUMBER: _ClassVar[int]
     server_savepoint: CheckpointOp
     phase: _containers.RepeatedCompositeFieldContainer[Plan.Phase]
     server_graph_bytes: _any_pb2.Any
@@ -58,7 +59,16 @@ class Plan(_message.Message):
     client_tflite_graph_bytes: bytes
     server_graph_prepare_bytes: _any_pb2.Any
     server_graph_result_bytes: _any_pb2.Any
-    def __init__(self, server_savepoint: _Optional[_Union[CheckpointOp, _Mapping]] = ..., phase: _Optional[_Iterable[_Union[Plan.Phase, _Mapping]]] = ..., server_graph_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., client_graph_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., version: _Optional[int] = ..., tensorflow_config_proto: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., client_tflite_graph_bytes: _Optional[bytes] = ..., server_graph_prepare_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., server_graph_result_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ...) -> None: ...
+    privacy: PrivacySpec
+    def __init__(self, server_savepoint: _Optional[_Union[CheckpointOp, _Mapping]] = ..., phase: _Optional[_Iterable[_Union[Plan.Phase, _Mapping]]] = ..., server_graph_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., client_graph_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., version: _Optional[int] = ..., tensorflow_config_proto: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., client_tflite_graph_bytes: _Optional[bytes] = ..., server_graph_prepare_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., server_graph_result_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., privacy: _Optional[_Union[PrivacySpec, _Mapping]] = ...) -> None: ...
+
+class PrivacySpec(_message.Message):
+    __slots__ = ("noise_multiplier", "withholds_metrics")
+    NOISE_MULTIPLIER_FIELD_NUMBER: _ClassVar[int]
+    WITHHOLDS_METRICS_FIELD_NUMBER: _ClassVar[int]
+    noise_multiplier: float
+    withholds_metrics: bool
+    def __init__(self, noise_multiplier: _Optional[float] = ..., withholds_metrics: bool = ...) -> None: ...
 
 class ClientPhase(_message.Message):
     __slots__ = ("name", "minimum_number_of_participants", "tensorflow_spec", "example_query_spec", "federated_compute", "local_compute", "federated_compute_eligibility", "federated_example_query")

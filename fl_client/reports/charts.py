@@ -15,19 +15,28 @@ body { font: 15px/1.4 system-ui, sans-serif; color: #222; max-width: 1000px; mar
 h2 { border-bottom: 1px solid #ddd; margin-top: 1.6em }
 figure { display: inline-block; vertical-align: top; margin: 0 1.5em 1em 0; width: 460px; max-width: 100% }
 figcaption { font-weight: 600; overflow-wrap: anywhere } svg text { font-size: 12px; fill: #444 }
-table { border-collapse: collapse; margin: 0.8em 0; font-size: 14px } caption { caption-side: bottom; text-align: left }
+table { display: block; overflow-x: auto; border-collapse: collapse; margin: 0.8em 0; font-size: 14px }
+caption { caption-side: bottom; text-align: left }
 th, td { border-bottom: 1px solid #eee; padding: 3px 14px 3px 0; text-align: left; overflow-wrap: break-word }
 .number { text-align: right; white-space: nowrap } .key { margin-right: 1em; font-size: 13px; white-space: nowrap }
 """
 
 
-def write_page(path: Path, title: str, sections: Mapping[str, str]) -> None:
+def page(title: str, sections: Mapping[str, str], refresh_seconds: int | None = None) -> bytes:
     body = "".join(f"<h2>{escape(name)}</h2>{content or '<p>None.</p>'}" for name, content in sections.items())
-    policy = """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
-    head = f'<meta charset="utf-8">{policy}<title>{escape(title)}</title><style>{_STYLE}</style>'
-    publish_file(
-        path, f'<!doctype html><html lang="en">{head}<h1>{escape(title)}</h1>{body}</html>'.encode(errors="replace")
+    head = [
+        '<meta charset="utf-8"><meta name="viewport" content="width=device-width">',
+        """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">""",
+        f'<meta http-equiv="refresh" content="{refresh_seconds}">' if refresh_seconds else "",
+        f"<title>{escape(title)}</title><style>{_STYLE}</style>",
+    ]
+    return f'<!doctype html><html lang="en">{"".join(head)}<h1>{escape(title)}</h1>{body}</html>'.encode(
+        errors="replace"
     )
+
+
+def write_page(path: Path, title: str, sections: Mapping[str, str]) -> None:
+    publish_file(path, page(title, sections))
 
 
 def _number(value: float) -> str:

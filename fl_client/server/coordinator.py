@@ -15,12 +15,12 @@ from fl_client.common import validators
 from fl_client.common.errors import ComputationError, InvalidArgumentError
 from fl_client.common.tensors import Tensor
 from fl_client.server.clipping import Clipping
-from fl_client.server.evaluation import Evaluate, HeldOut, open_evaluation
+from fl_client.server.evaluation import Evaluate, Evaluation, open_held_out
 from fl_client.server.journal import Journal, open_journal
 from fl_client.server.phase import RoundOutput, ServerPhase
 from fl_client.server.results import RoundResult, plain
 from fl_client.server.rounds import SUCCESS, Round
-from fl_client.server.server_plan import ServerPlan
+from fl_client.server.server_plan import ServerPlan, load_server_plan
 from fl_client.server.updates import UpdateCheck, is_finite
 
 
@@ -38,6 +38,11 @@ class RoundPolicy:
         if self.clients_per_round and self.min_results > self.clients_per_round:
             raise InvalidArgumentError("min_results cannot exceed clients_per_round.")
 
+    @classmethod
+    def taken_from(cls, settings: object) -> "RoundPolicy":
+        """From the attributes of the same names, in a front end's own configuration."""
+        return cls(**{name: getattr(settings, name) for name in attrs.fields_dict(cls) if hasattr(settings, name)})
+
     def is_evaluated(self, number: int) -> bool:
         return number % self.eval_every == 0 or number == self.rounds
 
@@ -46,7 +51,7 @@ class Transport(Protocol):
     """A way to reach clients."""
 
     def carry(self, current: Round) -> None:
-        """Takes the plan and the round's checkpoint to clients, and hands `current.receive` one report for each.
+        """Takes the round's plan and checkpoint to clients, and hands `current.receive` one report for each.
 
         The round closes when this returns. If it raises, the round is forgotten.
         """
@@ -62,13 +67,54 @@ class ClosedRound:
 
 
 @attrs.frozen
-class Coordinator:
+class _Stage:
+    """A plan that devices run, with its server phase."""
+
     plan: ServerPlan
+    phase: ServerPhase
+    clipping: list[Clipping]
+    is_evaluation: bool = False
+
+    def checkpoint(self, state: bytes) -> bytes:
+        try:
+            return self.phase.start_round(state)
+        except ComputationError as error:
+            raise ComputationError(f"{error} Check that the state was built with this plan.") from None
+
+    def open(self, number: int, state: bytes, policy: RoundPolicy) -> Round:
+        started, checkpoint = time.perf_counter(), self.checkpoint(state)
+        sent = checkpoints.decode(checkpoint, "The clients' checkpoint") if self.clipping else {}
+        return Round(
+            number=number,
+            plan=self.plan,
+            is_evaluation=self.is_evaluation,
+            checkpoint=checkpoint,
+            random=np.random.default_rng([policy.seed, number, 1] if self.is_evaluation else [policy.seed, number]),
+            size=policy.clients_per_round,
+            phase=self.phase,
+            check=UpdateCheck(self.phase.update_tensors, {each.names: each.norm(sent) for each in self.clipping}),
+            started=started,
+        )
+
+
+@attrs.frozen
+class Coordinator:
     policy: RoundPolicy
     journal: Journal
-    _phase: ServerPhase
-    _clipping: list[Clipping]
-    _evaluate: Evaluate | None
+    _training: _Stage
+    _evaluation: _Stage | None
+    """On the devices."""
+    _score_held_out: Evaluate | None
+
+    @property
+    def plan(self) -> ServerPlan:
+        return self._training.plan
+
+    def device_plans(self) -> list[ServerPlan]:
+        return [stage.plan for stage in (self._training, self._evaluation) if stage]
+
+    def evaluates_on_devices(self, number: int) -> bool:
+        return self._evaluation is not None and self.policy.is_evaluated(number)
 
     def run(
         self,
@@ -78,50 +124,53 @@ class Coordinator:
     ) -> None:
         """Runs the rounds that the journal lacks. `on_round` hears of each once it is safely stored."""
         for number in range(len(self.journal.rounds) + 1, self.policy.rounds + 1):
-            current = self._open(number)
+            current = self._training.open(number, self.journal.state, self.policy)
             transport.carry(current)
             closed = self._close(current)
+            if self.policy.is_evaluated(number):
+                closed = self._evaluated(closed, transport)
             if before_commit:
                 before_commit(closed)
             self.journal.commit(closed.result, closed.output.state)
             if on_round:
                 on_round(closed.result)
-        self.journal.publish_checkpoint(self._checkpoint())
-
-    def _checkpoint(self) -> bytes:
-        try:
-            return self._phase.start_round(self.journal.state)
-        except ComputationError as error:
-            raise ComputationError(f"{error} Check that the state was built with this plan.") from None
-
-    def _open(self, number: int) -> Round:
-        started, checkpoint = time.perf_counter(), self._checkpoint()
-        sent = checkpoints.decode(checkpoint, "The clients' checkpoint") if self._clipping else {}
-        check = UpdateCheck(self._phase.update_tensors, {each.names: each.norm(sent) for each in self._clipping})
-        random = np.random.default_rng([self.policy.seed, number])
-        return Round(number, checkpoint, random, self.policy.clients_per_round, self._phase, check, started=started)
+        self.journal.publish_checkpoint(self._training.checkpoint(self.journal.state))
 
     def _close(self, current: Round) -> ClosedRound:
         results, least = current.outcomes[SUCCESS], self.policy.min_results
         output, problem = RoundOutput(self.journal.state, {}), ""
         if results < least:
             problem = f"Too few results ({results} of {least}), so the state is unchanged."
-        elif _overflows((finished := self._phase.finish_round()).state, self.journal.state):
+        elif _overflows((finished := self._training.phase.finish_round()).state, self.journal.state):
             problem = "The updates add up to NaN or infinity, so the state is unchanged."
         else:
             output = finished
-        seconds = time.perf_counter() - current.started
-        scores = self._evaluate(output.state) if self._evaluate and self.policy.is_evaluated(current.number) else {}
         result = RoundResult(
             round=current.number,
             metrics=plain(output.metrics),
             outcomes=dict(current.outcomes),
             applied=not problem,
             message=f"{problem} {current.note()}".strip(),
-            evaluation=plain(scores),
-            seconds=seconds,
+            seconds=time.perf_counter() - current.started,
+            task=self.plan.name,
         )
-        return ClosedRound(result, output, scores)
+        return ClosedRound(result, output, {})
+
+    def _evaluated(self, closed: ClosedRound, transport: Transport) -> ClosedRound:
+        scores: Mapping[str, Tensor] = {}
+        message = closed.result.message
+        if self._score_held_out:
+            scores = self._score_held_out(closed.output.state)
+        elif self._evaluation:
+            current = self._evaluation.open(closed.result.round, closed.output.state, self.policy)
+            transport.carry(current)
+            if current.outcomes[SUCCESS] >= self.policy.min_results:
+                scores = self._evaluation.phase.finish_round().metrics
+            else:
+                message = f"{message} Too few devices finished the evaluation. {current.note()}".strip()
+        return ClosedRound(
+            attrs.evolve(closed.result, evaluation=plain(scores), message=message), closed.output, scores
+        )
 
 
 def _overflows(new_state: bytes, old_state: bytes) -> bool:
@@ -139,11 +188,17 @@ def open_coordinator(
     *,
     output: Path | None,
     settings: Mapping[str, Any],
-    held_out: HeldOut | None = None,
+    evaluation: Evaluation | None = None,
 ) -> Iterator[Coordinator]:
     """Starts from `state`, or resumes the run in `output` if that has the same plan, first state and `settings`."""
     with contextlib.ExitStack() as stack:
-        phase = stack.enter_context(plan.open_phase())
-        evaluate = stack.enter_context(open_evaluation(held_out, phase, plan.options)) if held_out else None
+        training = _Stage(plan, stack.enter_context(plan.open_phase()), plan.clipping())
+        on_devices = score_held_out = None
+        if evaluation and evaluation.examples is None:
+            other = load_server_plan(evaluation.plan, plan.options.limits)
+            on_devices = _Stage(other, stack.enter_context(other.open_phase()), other.clipping(), is_evaluation=True)
+            on_devices.checkpoint(state)  # a plan that does not fit is refused before any device has worked
+        elif evaluation:
+            score_held_out = stack.enter_context(open_held_out(evaluation, training.phase, plan.options))
         journal = stack.enter_context(open_journal(output, plan, state, settings))
-        yield Coordinator(plan, policy, journal, phase, plan.clipping(), evaluate)
+        yield Coordinator(policy, journal, training, on_devices, score_held_out)

@@ -1,4 +1,4 @@
-"""Scores a state on held-out examples, as one client that has them all."""
+"""Scores a state on held-out examples, as one client that has them all. The coordinator has devices do it otherwise."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
@@ -21,19 +21,20 @@ Evaluate: TypeAlias = Callable[[bytes], Mapping[str, Tensor]]
 
 
 @attrs.frozen
-class HeldOut:
+class Evaluation:
     plan: PathLike | bytes
     examples: Any
+    """None has the devices run the plan on their own."""
 
     @classmethod
-    def if_given(cls, plan: PathLike | bytes | None, examples: Any) -> "HeldOut | None":
-        if (plan is None) != (examples is None):
-            raise InvalidArgumentError("An evaluation needs both a plan and examples: --eval-plan and --eval-examples.")
+    def if_given(cls, plan: PathLike | bytes | None, examples: Any) -> "Evaluation | None":
+        if plan is None and examples is not None:
+            raise InvalidArgumentError("Held-out examples need a plan to score them with: --eval-plan.")
         return None if plan is None else cls(plan, examples)
 
 
 @contextlib.contextmanager
-def open_evaluation(held_out: HeldOut, training: ServerPhase, options: RunOptions) -> Iterator[Evaluate]:
+def open_held_out(held_out: Evaluation, training: ServerPhase, options: RunOptions) -> Iterator[Evaluate]:
     """A server plan reports its own metrics. A client plan gets the training's checkpoint, and reports its scalars."""
     plan = load_plan(held_out.plan, limits=options.limits)
 

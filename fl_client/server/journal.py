@@ -16,10 +16,11 @@ import attrs
 from fl_client.common import files
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.publishing import publish_file, writing
-from fl_client.server.results import RoundResult
+from fl_client.server.results import RoundResult, SimulationResult
 from fl_client.server.server_plan import ServerPlan
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 2 added fields to each round. They all have defaults, so version 1 reads as it is."""
 STATE_FILE = "server_state.ckp"
 _NEXT_STATE_FILE = "server_state.next.ckp"
 _MANIFEST = "rounds.json"
@@ -48,6 +49,9 @@ class Journal:
             files.write_atomically(self.folder / _NEXT_STATE_FILE, state)
             files.write_atomically(self.folder / _MANIFEST, json.dumps(manifest).encode())
             (self.folder / _NEXT_STATE_FILE).replace(self.folder / STATE_FILE)
+
+    def result(self) -> SimulationResult:
+        return SimulationResult(rounds=self.rounds, state_bytes=self.state)
 
     def publish_checkpoint(self, checkpoint: bytes) -> None:
         """What the next round's clients would get, and what `export-model` reads."""

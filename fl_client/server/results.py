@@ -25,6 +25,7 @@ class RoundResult:
     message: str = ""
     evaluation: Mapping[str, Any] = attrs.Factory(dict)
     seconds: float = 0.0
+    task: str = ""
 
 
 @attrs.frozen(kw_only=True, slots=False)

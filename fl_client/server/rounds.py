@@ -1,7 +1,6 @@
 """One open round: whom it admits, and what becomes of their reports."""
 
 import collections
-import time
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -9,6 +8,7 @@ import attrs
 import numpy as np
 
 from fl_client.server.phase import BadUpdateError, ServerPhase
+from fl_client.server.server_plan import ServerPlan
 from fl_client.server.updates import UpdateCheck
 
 SUCCESS, DROPPED, BAD_UPDATE = "SUCCESS", "DROPPED", "BAD_UPDATE"
@@ -26,11 +26,13 @@ class Report:
     update: bytes | None = None
 
 
-@attrs.define
+@attrs.define(kw_only=True)
 class Round:
     """One thread at a time may use it."""
 
     number: int
+    plan: ServerPlan
+    is_evaluation: bool
     checkpoint: bytes
     """What each client is sent, beside the plan."""
     random: np.random.Generator
@@ -38,10 +40,14 @@ class Round:
     _size: int | None
     _phase: ServerPhase
     _check: UpdateCheck
-    started: float = attrs.field(factory=time.perf_counter, kw_only=True)
+    started: float
     outcomes: collections.Counter[str] = attrs.field(factory=lambda: collections.Counter({SUCCESS: 0}), init=False)
     _message_count: int = attrs.field(default=0, init=False)
     _first_message: str = attrs.field(default="", init=False)
+
+    @property
+    def most_update_bytes(self) -> int:
+        return self._check.most_bytes
 
     def sample(self, candidates: Sequence[_Client]) -> list[_Client]:
         """Draws the round's clients, or takes all if there are too few."""

@@ -8,12 +8,13 @@ import numpy as np
 
 from fl_client import checkpoints
 from fl_client.common.errors import CheckpointError
-from fl_client.common.tensors import Tensor, describe
+from fl_client.common.tensors import PACKED_FIELDS, Tensor, describe
 from fl_client.runtime.analysis import CheckpointTensor
 from fl_client.server.phase import BadUpdateError
 
 _ROUNDING = 1e-3
 """By how much of itself an honest client's norm may exceed the bound."""
+_SPARE_BYTES, _BYTES_PER_TENSOR, _VARINT_BYTES, _BYTES_IF_UNKNOWN = 1 << 18, 1 << 10, 10, 64 << 20
 
 
 @attrs.frozen
@@ -21,6 +22,19 @@ class UpdateCheck:
     tensors: Sequence[CheckpointTensor]
     norms: Mapping[tuple[str, ...], float]
     """The most that the joint L2 norm of each group of tensors may be."""
+
+    @property
+    def most_bytes(self) -> int:
+        """How large an honest update can be. It may hold a few tensors that the server does not read."""
+        size = _SPARE_BYTES
+        for tensor in self.tensors:
+            if tensor.dtype is None or tensor.dtype.hasobject or tensor.shape is None or -1 in tensor.shape:
+                return _BYTES_IF_UNKNOWN
+            is_packed = tensor.dtype.name in PACKED_FIELDS
+            size += _BYTES_PER_TENSOR + math.prod(tensor.shape) * (
+                tensor.dtype.itemsize if is_packed else _VARINT_BYTES
+            )
+        return size + size // 4
 
     def decode(self, content: bytes) -> dict[str, Tensor]:
         """Raises BadUpdateError, which quotes none of the update's own names or values."""

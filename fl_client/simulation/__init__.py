@@ -20,7 +20,7 @@ from fl_client.fleet import report as fleet_report
 from fl_client.reports import charts
 from fl_client.server import report
 from fl_client.server.coordinator import Coordinator, RoundPolicy, open_coordinator
-from fl_client.server.evaluation import HeldOut
+from fl_client.server.evaluation import Evaluation
 from fl_client.server.results import RoundResult, SimulationResult
 from fl_client.server.server_plan import load_server_plan, read_state
 from fl_client.simulation.backends import open_backend
@@ -113,7 +113,9 @@ def simulate(
     policy = RoundPolicy(
         rounds=rounds, clients_per_round=clients_per_round, min_results=min_results, seed=seed, eval_every=eval_every
     )
-    held_out, folder = HeldOut.if_given(eval_plan, eval_examples), None if output is None else Path(output)
+    if (eval_plan is None) != (eval_examples is None):
+        raise InvalidArgumentError("An evaluation needs both a plan and examples: --eval-plan and --eval-examples.")
+    evaluation, folder = Evaluation.if_given(eval_plan, eval_examples), None if output is None else Path(output)
     if (history_weights or history_parameters) and history is None:
         raise InvalidArgumentError("The history's options need a file for it: --history FILE.bp.")
     plan = load_server_plan(server_plan, limits)
@@ -135,7 +137,7 @@ def simulate(
             "faults": [*map(float, rates.values()), int(min_results)],
         }
         coordinator = stack.enter_context(
-            open_coordinator(plan, initial, policy, output=folder, settings=settings, held_out=held_out)
+            open_coordinator(plan, initial, policy, output=folder, settings=settings, evaluation=evaluation)
         )
         if done := len(coordinator.journal.rounds):
             _log.warning("%s has %d rounds already%s.", folder, done, "; resuming" if done < rounds else "")
@@ -154,7 +156,7 @@ def simulate(
         coordinator.run(devices, on_round, before_commit=record)
         if folder:
             _write_report(folder, coordinator)
-        return SimulationResult(rounds=coordinator.journal.rounds, state_bytes=coordinator.journal.state)
+        return coordinator.journal.result()
 
 
 def _write_report(folder: Path, coordinator: Coordinator) -> None:

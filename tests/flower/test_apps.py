@@ -2,6 +2,7 @@
 
 import json
 
+import keras
 import numpy as np
 import pytest
 from flwr.app import Context, Error, Message, RecordDict
@@ -169,3 +170,14 @@ def test_mistakes_in_the_run_config(train, config, words):
 def test_without_the_extra():
     output = finish(python("import sys; sys.modules['flwr'] = None; import fl_client.flower"))
     assert install_command("flower") in output.err
+
+
+@pytest.mark.parametrize("held_out", [{}, {"eval-examples": GOOD["examples"]}], ids=["on the nodes", "on the server"])
+def test_evaluation(train, tmp_path, held_out):
+    model = keras.Sequential([keras.Input([64]), keras.layers.Dense(32, "relu"), keras.layers.Dense(10)])
+    options = {"loss": "sparse_categorical_crossentropy", "metrics": ["accuracy"], "kind": "eval"}
+    plan = fl_client.build_plan(model, output=tmp_path / "eval", **options).server_plan
+    first, second = train(Grid(GOOD), rounds=2, **{"eval-plan": str(plan), "eval-every": 2}, **held_out)
+    assert first["evaluation"] == {}
+    scored = fl_client.run_plan(plan, checkpoint=tmp_path / "out/checkpoint.ckp", examples=GOOD["examples"]).update
+    assert second["evaluation"]["metrics/accuracy"] == pytest.approx(scored["metrics/accuracy"])

@@ -1,0 +1,1 @@
+"""What a device agrees to send."""
