@@ -1,6 +1,7 @@
 """The one round loop. The simulator, Flower and any other way to reach clients only carry its messages."""
 
 import contextlib
+import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -14,18 +15,22 @@ from fl_client import checkpoints
 from fl_client.common import validators
 from fl_client.common.errors import ComputationError, InvalidArgumentError
 from fl_client.common.tensors import Tensor
+from fl_client.proto import checkin_pb2
 from fl_client.server.clipping import Clipping
 from fl_client.server.evaluation import Evaluate, Evaluation, open_held_out
 from fl_client.server.journal import Journal, open_journal
 from fl_client.server.phase import RoundOutput, ServerPhase
+from fl_client.server.privacy import Accountant, PrivacyPolicy
 from fl_client.server.results import RoundResult, plain
 from fl_client.server.rounds import SUCCESS, Round
 from fl_client.server.server_plan import ServerPlan, load_server_plan
 from fl_client.server.updates import UpdateCheck, is_finite
 
+_log = logging.getLogger(__name__)
+
 
 @attrs.frozen(kw_only=True)
-class RoundPolicy:
+class RoundPolicy(PrivacyPolicy):
     rounds: int = attrs.field(validator=validators.count)
     """How many there are to be in all."""
     clients_per_round: int | None = attrs.field(default=None, validator=optional(validators.count))
@@ -43,17 +48,18 @@ class RoundPolicy:
         """From the attributes of the same names, in a front end's own configuration."""
         return cls(**{name: getattr(settings, name) for name in attrs.fields_dict(cls) if hasattr(settings, name)})
 
-    def is_evaluated(self, number: int) -> bool:
-        return number % self.eval_every == 0 or number == self.rounds
+    def random(self, number: int, *, is_evaluation: bool = False) -> np.random.Generator:
+        return np.random.default_rng([self.seed, number, 1] if is_evaluation else [self.seed, number])
 
 
 class Transport(Protocol):
     """A way to reach clients."""
 
-    def carry(self, current: Round) -> None:
+    def carry(self, current: Round) -> str | None:
         """Takes the round's plan and checkpoint to clients, and hands `current.receive` one report for each.
 
-        The round closes when this returns. If it raises, the round is forgotten.
+        The round closes when this returns, and any text returned goes into its message. If this raises, the round is
+        forgotten.
         """
 
 
@@ -89,7 +95,7 @@ class _Stage:
             plan=self.plan,
             is_evaluation=self.is_evaluation,
             checkpoint=checkpoint,
-            random=np.random.default_rng([policy.seed, number, 1] if self.is_evaluation else [policy.seed, number]),
+            random=policy.random(number, is_evaluation=self.is_evaluation),
             size=policy.clients_per_round,
             phase=self.phase,
             check=UpdateCheck(self.phase.update_tensors, {each.names: each.norm(sent) for each in self.clipping}),
@@ -101,6 +107,7 @@ class _Stage:
 class Coordinator:
     policy: RoundPolicy
     journal: Journal
+    _accountant: Accountant
     _training: _Stage
     _evaluation: _Stage | None
     """On the devices."""
@@ -110,11 +117,23 @@ class Coordinator:
     def plan(self) -> ServerPlan:
         return self._training.plan
 
+    @property
+    def last_round(self) -> int:
+        """The last that will run as things stand. Any thread may ask."""
+        return self._accountant.last_round
+
+    def participation_policy(self, number: int) -> checkin_pb2.ParticipationPolicy | None:
+        """The limits that devices must keep to in a round's training. They do not apply to its evaluation."""
+        return self._accountant.participation_policy(number)
+
     def device_plans(self) -> list[ServerPlan]:
         return [stage.plan for stage in (self._training, self._evaluation) if stage]
 
     def evaluates_on_devices(self, number: int) -> bool:
-        return self._evaluation is not None and self.policy.is_evaluated(number)
+        return self._evaluation is not None and self._is_evaluated(number)
+
+    def _is_evaluated(self, number: int) -> bool:
+        return number % self.policy.eval_every == 0 or number == self.last_round
 
     def run(
         self,
@@ -123,11 +142,12 @@ class Coordinator:
         before_commit: Callable[[ClosedRound], None] | None = None,
     ) -> None:
         """Runs the rounds that the journal lacks. `on_round` hears of each once it is safely stored."""
-        for number in range(len(self.journal.rounds) + 1, self.policy.rounds + 1):
+        if len(self.journal.rounds) == self.last_round and (reason := self._accountant.reason_to_stop()):
+            _log.warning("%s", reason)
+        while (number := len(self.journal.rounds) + 1) <= self.last_round:
             current = self._training.open(number, self.journal.state, self.policy)
-            transport.carry(current)
-            closed = self._close(current)
-            if self.policy.is_evaluated(number):
+            closed = self._close(current, transport.carry(current) or "")
+            if self._is_evaluated(number):
                 closed = self._evaluated(closed, transport)
             if before_commit:
                 before_commit(closed)
@@ -136,7 +156,8 @@ class Coordinator:
                 on_round(closed.result)
         self.journal.publish_checkpoint(self._training.checkpoint(self.journal.state))
 
-    def _close(self, current: Round) -> ClosedRound:
+    def _close(self, current: Round, remark: str) -> ClosedRound:
+        """The new model is charged to the ledger here, before anything else sees it."""
         results, least = current.outcomes[SUCCESS], self.policy.min_results
         output, problem = RoundOutput(self.journal.state, {}), ""
         if results < least:
@@ -150,10 +171,13 @@ class Coordinator:
             metrics=plain(output.metrics),
             outcomes=dict(current.outcomes),
             applied=not problem,
-            message=f"{problem} {current.note()}".strip(),
+            message=_joined(problem, remark, current.note()),
             seconds=time.perf_counter() - current.started,
             task=self.plan.name,
         )
+        result = self._accountant.account_for(result)
+        if result.round == self.last_round:
+            result = attrs.evolve(result, message=_joined(result.message, self._accountant.reason_to_stop()))
         return ClosedRound(result, output, {})
 
     def _evaluated(self, closed: ClosedRound, transport: Transport) -> ClosedRound:
@@ -163,14 +187,18 @@ class Coordinator:
             scores = self._score_held_out(closed.output.state)
         elif self._evaluation:
             current = self._evaluation.open(closed.result.round, closed.output.state, self.policy)
-            transport.carry(current)
+            remark = transport.carry(current) or ""
             if current.outcomes[SUCCESS] >= self.policy.min_results:
                 scores = self._evaluation.phase.finish_round().metrics
             else:
-                message = f"{message} Too few devices finished the evaluation. {current.note()}".strip()
+                message = _joined(message, "Too few devices finished the evaluation.", remark, current.note())
         return ClosedRound(
             attrs.evolve(closed.result, evaluation=plain(scores), message=message), closed.output, scores
         )
+
+
+def _joined(*sentences: str) -> str:
+    return " ".join(filter(None, sentences))
 
 
 def _overflows(new_state: bytes, old_state: bytes) -> bool:
@@ -191,6 +219,7 @@ def open_coordinator(
     evaluation: Evaluation | None = None,
 ) -> Iterator[Coordinator]:
     """Starts from `state`, or resumes the run in `output` if that has the same plan, first state and `settings`."""
+    policy.check_against(plan)
     with contextlib.ExitStack() as stack:
         training = _Stage(plan, stack.enter_context(plan.open_phase()), plan.clipping())
         on_devices = score_held_out = None
@@ -200,5 +229,7 @@ def open_coordinator(
             on_devices.checkpoint(state)  # a plan that does not fit is refused before any device has worked
         elif evaluation:
             score_held_out = stack.enter_context(open_held_out(evaluation, training.phase, plan.options))
-        journal = stack.enter_context(open_journal(output, plan, state, settings))
-        yield Coordinator(policy, journal, training, on_devices, score_held_out)
+        journal = stack.enter_context(open_journal(output, plan, state, {**settings, **policy.limits()}))
+        yield Coordinator(
+            policy, journal, Accountant(plan, policy, journal, policy.rounds), training, on_devices, score_held_out
+        )

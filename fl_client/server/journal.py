@@ -1,12 +1,15 @@
-"""The output folder of a simulation or of a Flower run, from which either can resume.
+"""The output folder of a run, from which it can resume.
 
 A round is committed by `rounds.json`, which names its state by a hash. The state is written under
 another name before that and renamed after, so one of the two files always matches.
+
+The privacy ledger is kept twice, in `rounds.json` and then in `ledger.json`, so that losing either forgets no charge.
 """
 
 import contextlib
 import hashlib
 import json
+import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,15 +19,19 @@ import attrs
 from fl_client.common import files
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.publishing import publish_file, writing
+from fl_client.server.ledger import Ledger
 from fl_client.server.results import RoundResult, SimulationResult
 from fl_client.server.server_plan import ServerPlan
 
 FORMAT_VERSION = 2
-"""Version 2 added fields to each round. They all have defaults, so version 1 reads as it is."""
+"""Version 2 added the ledger, and fields to each round. They all have defaults, so version 1 reads as it is."""
 STATE_FILE = "server_state.ckp"
 _NEXT_STATE_FILE = "server_state.next.ckp"
 _MANIFEST = "rounds.json"
+_LEDGER = "ledger.json"
 _START_AFRESH = "Choose another output folder to start afresh."
+_DAMAGE = (ValueError, LookupError, TypeError, AttributeError)
+_log = logging.getLogger(__name__)
 
 
 def digest(content: bytes) -> str:
@@ -38,17 +45,41 @@ class Journal:
     """All that decides the results."""
     state: bytes
     rounds: list[RoundResult] = attrs.Factory(list)
+    ledger: Ledger | None = None
+    """Only a run with noise or with limits on participation has one."""
 
     def commit(self, result: RoundResult, state: bytes) -> None:
         self.state, self.rounds = state, [*self.rounds, result]
+        if self.folder is not None:
+            with writing(self.folder):
+                self._write_state_and_manifest(self.folder)
+
+    def keep_ledger(self, ledger: Ledger) -> None:
+        """Both copies are on the disk when this returns."""
+        self.ledger = ledger
         if self.folder is None:
             return
-        rounds = list(map(attrs.asdict, self.rounds))
-        manifest = {"version": FORMAT_VERSION, "settings": self.settings, "state": digest(state), "rounds": rounds}
         with writing(self.folder):
-            files.write_atomically(self.folder / _NEXT_STATE_FILE, state)
-            files.write_atomically(self.folder / _MANIFEST, json.dumps(manifest).encode())
-            (self.folder / _NEXT_STATE_FILE).replace(self.folder / STATE_FILE)
+            if (self.folder / _MANIFEST).exists():
+                self._write_manifest(self.folder)
+            elif ledger.released:  # until then, the folder is not tied to these settings
+                self._write_state_and_manifest(self.folder)
+            files.write_atomically(self.folder / _LEDGER, json.dumps(ledger.to_json()).encode())
+
+    def _write_state_and_manifest(self, folder: Path) -> None:
+        files.write_atomically(folder / _NEXT_STATE_FILE, self.state)
+        self._write_manifest(folder)
+        (folder / _NEXT_STATE_FILE).replace(folder / STATE_FILE)
+
+    def _write_manifest(self, folder: Path) -> None:
+        manifest = {
+            "version": FORMAT_VERSION,
+            "settings": self.settings,
+            "state": digest(self.state),
+            "rounds": list(map(attrs.asdict, self.rounds)),
+            "ledger": self.ledger.to_json() if self.ledger else None,
+        }
+        files.write_atomically(folder / _MANIFEST, json.dumps(manifest).encode())
 
     def result(self) -> SimulationResult:
         return SimulationResult(rounds=self.rounds, state_bytes=self.state)
@@ -75,6 +106,7 @@ def open_journal(folder: Path | None, plan: ServerPlan, state: bytes, settings: 
                     _resume(journal, folder)
                 elif (folder / STATE_FILE).exists():
                     raise InvalidArgumentError(f"{folder} has a {STATE_FILE} that would be lost. {_START_AFRESH}")
+                journal.ledger = _fuller_ledger(journal.ledger, folder)
         yield journal
 
 
@@ -86,8 +118,24 @@ def _resume(journal: Journal, folder: Path) -> None:
         if changed := [name for name, value in journal.settings.items() if manifest["settings"].get(name) != value]:
             raise InvalidArgumentError(f"{folder} holds a run that differs in: {', '.join(changed)}. {_START_AFRESH}")
         journal.rounds = [RoundResult(**fields) for fields in manifest["rounds"]]
+        journal.ledger = Ledger.from_json(manifest["ledger"]) if manifest.get("ledger") else None
         paths = (folder / name for name in (STATE_FILE, _NEXT_STATE_FILE))
         (path, *_) = (path for path in paths if path.exists() and digest(path.read_bytes()) == manifest["state"])
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except _DAMAGE:
         raise InvalidArgumentError(f"{_MANIFEST} or {STATE_FILE} in {folder} is damaged. {_START_AFRESH}") from None
     journal.state = path.replace(folder / STATE_FILE).read_bytes()
+
+
+def _fuller_ledger(copy: Ledger | None, folder: Path) -> Ledger | None:
+    """Of the manifest's copy and the ledger's own file, the one with more charges."""
+    try:
+        own = Ledger.from_json(json.loads((folder / _LEDGER).read_bytes()))
+    except (FileNotFoundError, *_DAMAGE):
+        if copy:
+            _log.warning("%s is missing or damaged. Using the copy in %s.", folder / _LEDGER, _MANIFEST)
+        elif (folder / _LEDGER).exists():
+            raise InvalidArgumentError(f"{_LEDGER} in {folder} is damaged. {_START_AFRESH}") from None
+        return copy
+    if own.released and not (folder / _MANIFEST).exists():
+        raise InvalidArgumentError(f"{folder} has the {_LEDGER} of a run whose {_MANIFEST} is gone. {_START_AFRESH}")
+    return copy if copy and len(copy.released) >= len(own.released) else own

@@ -1,5 +1,6 @@
 """What rounds give back."""
 
+import decimal
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -26,6 +27,11 @@ class RoundResult:
     evaluation: Mapping[str, Any] = attrs.Factory(dict)
     seconds: float = 0.0
     task: str = ""
+    epsilon: float | None = None
+    """For one device's whole data, of all the models up to this round's. None for a plan without noise."""
+    delta: float | None = None
+    metrics_withheld: bool = False
+    """Whether the plan keeps back the exact metrics of training, which epsilon would not cover."""
 
 
 @attrs.frozen(kw_only=True, slots=False)
@@ -45,6 +51,11 @@ def plain(metrics: Mapping[str, Tensor]) -> dict[str, Any]:
     return {name: value.tolist() for name, value in metrics.items() if value.dtype.kind in "biuf"}
 
 
+def rounded_up(epsilon: float) -> str:
+    """Four digits that never understate it."""
+    return f"{float(decimal.Context(4, decimal.ROUND_CEILING).create_decimal(repr(epsilon))):.4g}"
+
+
 def brief(result: RoundResult) -> str:
     numbers = [
         f"{prefix}{name.rpartition('/')[2]} {x:.4g}"
@@ -52,4 +63,6 @@ def brief(result: RoundResult) -> str:
         for name, x in group.items()
         if isinstance(x, float)
     ]
+    if result.epsilon is not None:
+        numbers.append(f"epsilon {rounded_up(result.epsilon)} at delta {result.delta:g}")
     return ", ".join([*numbers, f"{result.outcomes['SUCCESS']} of {sum(result.outcomes.values())} clients"])
