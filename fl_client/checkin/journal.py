@@ -13,7 +13,13 @@ from fl_client.opstats.logger import OpStatsLogger
 from fl_client.opstats.records import CollectionStats, EventKind, RunLabels, Transfer, phase_name
 from fl_client.result import Outcome
 
+
+class LateAbortError(errors.ServerAbortedError):
+    """The server called the round off when the update may already have counted, so it stays a contribution."""
+
+
 _ENDINGS: dict[type[errors.FlClientError], str] = {
+    LateAbortError: "ERROR_IO",
     errors.RejectedError: "REJECTED",
     errors.CancelledError: "INTERRUPTED",
     errors.ServerAbortedError: "SERVER_ABORTED",

@@ -12,23 +12,28 @@ from fl_client.checkin.transport import addresses
 from fl_client.checkin.transport.codes import PERMANENT
 from fl_client.checkin.transport.link import Link
 from fl_client.checkin.transport.loop import best_effort
-from fl_client.common.errors import CallError, InvalidReplyError, NetworkError, RejectedError, ServerAbortedError
+from fl_client.common.errors import CallError, InvalidReplyError, RejectedError
 from fl_client.common.version import VERSION
 from fl_client.proto import checkin_pb2 as fcp
 from fl_client.proto.checkin_pb2 import Code
 from fl_client.proto.plan_pb2 import TaskEligibilityInfo
+from fl_client.proto.secure_aggregations_pb2 import StartSecureAggregationRequest, StartSecureAggregationResponse
 from fl_client.result import Outcome
 
 NO_TASK = "The server has no task for this device now."
 _REPORT_SECONDS = 10
 """Time for one retry."""
 _REPORTED_CODES = {Outcome.SUCCESS: Code.OK, Outcome.DECLINED: Code.UNIMPLEMENTED, Outcome.INTERRUPTED: Code.CANCELLED}
-"""Every other failure is INTERNAL, since its kind could tell something about the examples."""
 _CLIENT: dict[str, Any] = {
     "client_version": {"version_code": f"fl-client/{VERSION}"},
     "resource_capabilities": {"supported_compression_formats": [fcp.RESOURCE_COMPRESSION_FORMAT_GZIP]},
 }
 _Result = TypeVar("_Result")
+
+
+def reported_code(outcome: Outcome) -> Code:
+    """What the server is told. Most failures are INTERNAL, since their kind could tell something about the examples."""
+    return _REPORTED_CODES.get(outcome, Code.INTERNAL)
 
 
 async def start_session(link: Link, endpoints: Sequence[str], api_key: str, population: str) -> "Session":
@@ -79,7 +84,7 @@ class Session:
         if self.owes_eligibility_report:
             self.owes_eligibility_report = False
             path = self._path("eligibilityevaltasks", self.response.session_id, "reportresult")
-            report = fcp.ReportEligibilityEvalTaskResultRequest(status_code=_REPORTED_CODES.get(outcome, Code.INTERNAL))
+            report = fcp.ReportEligibilityEvalTaskResultRequest(status_code=reported_code(outcome))
             await self.entry.post("eligibility_report", path, report)
 
     async def perform_multiple_task_assignments(self, names: Sequence[str]) -> Sequence[fcp.TaskAssignment]:
@@ -107,7 +112,7 @@ class Session:
 
     async def report_task_result(self, task: fcp.TaskAssignment, outcome: Outcome, seconds: float) -> None:
         report = fcp.ReportTaskResultRequest(aggregation_id=task.aggregation_id, task_name=task.task_name)
-        report.computation_status_code = _REPORTED_CODES.get(outcome, Code.INTERNAL)
+        report.computation_status_code = reported_code(outcome)
         report.client_stats.computation_execution_duration.FromNanoseconds(round(seconds * 1e9))
         path = self._path("taskassignments", task.session_id, "reportresult")
         await self._assignments.post("task_report", path, report)
@@ -124,31 +129,25 @@ class Session:
         aggregation, resource = service.forwarded(response.aggregation_protocol_forwarding_info), response.resource
         client = f"{clients}/{segment(response.client_token or task.authorization_token)}"
         try:
-            await service.forwarded(resource.data_upload_forwarding_info).upload(resource.resource_name, gzipped_update)
+            await service.upload(resource, gzipped_update, is_gzipped=True)
         except (CallError, asyncio.CancelledError) as error:
             if (code := error.code if isinstance(error, CallError) else Code.CANCELLED) != Code.ABORTED:
                 abort = fcp.AbortAggregationRequest(status={"code": code, "message": "The upload did not complete."})
                 await best_effort(aggregation.post("abort", f"{client}:abort", abort))
             raise
-        await _submit(aggregation, f"{client}:submit", resource.resource_name)
+        submission = fcp.SubmitAggregationResultRequest(resource_name=resource.resource_name)
+        await aggregation.submitting().post("submit", f"{client}:submit", submission)
 
-
-async def _submit(service: Service, path: str, name: str) -> None:
-    """Submits an upload. If a reply was lost, the server may abort the retry although it has the update."""
-    lost: list[NetworkError] = []
-
-    async def attempt() -> None:
-        try:
-            await service.post("submit", path, fcp.SubmitAggregationResultRequest(resource_name=name), retry=False)
-        except NetworkError as error:
-            lost.append(error)
-            raise
-        except ServerAbortedError:
-            if lost:  # as any error but an abort, this stays on record as a contribution
-                raise NetworkError(f"{lost[0]} The update may have arrived.", Code.UNKNOWN) from None
-            raise
-
-    await service.link.retrying(attempt)
+    async def start_secure_aggregation(
+        self, task: fcp.TaskAssignment, seconds: float
+    ) -> StartSecureAggregationResponse:
+        """Reports the computation, and asks for a place in a cohort. `secure_upload` has the steps that follow."""
+        path = (
+            f"/v1/secureaggregations/{segment(task.aggregation_id)}/clients/{segment(task.authorization_token)}:start"
+        )
+        request, service = StartSecureAggregationRequest(), self.aggregation_service(task)
+        call = service.operate("upload_start", path, request, StartSecureAggregationResponse)
+        return await _with_report(call, self.report_task_result(task, Outcome.SUCCESS, seconds))
 
 
 async def _with_report(call: Coroutine[Any, Any, _Result], report: Coroutine[Any, Any, None]) -> _Result:

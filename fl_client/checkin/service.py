@@ -14,13 +14,20 @@ from fl_client.checkin.transport.addresses import origin
 from fl_client.checkin.transport.codes import call_error
 from fl_client.checkin.transport.link import Call, Link
 from fl_client.checkin.transport.loop import best_effort
-from fl_client.common.errors import CallError, InvalidReplyError
-from fl_client.proto.checkin_pb2 import Code, ForwardingInfo, Operation, StartTaskAssignmentMetadata
+from fl_client.common.errors import CallError, InvalidReplyError, NetworkError, ServerAbortedError
+from fl_client.proto.checkin_pb2 import ByteStreamResource, Code, ForwardingInfo, Operation, StartTaskAssignmentMetadata
 
 _POLL_SECONDS, _SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.5, 0.01, 60
 _LONGEST_OPERATION_SECONDS = 3600
 _LONGEST_QUOTE = 300
 _OPERATIONS = "operations/"
+_METADATA_WITH_AN_INTERVAL = (
+    ".StartTaskAssignmentMetadata",
+    ".AdvertiseKeysMetadata",
+    ".ShareKeysMetadata",
+    ".SubmitSecureAggregationResultMetadata",
+)
+"""Each has the one field `polling_interval`, so any of them parses as the first."""
 _OURS_TO_SET = ("host", "content-length", "content-encoding", "transfer-encoding")
 """They describe the request as it is sent. Any other header that the server forwards replaces ours."""
 _Message = TypeVar("_Message", bound=Message)
@@ -45,6 +52,11 @@ class Service:
     prefix: str
     api_key: str = attrs.field(repr=False)
     headers: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    is_submitting: bool = False
+
+    def submitting(self) -> "Service":
+        """For the call that hands an update over. If a reply is lost, the server may abort the retry yet have it."""
+        return attrs.evolve(self, is_submitting=True)
 
     def forwarded(self, forwarding: ForwardingInfo) -> "Service":
         """The service that `forwarding` names, if the device may go there. A mere path stays on this host."""
@@ -58,9 +70,11 @@ class Service:
         headers = {"content-encoding": "gzip"} | ({"content-type": "application/x-protobuf"} if body else {})
         return await self._send(kind, f"{path}?%24alt=proto", headers, gzip.compress(body), retry=retry)
 
-    async def upload(self, name: str, gzipped: bytes) -> None:
-        path = f"/upload/v1/media/{segment(name, keep='/')}?upload_protocol=raw"
-        await self._send("upload", path, {"content-encoding": "gzip"}, gzipped)
+    async def upload(self, resource: ByteStreamResource, content: bytes, *, is_gzipped: bool) -> None:
+        """Sends `content` to a resource that this service has named."""
+        path = f"/upload/v1/media/{segment(resource.resource_name, keep='/')}?upload_protocol=raw"
+        headers = {"content-encoding": "gzip"} if is_gzipped else {}
+        await self.forwarded(resource.data_upload_forwarding_info)._send("upload", path, headers, content)
 
     async def operate(
         self, kind: str, path: str, request: Message, response_type: type[_Message], *, cancellable: bool = False
@@ -94,7 +108,20 @@ class Service:
     ) -> bytes:
         headers = {"x-goog-api-key": self.api_key, **headers, **self.headers}
         call = Call(kind, self.prefix.rstrip("/") + path, headers, body)
-        return await (self.link.retrying(lambda: self.link.send(call)) if retry else self.link.send(call))
+        lost: list[NetworkError] = []
+
+        async def attempt() -> bytes:
+            try:
+                return await self.link.send(call)
+            except NetworkError as error:
+                lost.append(error)
+                raise
+            except ServerAbortedError:
+                if lost and self.is_submitting:  # as any error but an abort, this stays on record as a contribution
+                    raise NetworkError(f"{lost[0]} The update may have arrived.", Code.UNKNOWN) from None
+                raise
+
+        return await (self.link.retrying(attempt) if retry else attempt())
 
 
 def _path_of(operation: Operation) -> str:
@@ -105,7 +132,7 @@ def _path_of(operation: Operation) -> str:
 
 def _polling_interval(operation: Operation) -> float:
     advised = 0.0
-    if operation.metadata.type_url.endswith(".StartTaskAssignmentMetadata"):
+    if operation.metadata.type_url.endswith(_METADATA_WITH_AN_INTERVAL):
         with contextlib.suppress(DecodeError):
             metadata = StartTaskAssignmentMetadata.FromString(operation.metadata.value)
             advised = metadata.polling_interval.ToNanoseconds() / 1e9

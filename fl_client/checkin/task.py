@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import gzip
-from collections.abc import Container
+from collections.abc import Callable, Container
 
 import attrs
 from google.protobuf.unknown_fields import UnknownFieldSet
@@ -15,8 +15,9 @@ from fl_client.checkin.protocol import Session
 from fl_client.checkin.results import TaskResult
 from fl_client.checkin.schedule import Window
 from fl_client.checkin.slices import ServerSlices
-from fl_client.common import errors
-from fl_client.plan.routers import NEVER_IN_THE_CLEAR, check_for_upload
+from fl_client.common import errors, extras
+from fl_client.plan import routers
+from fl_client.plan.loading import Plan
 from fl_client.proto.checkin_pb2 import TaskAssignment
 from fl_client.result import Outcome, RunResult, outcome_of
 
@@ -43,7 +44,7 @@ class Task:
                 self._computation = self.context.compute(payloads, slices)
             outcome, message = self._computation.outcome, self._computation.message
             if outcome is Outcome.SUCCESS:
-                self._report_completed(assignment, self._computation)
+                self._report_completed(assignment, payloads.plan, self._computation)
             else:
                 self._report_not_completed(outcome)
         except errors.FlClientError as error:
@@ -71,7 +72,7 @@ class Task:
                 self.session.aggregation_service(self.assignment)  # a URL that would be refused is not worth the work
                 if not (payloads := context.wait_for(resources.fetch_payloads(context, self.assignment))):
                     raise errors.InvalidArgumentError("The server's plan is empty. Tell its operator.")
-                check_for_upload(payloads.plan)
+                _check_plan(self.assignment, payloads.plan)
         except (errors.CallError, errors.RejectedError) as error:
             self._window = Window.IF_REJECTED
             if is_single:
@@ -82,21 +83,36 @@ class Task:
             raise
         return self.assignment, payloads
 
-    def _report_completed(self, assignment: TaskAssignment, run: RunResult) -> None:
+    def _report_completed(self, assignment: TaskAssignment, plan: Plan, run: RunResult) -> None:
+        is_secure = routers.is_secure(plan)
+        upload = self._secure_upload(assignment, plan, run) if is_secure else self._simple_upload(assignment, run)
+        with self.context.journal.phase("RESULT_UPLOAD", must_be_recorded=True):
+            try:
+                upload()
+            except errors.CancelledError:
+                raise
+            except errors.FlClientError as error:
+                is_lost = is_secure or isinstance(error, errors.ServerAbortedError | errors.NetworkError)
+                is_forgiven = is_lost and self.session.response.forgives_lost_uploads
+                self._window = Window.IF_REJECTED if is_forgiven else Window.PERMANENT_ERROR
+                raise
+
+    def _simple_upload(self, assignment: TaskAssignment, run: RunResult) -> Callable[[], None]:
         context = self.context
         try:
             update = context.wait_for(asyncio.to_thread(gzip.compress, run.update_bytes or b"", _COMPRESSION_LEVEL))
         except errors.CancelledError:
             self._report_not_completed(Outcome.INTERRUPTED)
             raise
-        try:
-            with context.journal.phase("RESULT_UPLOAD", must_be_recorded=True):
-                context.wait_for(self.session.report_completed(assignment, update, run.seconds))
-        except errors.CallError as error:
-            is_lost = isinstance(error, errors.ServerAbortedError | errors.NetworkError)
-            is_forgiven = is_lost and self.session.response.forgives_lost_uploads
-            self._window = Window.IF_REJECTED if is_forgiven else Window.PERMANENT_ERROR
-            raise
+        return lambda: context.wait_for(self.session.report_completed(assignment, update, run.seconds))
+
+    def _secure_upload(self, assignment: TaskAssignment, plan: Plan, run: RunResult) -> Callable[[], None]:
+        from fl_client.checkin.secure_upload import CohortTerms, upload_securely
+
+        promised = assignment.secure_aggregation_info.minimum_clients_in_server_visible_aggregate
+        terms = CohortTerms(max(promised, plan.phase.minimum_number_of_participants))
+        checkpoint = run.update_bytes if routers.has_clear_output(plan) else None
+        return lambda: upload_securely(self.context, self.session, assignment, run, checkpoint, terms)
 
     def _report_not_completed(self, outcome: Outcome) -> None:
         if self.assignment is not None:
@@ -106,8 +122,20 @@ class Task:
 
 
 def _check_aggregation_type(assignment: TaskAssignment) -> None:
-    """Declines all but simple aggregation. Older servers name no type, and newer ones may have more."""
+    """Declines all but simple and secure aggregation. Older servers name no type, and newer ones may have more."""
     kind = assignment.WhichOneof("aggregation_type")
-    if kind != "aggregation_info" and (kind or len(UnknownFieldSet(assignment))):
+    if kind not in ("aggregation_info", "secure_aggregation_info") and (kind or len(UnknownFieldSet(assignment))):
         what = kind.removesuffix("_info").replace("_", " ") if kind else "an unknown kind of aggregation"
-        raise errors.DeclinedError(f"Task {assignment.task_name!r} asks for {what}, {NEVER_IN_THE_CLEAR}")
+        raise errors.DeclinedError(
+            f"Task {assignment.task_name!r} asks for {what}, which fl-client does not implement. "
+            "Nothing is uploaded. Give this device tasks without it."
+        )
+
+
+def _check_plan(assignment: TaskAssignment, plan: Plan) -> None:
+    """The plan and the assignment must agree on secure aggregation. If the server names no type, the plan decides."""
+    kind = assignment.WhichOneof("aggregation_type")
+    securely = kind == "secure_aggregation_info" if kind else routers.is_secure(plan)
+    routers.check_for_upload(plan, securely=securely)
+    if securely:
+        extras.require("cryptography", extra="checkin", purpose="Secure aggregation")

@@ -19,7 +19,6 @@ from fl_client.proto import plan_pb2
 
 LocalInputs: TypeAlias = PathLike | Mapping[str, PathLike] | None
 
-NEVER_IN_THE_CLEAR = "which fl-client does not implement. Nothing is uploaded. Give this device tasks without it."
 _SECURE_BIT_WIDTHS = {"int8": 7, "uint8": 8, "int16": 15, "uint16": 16, "int32": 31, "int64": 62}
 
 
@@ -108,9 +107,27 @@ def eligibility_info(fetched: Sequence[Tensor]) -> plan_pb2.TaskEligibilityInfo:
     )
 
 
-def check_for_upload(plan: Plan) -> None:
-    """Before a server's plan is run: its result must be an update that may go to the server as it is."""
+def is_secure(plan: Plan) -> bool:
+    """Whether the plan has outputs that may leave the device only through secure aggregation."""
+    return any(each.HasField("secure_aggregation") for each in plan.phase.federated_compute.aggregations.values())
+
+
+def has_clear_output(plan: Plan) -> bool:
+    """Whether the plan's upload has a checkpoint that the server can read. A secure plan's may have one too."""
+    return not is_secure(plan) or bool(plan.phase.federated_compute.output_filepath_tensor_name)
+
+
+def check_for_upload(plan: Plan, *, securely: bool = False) -> None:
+    """Before a server's plan is run: its result must be an update, and suit the way in which it would be sent."""
     if plan.kind not in ("federated", "example_query"):
         raise InvalidArgumentError(f"The server sent a plan of the kind {plan.kind} as a task. Tell its operator.")
-    if any(each.HasField("secure_aggregation") for each in plan.phase.federated_compute.aggregations.values()):
-        raise DeclinedError(f"The plan has outputs for secure aggregation, {NEVER_IN_THE_CLEAR}")
+    if is_secure(plan) and not securely:
+        raise DeclinedError(
+            "The plan has outputs for secure aggregation, but the server would take them in the clear. "
+            "Nothing is uploaded. Run the plan from a server with secure aggregation, such as fl-client serve."
+        )
+    if securely and not plan.phase.tensorflow_spec.output_tensor_specs:
+        raise DeclinedError(
+            "The task promises secure aggregation, but its plan has no outputs for it, so all would go in the clear. "
+            "Nothing is uploaded. Tell the server's operator."
+        )

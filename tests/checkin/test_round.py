@@ -135,9 +135,7 @@ def test_a_rejection_at_either_step(server, device):
     assert device.events == ["ELIGIBILITY_CHECKIN_STARTED", "ELIGIBILITY_CHECKIN_REJECTED"]
 
 
-@pytest.mark.parametrize(
-    ("field", "word"), [(10, "secure"), (11, "confidential"), (12, "willow"), (13, "unknown kind")]
-)
+@pytest.mark.parametrize(("field", "word"), [(11, "confidential"), (12, "willow"), (13, "unknown kind")])
 def test_other_kinds_of_aggregation_are_declined(server, device, field, word):
     server.tasks[0].aggregation = field
     result = device.check_in(server)
@@ -148,7 +146,7 @@ def test_other_kinds_of_aggregation_are_declined(server, device, field, word):
     assert (device.runs[0].outcome, device.runs[0].contributed_at) == ("DECLINED", None)
 
 
-def test_a_secure_plan_is_declined_whatever_its_assignment_says(serve, device):
+def test_a_secure_plan_is_declined_under_simple_aggregation(serve, device):
     server, store = serve(Task((PLANS / "secure-aggregation" / "plan.pb").read_bytes())), Store([])
     assert device.check_in(server, store).outcome is Outcome.DECLINED
     assert (server.calls("upload_start"), store.selectors) == ([], [])

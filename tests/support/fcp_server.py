@@ -26,12 +26,18 @@ _ROUTES = {
     "multiple": rf"POST /assigning/v1/populations/{_ONE}/taskassignments/{_ONE}:performmultiple{_ALT}",
     "assignment": rf"POST /assigning/v1/populations/{_ONE}/taskassignments/{_ONE}:start{_ALT}",
     "report": rf"POST /assigning/v1/populations/{_ONE}/taskassignments/{_ONE}:reportresult{_ALT}",
-    "poll": rf"GET /(?:assigning|aggregating)/v1/(operations/[^:?]+){_ALT}",
+    "poll": rf"GET /(?:assigning|aggregating|securing)/v1/(operations/[^:?]+){_ALT}",
     "cancel": rf"POST /assigning/v1/(operations/[^:?]+):cancel{_ALT}",
     "upload_start": rf"POST /aggregating/v1/aggregations/{_ONE}/clients/{_ONE}:startdataupload{_ALT}",
     "upload": r"POST /uploading/upload/v1/media/(uploads/[^?]+)\?upload_protocol=raw",
     "submit": rf"POST /finishing/v1/aggregations/{_ONE}/clients/{_ONE}:submit{_ALT}",
     "abort": rf"POST /finishing/v1/aggregations/{_ONE}/clients/{_ONE}:abort{_ALT}",
+    "secure_start": rf"POST /aggregating/v1/secureaggregations/{_ONE}/clients/{_ONE}:start{_ALT}",
+    **{
+        f"secure_{verb}": rf"POST /securing/v1/secureaggregations/{_ONE}/clients/{_ONE}:{verb}{_ALT}"
+        for verb in ("advertisekeys", "sharekeys", "submit", "unmask", "abort")
+    },
+    "secure_upload": r"POST /(?:masked|nonmasked)/upload/v1/media/(uploads/[^?]+)\?upload_protocol=raw",
     "download": r"GET /files/(.+)",
     "slice": r"GET /slices/(.+)/(-?\d+)",
 }
@@ -46,6 +52,7 @@ class Task:
     """The field that says which kind it is."""
     mode: int = 1
     policies: list = attrs.Factory(list)
+    min_cohort: int | None = None
 
 
 def digits_task():
@@ -78,7 +85,9 @@ class FcpServer:
         self.policies, self.eligibility_task = [], None
         self.windows = {"accepted": (0, 0), "rejected": (0, 0)}
         self.delivery, self.cache_seconds, self.polls = "url", None, 0
-        self.slice = None
+        self.slice = self.cohort = None
+        self.forgives = False
+        self.polling_seconds = 0.01
         self.forwarded_headers = collections.defaultdict(dict)
         """For each stage, those beside X-Stage."""
         self.stalled = threading.Event()
@@ -116,9 +125,9 @@ class FcpServer:
         headers = {"X-Stage": stage, **self.forwarded_headers[stage]}
         return {1: prefix, 2: [{1: name, 2: value} for name, value in headers.items()]}
 
-    def _operation(self, reply_name, reply):
+    def _operation(self, reply_name, reply, metadata="StartTaskAssignmentMetadata"):
         name = f"operations/no {next(self._numbers)}"
-        waiting = {1: name, 2: {1: _TYPES + "StartTaskAssignmentMetadata", 2: {1: wire.duration(0.01)}}}
+        waiting = {1: name, 2: {1: _TYPES + metadata, 2: {1: wire.duration(self.polling_seconds)}}}
         self._operations[name] = iter([waiting] * self.polls + [{3: 1, 5: {1: _TYPES + reply_name, 2: reply}}])
         return next(self._operations[name])
 
@@ -133,7 +142,7 @@ class FcpServer:
             7: task.name,
             8: self.slice and {1: self.files_at + "/slices/{served_at_id}/{key_base10}"},
         }
-        return assignment | ({task.aggregation: {}} if task.aggregation else {})
+        return assignment | ({task.aggregation: {1: task.min_cohort}} if task.aggregation else {})
 
     def eligibility(self, seen, population):
         if population != POPULATION:
@@ -145,7 +154,7 @@ class FcpServer:
         }
         if self.rejects:
             return reply | {5: {}}
-        reply |= {1: self._forwarding("assigning"), 2: "session/1"}
+        reply |= {1: self._forwarding("assigning"), 2: "session/1", 1001: self.forgives or None}
         task = {}
         if self.policies or self.has_spec:
             spec = {1: [{1: each.name, 2: each.mode, 3: each.policies} for each in self.tasks], 3: self.policies}
@@ -202,14 +211,52 @@ class FcpServer:
         assert token == "second"
         return {}
 
+    def secure_start(self, seen, aggregation, token):
+        assert token == "first:token"
+        self.cohort.open()
+        reply = {
+            1: self._forwarding("securing"),
+            2: [{1: name, 2: {1: modulus}} for name, modulus in self.cohort.moduli.items()],
+            3: {1: self.cohort.announced or self.cohort.size, 2: self.cohort.threshold},
+            4: {1: self._forwarding("masked"), 2: "uploads/masked"},
+            5: {1: self._forwarding("nonmasked"), 2: "uploads/nonmasked"},
+            6: "second",
+        }
+        return self._operation("StartSecureAggregationResponse", reply)
+
+    def _secure_step(self, name, token, message):
+        assert token == "second"
+        return self._operation(f"{name}Response", {1: self.cohort.step(message)}, f"{name}Metadata")
+
+    def secure_advertisekeys(self, seen, aggregation, token):
+        return self._secure_step("AdvertiseKeys", token, seen.fields[3][0])
+
+    def secure_sharekeys(self, seen, aggregation, token):
+        return self._secure_step("ShareKeys", token, seen.fields[3][0])
+
+    def secure_upload(self, seen, name):
+        assert name == "uploads/" + seen.path.split("/")[1]
+        return self.upload(seen, name)
+
+    def secure_submit(self, seen, aggregation, token):
+        self.updates += [(aggregation.removeprefix("round/"), self._uploads[x.decode()]) for x in seen.fields[4]]
+        return self._secure_step("SubmitSecureAggregationResult", token, self._uploads[seen.fields[3][0].decode()])
+
+    def secure_unmask(self, seen, aggregation, token):
+        assert token == "second"
+        self.cohort.step(seen.fields[3][0])
+        return {}
+
+    secure_abort = abort
+
     def _check_headers(self, seen):
         headers, stage = seen.headers, seen.path.split("/")[1]
         if seen.kind in ("download", "slice"):
             assert not {"x-goog-api-key", "x-stage", "cookie"} & set(headers)
             return
         assert headers.get("x-stage", "v1") == stage
-        assert headers.get("content-encoding") == (None if seen.kind in ("poll", "cancel") else "gzip")
-        own_type = "application/x-protobuf" if seen.body and seen.kind != "upload" else None
+        assert headers.get("content-encoding") == (None if seen.kind in ("poll", "cancel", "secure_upload") else "gzip")
+        own_type = "application/x-protobuf" if seen.body and seen.kind not in ("upload", "secure_upload") else None
         assert headers.get("content-type") == self.forwarded_headers[stage].get("Content-Type", own_type)
 
     def answer(self, seen, values):
