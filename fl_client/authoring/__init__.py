@@ -44,6 +44,9 @@ def build_plan(
     metrics: Sequence[Any] = (),
     clip_norm: float | None = None,
     noise_multiplier: float = 0.0,
+    adaptive_clip: float | None = None,
+    secure_aggregation: bool = False,
+    withhold_metrics: bool = False,
     collection: str = "app:/train",
     label: str = "y",
     label_dtype: Literal["float32", "int64"] | None = None,
@@ -65,6 +68,10 @@ def build_plan(
         metrics: Keras metrics or their names.
         clip_norm: The largest L2 norm of a client's whole update.
         noise_multiplier: The server adds Gaussian noise of this many clipping norms to the sum.
+        adaptive_clip: A quantile of the clients' norms, such as 0.5, for the clipping norm to follow.
+            `clip_norm` is then the first round's.
+        secure_aggregation: Devices send everything through secure aggregation. Training needs `clip_norm`.
+        withhold_metrics: Devices send no loss, metrics or example count, and so all count alike.
         collection: The URI that the plan reads its examples from.
         label: The feature that holds the label.
         label_dtype: By default int64 for a sparse loss, and float32 for any other.
@@ -85,6 +92,9 @@ def build_plan(
         metrics=[metrics] if isinstance(metrics, str) else metrics,
         clip_norm=clip_norm,
         noise_multiplier=noise_multiplier,
+        adaptive_clip=adaptive_clip,
+        secure_aggregation=secure_aggregation,
+        withhold_metrics=withhold_metrics,
         collection=collection,
         label=label,
         label_dtype=label_dtype,

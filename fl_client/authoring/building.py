@@ -11,7 +11,7 @@ from fl_client.authoring.server_graphs import server_plan
 def build_files(front_end: FrontEnd, recipe: Recipe) -> dict[str, bytes]:
     client = client_graph(front_end, recipe)
     plan = conversion.client_plan(client.graph, client.phase)
-    checkpoint = checkpoints.encode(front_end.checkpoint)
+    checkpoint = checkpoints.encode(client.checkpoint)
     return {
         "plan.pb": plan.SerializeToString(deterministic=True),
         "checkpoint.ckp": checkpoint,

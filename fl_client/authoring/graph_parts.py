@@ -1,11 +1,12 @@
 """The pieces that every plan's graph is made of."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import tensorflow as tf
 
-from fl_client.authoring.custom_ops import external_dataset
+from fl_client.authoring.custom_ops import custom_op, external_dataset
 from fl_client.common.tensors import shape_to_proto
 from fl_client.proto import plan_pb2, tensor_pb2
 
@@ -34,6 +35,15 @@ def save(path: Any, tensors: Mapping[str, Any], name: str) -> Any:
     )
 
 
+def checked(value: Any, condition: Any, message: str) -> Any:
+    """`value`, but the run fails with `message` unless `condition` holds."""
+    # The converter drops Assert and CheckNumerics, unless it does not see them.
+    zero = custom_op(
+        "CheckNumerics", [tf.where(condition, 0.0, math.nan)], tf.float32, message=message.encode(), T=tf.float32
+    )
+    return value + tf.cast(tf.reshape(zero, []), value.dtype)
+
+
 def tensor_spec(name: str, like: Any) -> tensor_pb2.TensorSpec:
     shape = tensor_pb2.Shape(unknown_rank=True)
     if like.shape.rank is not None:
@@ -53,19 +63,20 @@ def graph_spec(
 
 
 class FederatedFeeds:
-    """The three feeds of a federated plan, named as in Android's plans."""
+    """The feeds of a federated plan, named as in Android's plans. One that saves nothing has no output path."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, saves: bool = True) -> None:
         self.token = string_feed("data_token")
         self.input_path = string_feed("input_filepath")
-        self.output_path = string_feed("output_filepath")
+        self.output_path = string_feed("output_filepath") if saves else None
 
     def phase(self, targets: Iterable[Any], secure_outputs: Iterable[Any] = ()) -> plan_pb2.ClientPhase:
         fetches = list(secure_outputs)
-        spec = graph_spec(token=self.token, feeds=[self.input_path, self.output_path], fetches=fetches, targets=targets)
+        paths = [path for path in (self.input_path, self.output_path) if path is not None]
+        spec = graph_spec(token=self.token, feeds=paths, fetches=fetches, targets=targets)
         router = plan_pb2.FederatedComputeIORouter(
             input_filepath_tensor_name=self.input_path.name,
-            output_filepath_tensor_name=self.output_path.name,
+            output_filepath_tensor_name="" if self.output_path is None else self.output_path.name,
             aggregations={tensor.name: plan_pb2.AggregationConfig(secure_aggregation={}) for tensor in fetches},
         )
         return plan_pb2.ClientPhase(tensorflow_spec=spec, federated_compute=router)

@@ -5,16 +5,20 @@ from typing import Any
 import tensorflow as tf
 from google.protobuf import any_pb2
 
-from fl_client.authoring import graph_parts
+from fl_client.authoring import graph_parts, totals
+from fl_client.authoring.adaptive_clipping import CLIP_NORM, UNCLIPPED, next_norm
 from fl_client.authoring.capturing import new_graph, self_contained
-from fl_client.authoring.client_graph import DELTA_PREFIX, WEIGHT, ClientGraph
+from fl_client.authoring.client_graph import ClientGraph
 from fl_client.authoring.front_end import SEED_PREFIX, FrontEnd
 from fl_client.authoring.graph_parts import string_feed, tensor_spec
+from fl_client.authoring.noise import noisy_means
 from fl_client.authoring.recipe import Recipe
+from fl_client.plan.update_names import DELTA_PREFIX, SECURE_PREFIX, WEIGHT
 from fl_client.proto import plan_pb2
 
 _SEED_STEPS_PER_ROUND = 1_000_003
 """Each step draws dropout from the next seed; this keeps rounds from repeating one another's."""
+_BITWIDTH_PREFIX = "intermediate_state/bitwidth/"
 
 
 def server_plan(
@@ -23,14 +27,20 @@ def server_plan(
     phase = plan_pb2.ServerPhaseV2(
         name=recipe.kind, aggregations=[_aggregator(name, client, recipe) for name in client.update]
     )
-    return plan_pb2.Plan(
+    plan = plan_pb2.Plan(
         version=1,
         client_graph_bytes=_packed(client_plan.graph),
         client_tflite_graph_bytes=client_plan.tflite_graph,
-        server_graph_prepare_bytes=_prepare_graph(phase, front_end),
+        server_graph_prepare_bytes=_prepare_graph(phase, client),
         server_graph_result_bytes=_result_graph(phase, front_end, client, recipe),
         phase=[plan_pb2.Plan.Phase(client_phase=client_plan.phase, server_phase_v2=phase)],
     )
+    if recipe.noise_multiplier or recipe.withhold_metrics:
+        plan.privacy.noise_multiplier = recipe.noise_multiplier
+        plan.privacy.withholds_metrics = recipe.withhold_metrics
+    if client.quantizer:
+        plan.quantization.steps_per_norm = client.quantizer.steps_per_norm
+    return plan
 
 
 def _packed(graph_def: bytes) -> any_pb2.Any:
@@ -38,26 +48,44 @@ def _packed(graph_def: bytes) -> any_pb2.Any:
 
 
 def _aggregator(name: str, client: ClientGraph, recipe: Recipe) -> plan_pb2.ServerAggregationConfig:
-    """How one tensor is aggregated. Noise is added to a sum; without it, clients count by their examples."""
-    is_mean = name.startswith(DELTA_PREFIX) and not recipe.noise_multiplier
-    arguments = [name, WEIGHT] if is_mean else [name]
+    """How one tensor is aggregated. Noise is added to a sum; without it, clients count by their weights."""
+    if client.quantizer:
+        return _secure_aggregator(name, client.update[name])
+    intrinsic, arguments = "federated_sum", [name]
+    if name.startswith(DELTA_PREFIX) and not recipe.noise_multiplier:
+        intrinsic, arguments = "federated_weighted_mean", [name, WEIGHT]
+    elif name == UNCLIPPED and not recipe.noise_multiplier:
+        intrinsic = "federated_mean"
     specs = [tensor_spec(argument, client.update[argument]) for argument in arguments]
     return plan_pb2.ServerAggregationConfig(
-        intrinsic_uri="federated_weighted_mean" if is_mean else "federated_sum",
+        intrinsic_uri=intrinsic,
         intrinsic_args=[{"input_tensor": spec} for spec in specs],
         output_tensors=specs[:1],
     )
 
 
-def _prepare_graph(phase: plan_pb2.ServerPhaseV2, front_end: FrontEnd) -> any_pb2.Any:
+def _secure_aggregator(name: str, vector: Any) -> plan_pb2.ServerAggregationConfig:
+    return plan_pb2.ServerAggregationConfig(
+        intrinsic_uri="federated_secure_sum_bitwidth",
+        intrinsic_args=[
+            {"input_tensor": tensor_spec(SECURE_PREFIX + name, vector)},
+            {"state_tensor": tensor_spec(_BITWIDTH_PREFIX + name, tf.TensorSpec([], tf.int32))},
+        ],
+        output_tensors=[tensor_spec(name, vector)],
+    )
+
+
+def _prepare_graph(phase: plan_pb2.ServerPhaseV2, client: ClientGraph) -> any_pb2.Any:
     with new_graph() as graph:
         state_path = string_feed("server_state_input_filepath")
         client_path = string_feed("client_checkpoint_output_filepath")
         intermediate_path = string_feed("intermediate_state_output_filepath")
-        state = graph_parts.restore(state_path, front_end.checkpoint)
+        state = graph_parts.restore(state_path, client.checkpoint)
+        bitwidths = client.quantizer.bitwidths if client.quantizer else {}
+        intermediate = state | {_BITWIDTH_PREFIX + name: tf.constant(bits) for name, bits in bitwidths.items()}
         targets = [
             graph_parts.save(client_path, state, "save_client_checkpoint"),
-            graph_parts.save(intermediate_path, state, "save_intermediate_state"),
+            graph_parts.save(intermediate_path, intermediate, "save_intermediate_state"),
         ]
     router = phase.prepare_router
     router.prepare_server_state_input_filepath_tensor_name = state_path.name
@@ -75,12 +103,15 @@ def _result_graph(
         intermediate_path = string_feed("intermediate_state_input_filepath")
         aggregate_path = string_feed("aggregate_result_input_filepath")
         state_path = string_feed("server_state_output_filepath")
-        state = graph_parts.restore(intermediate_path, front_end.checkpoint)
-        aggregate = graph_parts.restore(aggregate_path, client.update)
+        state = graph_parts.restore(intermediate_path, client.checkpoint)
+        norm = state.get(CLIP_NORM, recipe.clip_norm)
+        aggregate = _aggregate(aggregate_path, client, norm)
         if recipe.kind == "train":
-            state = {name: _next_value(name, value, aggregate, front_end, recipe) for name, value in state.items()}
-        metrics = front_end.metrics(aggregate)
-        fetches = [tf.identity(value, f"metrics/{name}") for name, value in metrics.items()]
+            state = _next_state(state, aggregate, norm, front_end, recipe)
+        metrics = totals.to_report(aggregate, front_end, recipe)
+        if recipe.adaptive_clip is not None and not recipe.withhold_metrics:
+            metrics[f"server/{CLIP_NORM}"] = norm
+        fetches = [tf.identity(value, name) for name, value in metrics.items()]
         target = graph_parts.save(state_path, state, "save_server_state")
     router = phase.result_router
     router.result_intermediate_state_input_filepath_tensor_name = intermediate_path.name
@@ -91,18 +122,29 @@ def _result_graph(
     return _packed(self_contained(graph).SerializeToString(deterministic=True))
 
 
-def _next_value(name: str, value: Any, aggregate: dict[str, Any], front_end: FrontEnd, recipe: Recipe) -> Any:
+def _aggregate(path: Any, client: ClientGraph, norm: Any) -> dict[str, Any]:
+    restored = graph_parts.restore(path, client.update)
+    return client.quantizer.decode(restored, norm) if client.quantizer else restored
+
+
+def _next_state(
+    state: dict[str, Any], aggregate: dict[str, Any], norm: Any, front_end: FrontEnd, recipe: Recipe
+) -> dict[str, Any]:
+    # With noise, nothing else of the aggregate may reach the state.
+    means = noisy_means(aggregate, norm, recipe.noise_multiplier) if recipe.noise_multiplier else aggregate
+    state = {name: _next_value(name, value, means.get(DELTA_PREFIX + name)) for name, value in state.items()}
+    if recipe.noise_multiplier:
+        state |= {name: tf.nn.relu(value) for name, value in state.items() if name in front_end.variances}
+    if recipe.adaptive_clip is not None:
+        state[CLIP_NORM] = next_norm(norm, means[UNCLIPPED], recipe.adaptive_clip)
+    return state
+
+
+def _next_value(name: str, value: Any, delta: Any) -> Any:
     if name.startswith(SEED_PREFIX):
         return value + tf.constant([0, _SEED_STEPS_PER_ROUND], value.dtype)
-    delta = aggregate.get(DELTA_PREFIX + name)
     if delta is None:
         return value
     if not value.dtype.is_floating:
         return tf.cast(tf.cast(value, tf.int64) + tf.cast(tf.round(delta), tf.int64), value.dtype)
-    if not (recipe.noise_multiplier and recipe.clip_norm):
-        return value + delta
-    # Not tf.random.normal, which would write the builder's global seed into the plan, and so make the noise known.
-    noise = tf.raw_ops.RandomStandardNormal(shape=delta.shape, dtype=delta.dtype, seed=0, seed2=0)
-    noise *= recipe.noise_multiplier * recipe.clip_norm
-    noisy = value + (delta + noise) / tf.cast(tf.maximum(aggregate[WEIGHT], 1.0), delta.dtype)
-    return tf.nn.relu(noisy) if name in front_end.variances else noisy
+    return value + tf.cast(delta, value.dtype)

@@ -20,7 +20,7 @@ from fl_client.common.limits import Limits
 
 _OPTIONAL = (
     *("kind", "optimizer", "learning_rate", "batch_size", "epochs", "clip_norm", "noise_multiplier"),
-    *("collection", "label", "label_dtype", "from_logits"),
+    *("adaptive_clip", "secure_aggregation", "withhold_metrics", "collection", "label", "label_dtype", "from_logits"),
 )
 
 
@@ -42,6 +42,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--metrics", nargs="+", action="extend", default=[], metavar="NAME", help="Keras metrics, such as accuracy")
     add("--clip-norm", type=amount, metavar="NORM", help="the largest L2 norm of a client's update")
     add("--noise-multiplier", type=amount, metavar="Z", help="the server adds noise of Z clipping norms to the sum")
+    add(
+        "--adaptive-clip",
+        type=amount,
+        metavar="QUANTILE",
+        help="move the clipping norm, from --clip-norm, towards this quantile of the clients' norms, such as 0.5",
+    )
+    add("--secure-aggregation", action="store_true", help="let the server see only sums; training needs --clip-norm")
+    add("--withhold-metrics", action="store_true", help="send no loss, metrics or example count; clients count alike")
     add("--collection", metavar="URI", help="the collection that the plan reads (default: %(default)s)")
     add("--label", metavar="NAME", help="the feature that holds the label (default: %(default)s)")
     add("--label-dtype", choices=["float32", "int64"], help="default: int64 for a sparse loss, else float32")

@@ -30,7 +30,7 @@ class ClientOnlyPlan(_message.Message):
     def __init__(self, graph: _Optional[bytes] = ..., phase: _Optional[_Union[ClientPhase, _Mapping]] = ..., tensorflow_config_proto: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., tflite_graph: _Optional[bytes] = ..., client_persisted_data: _Optional[_Union[ClientOnlyPlan.ClientPersistedData, _Mapping]] = ...) -> None: ...
 
 class Plan(_message.Message):
-    __slots__ = ("server_savepoint", "phase", "server_graph_bytes", "client_graph_bytes", "version", "tensorflow_config_proto", "client_tflite_graph_bytes", "server_graph_prepare_bytes", "server_graph_result_bytes", "privacy")
+    __slots__ = ("server_savepoint", "phase", "server_graph_bytes", "client_graph_bytes", "version", "tensorflow_config_proto", "client_tflite_graph_bytes", "server_graph_prepare_bytes", "server_graph_result_bytes", "privacy", "quantization")
     class Phase(_message.Message):
         __slots__ = ("client_phase", "server_phase", "server_phase_v2")
         CLIENT_PHASE_FIELD_NUMBER: _ClassVar[int]
@@ -50,6 +50,7 @@ class Plan(_message.Message):
     SERVER_GRAPH_PREPARE_BYTES_FIELD_NUMBER: _ClassVar[int]
     SERVER_GRAPH_RESULT_BYTES_FIELD_NUMBER: _ClassVar[int]
     PRIVACY_FIELD_NUMBER: _ClassVar[int]
+    QUANTIZATION_FIELD_NUMBER: _ClassVar[int]
     server_savepoint: CheckpointOp
     phase: _containers.RepeatedCompositeFieldContainer[Plan.Phase]
     server_graph_bytes: _any_pb2.Any
@@ -60,7 +61,14 @@ class Plan(_message.Message):
     server_graph_prepare_bytes: _any_pb2.Any
     server_graph_result_bytes: _any_pb2.Any
     privacy: PrivacySpec
-    def __init__(self, server_savepoint: _Optional[_Union[CheckpointOp, _Mapping]] = ..., phase: _Optional[_Iterable[_Union[Plan.Phase, _Mapping]]] = ..., server_graph_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., client_graph_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., version: _Optional[int] = ..., tensorflow_config_proto: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., client_tflite_graph_bytes: _Optional[bytes] = ..., server_graph_prepare_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., server_graph_result_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., privacy: _Optional[_Union[PrivacySpec, _Mapping]] = ...) -> None: ...
+    quantization: QuantizationSpec
+    def __init__(self, server_savepoint: _Optional[_Union[CheckpointOp, _Mapping]] = ..., phase: _Optional[_Iterable[_Union[Plan.Phase, _Mapping]]] = ..., server_graph_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., client_graph_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., version: _Optional[int] = ..., tensorflow_config_proto: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., client_tflite_graph_bytes: _Optional[bytes] = ..., server_graph_prepare_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., server_graph_result_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., privacy: _Optional[_Union[PrivacySpec, _Mapping]] = ..., quantization: _Optional[_Union[QuantizationSpec, _Mapping]] = ...) -> None: ...
+
+class QuantizationSpec(_message.Message):
+    __slots__ = ("steps_per_norm",)
+    STEPS_PER_NORM_FIELD_NUMBER: _ClassVar[int]
+    steps_per_norm: float
+    def __init__(self, steps_per_norm: _Optional[float] = ...) -> None: ...
 
 class PrivacySpec(_message.Message):
     __slots__ = ("noise_multiplier", "withholds_metrics")

@@ -41,7 +41,7 @@ class _Total:
                 f"The plan's {intrinsic} must take {_ARGUMENT_COUNTS[intrinsic]} of the update's tensors and give one."
             )
         self.name = config.output_tensors[0].name
-        self.inputs = [_declared(argument.input_tensor) for argument in arguments]
+        self.inputs = [declared(argument.input_tensor) for argument in arguments]
         self._is_mean = intrinsic != "federated_sum"
         self._sum: Tensor | None = None
         self._weight = 0.0
@@ -77,7 +77,7 @@ class _Total:
             return np.asarray(self._sum / self._weight if self._is_mean else self._sum).astype(self._dtype)
 
 
-def _declared(spec: tensor_pb2.TensorSpec) -> CheckpointTensor:
+def declared(spec: tensor_pb2.TensorSpec) -> CheckpointTensor:
     try:
         dtype = dtype_from_number(spec.dtype) if spec.dtype else None
         return CheckpointTensor(spec.name, dtype, shape_from_proto(spec.shape) if spec.HasField("shape") else None)

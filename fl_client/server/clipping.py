@@ -16,7 +16,7 @@ from fl_client.common.tensors import Tensor
 from fl_client.runtime.analysis import SAVE_OPS
 from fl_client.runtime.ir import Graph, Value
 
-_ADD, _DIVIDE = ("Add", "AddV2"), ("Div", "RealDiv")
+ADD, _DIVIDE = ("Add", "AddV2"), ("Div", "RealDiv")
 
 
 @attrs.frozen
@@ -31,7 +31,7 @@ class Clipping:
 
 
 def find_clipping(graph: Graph) -> list[Clipping]:
-    patterns, groups = _Patterns(graph), collections.defaultdict(list)
+    patterns, groups = Patterns(graph), collections.defaultdict(list)
     for node in graph.nodes:
         if node.op in SAVE_OPS and (names := node.inputs[1].constant) is not None:
             for name, saved in zip(names.flat, node.inputs[SAVE_OPS[node.op] :], strict=False):
@@ -47,13 +47,15 @@ class _Clip:
     bound: float | str
 
 
-class _Patterns:
+class Patterns:
+    """Reads formulas off a graph."""
+
     def __init__(self, graph: Graph) -> None:
         self._producers = {value: node for node in graph.nodes for value in node.outputs}
 
     def source(self, value: Value) -> Value:
         """The value, before any ops that hand it on."""
-        while (node := self._producers.get(value)) and node.op in ("Identity", "Cast"):
+        while (node := self._producers.get(value)) and node.op in ("Identity", "Cast", "Reshape"):
             value = node.inputs[0]
         return value
 
@@ -79,7 +81,7 @@ class _Patterns:
         return None
 
     def clip(self, scale: Value) -> _Clip | None:
-        for term, other in self.either_way(scale, *_ADD):
+        for term, other in self.either_way(scale, *ADD):
             if len(set(self.operands(other, "Sub"))) == 1:  # TensorFlow adds norm - norm, to pass on a NaN
                 return self.clip(term)
         if (quotient := self.operands(scale, *_DIVIDE)) and (bound := self.scalar(quotient[0])):
@@ -98,7 +100,7 @@ class _Patterns:
         tensors, pending = [], [(term, 1.0) for term in self.operands(norm, "Sqrt")]
         for value, factor in pending:
             doubled = [term for term, two in self.either_way(value, "Mul") if self.scalar(two) == 2]
-            if terms := self.operands(value, *_ADD, "AddN", "Pack") or self.operands(value, "Sum")[:1] or doubled:
+            if terms := self.operands(value, *ADD, "AddN", "Pack") or self.operands(value, "Sum")[:1] or doubled:
                 pending += [(term, 2 * factor if doubled else factor) for term in terms]
             elif squared := self.operands(value, {1.0: "Square", 2.0: "L2Loss"}.get(factor, "")):
                 tensors += squared

@@ -1,13 +1,14 @@
 """What both kinds of server phase offer."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import attrs
 
 from fl_client.common.errors import FlClientError
 from fl_client.common.tensors import Tensor
 from fl_client.runtime.analysis import CheckpointTensor
+from fl_client.secagg import VectorSpec
 
 
 class BadUpdateError(FlClientError):
@@ -35,3 +36,14 @@ class ServerPhase(Protocol):
         """Folds in an update that fits `update_tensors`: all of it, or none and raises `BadUpdateError`."""
 
     def finish_round(self) -> RoundOutput: ...
+
+
+@runtime_checkable
+class SecurePhase(ServerPhase, Protocol):
+    """The phase of a secure plan. It takes cohorts' sums, and refuses single updates."""
+
+    def vector_specs(self, cohort_size: int) -> dict[str, VectorSpec]:
+        """The started round's vectors, by the names of the client graph's outputs."""
+
+    def add_sum(self, sums: Mapping[str, Tensor], clients: int) -> str:
+        """Folds in flat uint64 sums: all, or none and raises `BadUpdateError`. Returns a warning, or nothing."""

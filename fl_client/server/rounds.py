@@ -1,13 +1,15 @@
 """One open round: whom it admits, and what becomes of their reports."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 import attrs
 import numpy as np
 
-from fl_client.server.phase import BadUpdateError, ServerPhase
+from fl_client.common.tensors import Tensor
+from fl_client.secagg import VectorSpec
+from fl_client.server.phase import BadUpdateError, SecurePhase, ServerPhase
 from fl_client.server.server_plan import ServerPlan
 from fl_client.server.updates import UpdateCheck
 
@@ -58,12 +60,32 @@ class Round:
         """Folds in the report's update, and keeps nothing else of it. Returns the report as it is counted."""
         if report.update is not None:
             try:
-                self._phase.add(self._check.decode(report.update))
+                self._phase.add(self._check.decode(report.update, is_noisy=self.plan.privacy is not None))
             except BadUpdateError as error:
                 report = Report(BAD_UPDATE, report.message or str(error))  # a client's own warning names the cause
-        self.outcomes[report.outcome] += 1
+        return self._count(report, 1)
+
+    def vector_specs(self, cohort_size: int) -> dict[str, VectorSpec]:
+        """What a cohort sums for a secure plan, by the names of the client graph's outputs.
+
+        A cohort of that size cannot overflow the moduli. They are powers of two, except in a modular sum.
+        """
+        assert isinstance(self._phase, SecurePhase)
+        return self._phase.vector_specs(cohort_size)
+
+    def receive_sum(self, sums: Mapping[str, Tensor], clients: int) -> Report:
+        """Folds in one cohort's flat uint64 sums. Returns the report that is counted for each of its `clients`."""
+        assert isinstance(self._phase, SecurePhase)
+        try:
+            report = Report(SUCCESS, self._phase.add_sum(sums, clients))
+        except BadUpdateError as error:
+            report = Report(BAD_UPDATE, str(error))
+        return self._count(report, clients)
+
+    def _count(self, report: Report, clients: int) -> Report:
+        self.outcomes[report.outcome] += clients
         if report.message:
-            self._message_count += 1
+            self._message_count += clients
             self._first_message = self._first_message or report.message
         return report
 

@@ -18,10 +18,11 @@ from fl_client.engines.options import RunOptions
 from fl_client.plan.loading import Plan, client_part, parse_plan, read_plan
 from fl_client.plan.workspace import Workspace
 from fl_client.proto import plan_pb2
+from fl_client.server import noise, secure_aggregation
 from fl_client.server.clipping import Clipping, find_clipping
 from fl_client.server.phase import ServerPhase
 from fl_client.server.phase_v1 import PhaseV1
-from fl_client.server.phase_v2 import PhaseV2
+from fl_client.server.phase_v2 import PhaseV2, SecurePhaseV2
 
 
 @attrs.frozen
@@ -35,16 +36,25 @@ class ServerPlan:
     digest: str
     """Of the file's own bytes: serializing the proto again would give others once it knows more fields."""
     options: RunOptions
+    is_secure: bool
+    """Whether updates come through secure aggregation. Then nothing else of them is read."""
+
+    @property
+    def privacy(self) -> plan_pb2.PrivacySpec | None:
+        """None without noise, and for another builder's plan, whose noise we cannot vouch for."""
+        return self.proto.privacy if self.proto.privacy.noise_multiplier > 0 else None
 
     def clipping(self) -> list[Clipping]:
-        if self.client.kind == "example_query":
+        """The bounds to hold single updates to."""
+        if self.client.kind == "example_query" or self.is_secure:
             return []
         return find_clipping(ClientGraph.of(self.client, self.options).subgraph.graph)
 
     @contextlib.contextmanager
     def open_phase(self) -> Iterator[ServerPhase]:
         """A plan that has both kinds of phase gets the newer, as on Android's server."""
-        kind = PhaseV2 if self.proto.phase[0].HasField("server_phase_v2") else PhaseV1
+        plain = PhaseV2 if self.proto.phase[0].HasField("server_phase_v2") else PhaseV1
+        kind = SecurePhaseV2 if self.is_secure else plain
         with contextlib.ExitStack() as sessions:
             yield kind(
                 self.proto, Environment(options=self.options, workspace=Workspace(self.options.limits)), sessions
@@ -58,16 +68,22 @@ def load_server_plan(source: PathLike | bytes, limits: Limits | None = None) -> 
     proto = plan_pb2.Plan.FromString(content) if client.has_server_part else plan_pb2.Plan(phase=[{}])
     if not (proto.phase[0].HasField("server_phase") or proto.phase[0].HasField("server_phase_v2")):
         raise InvalidArgumentError(f"{label} has no server phase. Give the server's plan, such as server_plan.pb.")
-    if client.phase.tensorflow_spec.output_tensor_specs:
-        raise InvalidArgumentError(f"{label} needs secure aggregation, which is not supported. Rebuild it without.")
-    return ServerPlan(
+    plan = ServerPlan(
         name="plan" if isinstance(source, bytes) else Path(source).resolve().parent.name,
         proto=proto,
         client=client,
         client_bytes=client_part(proto).SerializeToString(deterministic=True),
         digest=hashlib.sha256(content).hexdigest(),
         options=options,
+        is_secure=secure_aggregation.is_secure(proto.phase[0], label),
     )
+    if noise.may_have_unstated_noise(proto):
+        proto.privacy.noise_multiplier = noise.find_noise_multiplier(proto, plan.clipping(), options.limits)
+    if plan.privacy:
+        noise.clear_seeds(proto)
+        if not plan.is_secure:
+            noise.check_bounded(proto, plan.clipping(), label)
+    return plan
 
 
 def read_state(state: PathLike | bytes | Mapping[str, Any] | None, limits: Limits) -> bytes:

@@ -9,6 +9,7 @@ import numpy as np
 from fl_client import checkpoints
 from fl_client.common.errors import CheckpointError
 from fl_client.common.tensors import PACKED_FIELDS, Tensor, describe
+from fl_client.plan.update_names import TOTALS_PREFIX, WEIGHT
 from fl_client.runtime.analysis import CheckpointTensor
 from fl_client.server.phase import BadUpdateError
 
@@ -36,12 +37,14 @@ class UpdateCheck:
             )
         return size + size // 4
 
-    def decode(self, content: bytes) -> dict[str, Tensor]:
+    def decode(self, content: bytes, *, is_noisy: bool = False) -> dict[str, Tensor]:
         """Raises BadUpdateError, which quotes none of the update's own names or values."""
         try:
             update = checkpoints.decode(content, "")
         except CheckpointError:
             raise BadUpdateError("The update is not a whole checkpoint.") from None
+        if is_noisy:
+            update = _without_spoilt_totals(update)
         for wanted in self.tensors:
             if (tensor := update.get(wanted.name)) is None:
                 raise BadUpdateError(f"The update has no tensor {wanted.name!r}.")
@@ -54,7 +57,17 @@ class UpdateCheck:
             slack = max([_ROUNDING, *(2 * float(np.finfo(tensor.dtype).eps) for tensor in group)])
             if not math.sqrt(sum(map(_sum_of_squares, group))) <= bound * (1 + slack):
                 raise BadUpdateError(f"The update's norm exceeds the plan's clipping norm of {bound:g}.")
+        if is_noisy and not np.array_equal(update.get(WEIGHT, 1), 1):
+            raise BadUpdateError("The update's weight is not 1, as a plan with noise needs.")
         return update
+
+
+def _without_spoilt_totals(update: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Older plans send NaN totals if training diverges. To refuse those would let the data change the divisor."""
+    totals = {name: tensor for name, tensor in update.items() if name.startswith(TOTALS_PREFIX)}
+    if all(map(is_finite, totals.values())):
+        return update
+    return update | {name: np.zeros_like(tensor) for name, tensor in totals.items()}
 
 
 def is_finite(tensor: Tensor) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from fl_client.authoring.client_graph import clip_jointly
+from fl_client.authoring.clipping import clip_jointly
 from fl_client.common.errors import InvalidArgumentError
 
 # Those whose whole rule is in `update_step`.

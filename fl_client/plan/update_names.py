@@ -1,0 +1,10 @@
+"""What build-plan's plans call the parts of an update. The builder and the server both go by these names."""
+
+DELTA_PREFIX = "delta/"
+TOTALS_PREFIX = "totals/"
+WEIGHT = "weight"
+
+SECURE_PREFIX = "update/"
+"""Before each name, under secure aggregation. FCP's plan builder uses the same."""
+CLIENTS = "clients"
+"""Under secure aggregation, a 1 from each client."""
