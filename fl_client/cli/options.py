@@ -85,10 +85,12 @@ def add_privacy(parser: argparse.ArgumentParser) -> None:
     add("--min-separation", type=number(int, at_least=0), metavar="R", help="rounds that a device sits out after one")
 
 
-def add_cohorts(parser: argparse.ArgumentParser) -> None:
-    add, count = parser.add_argument_group("secure aggregation").add_argument, number(int, at_least=1)
+def add_cohorts(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    group = parser.add_argument_group("secure aggregation")
+    add, count = group.add_argument, number(int, at_least=1)
     add("--cohort-size", type=count, metavar="N", help="the most clients in one cohort (default: %(default)s)")
     add("--min-cohort", type=count, metavar="N", help="the fewest clients in a sum (default: a majority of the cohort)")
+    return group
 
 
 def read_key(path: Path | None) -> str:

@@ -60,6 +60,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=VALUE",
         help="for ADIOS2's BP5 engine; repeatable",
     )
+    options.add_privacy(parser)
+    options.add_cohorts(parser).add_argument(
+        "--secure-protocol", action="store_true", help="run the protocol itself, for the same sums (serve extra)"
+    )
     options.add_limits(parser)
     parser.set_defaults(**_DEFAULTS)
 
@@ -104,7 +108,7 @@ def run(arguments: argparse.Namespace) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous)
     if not arguments.json:
-        console.print_table(
-            [("state", arguments.output / "server_state.ckp"), ("report", arguments.output / "report.html")]
-        )
+        written = {"state": arguments.output / "server_state.ckp", "report": arguments.output / "report.html"}
+        # There is no state if the budget allows no round.
+        console.print_table([(name, path) for name, path in written.items() if path.exists()])
     return 0

@@ -13,6 +13,7 @@ from fl_client.common.limits import Limits, parse_limit
 from fl_client.common.tags import parse_tags
 from fl_client.server.coordinator import RoundPolicy
 from fl_client.server.evaluation import Evaluation
+from fl_client.server.privacy import DEFAULT_DELTA
 from fl_client.stores.locations import by_uri, named_source
 
 _Config = TypeVar("_Config")
@@ -58,6 +59,10 @@ class RunConfig:
     eval_plan: str = ""
     eval_examples: str = ""
     eval_every: int = 1
+    delta: float = DEFAULT_DELTA
+    max_epsilon: float = 0.0
+    max_participations: int = 0
+    min_separation: int = 0
 
     def __attrs_post_init__(self) -> None:
         if not (self.plan and self.output):
@@ -72,6 +77,10 @@ class RunConfig:
             min_results=self.min_results,
             seed=abs(self.seed),
             eval_every=self.eval_every,
+            delta=self.delta,
+            max_epsilon=self.max_epsilon or None,
+            max_participations=self.max_participations or None,
+            min_separation=self.min_separation,
         )
 
     def evaluation(self) -> Evaluation | None:

@@ -11,7 +11,9 @@ from fl_client.common.errors import FlClientError, InvalidArgumentError
 from fl_client.common.tags import parse_tags
 from fl_client.flower import config, messages
 from fl_client.flower.nodes import Nodes
-from fl_client.server.coordinator import open_coordinator
+from fl_client.reports import charts
+from fl_client.server import report
+from fl_client.server.coordinator import Coordinator, open_coordinator
 from fl_client.server.results import RoundResult, brief
 from fl_client.server.rounds import BAD_UPDATE, DROPPED, SUCCESS, Report, Round
 from fl_client.server.server_plan import load_server_plan, read_state, state_beside
@@ -36,13 +38,19 @@ def _train(grid: Grid, run: config.RunConfig) -> None:
     with open_coordinator(
         plan, state, run.policy(), output=output, settings=settings, evaluation=run.evaluation()
     ) as coordinator:
+        if any(each.is_secure for each in coordinator.device_plans()):
+            raise InvalidArgumentError(
+                "The plan or the eval-plan needs secure aggregation, and Flower would carry its updates in the clear. "
+                "Run it with fl-client serve, or build it without --secure-aggregation."
+            )
         least = max(run.min_nodes, run.min_results)
-        if len(coordinator.journal.rounds) < run.rounds and (found := len(nodes.available(least))) < least:
+        if len(coordinator.journal.rounds) < coordinator.last_round and (found := len(nodes.available(least))) < least:
             wanted = f"nodes with the tags {run.tags}" if run.tags else "nodes"
             raise InvalidArgumentError(
                 f"Only {found} of {least} {wanted} came within {run.round_timeout:g} s. Start more, or lower min-nodes."
             )
-        coordinator.run(_FlowerTransport(nodes, run.min_results), _log_round)
+        coordinator.run(_FlowerTransport(nodes, coordinator), _log_round)
+        charts.write_page(output / "report.html", f"Rounds of {plan.name}", report.sections(coordinator.journal.rounds))
 
 
 def _log_round(result: RoundResult) -> None:
@@ -52,22 +60,35 @@ def _log_round(result: RoundResult) -> None:
 @attrs.frozen
 class _FlowerTransport:
     _nodes: Nodes
-    _min_results: int
+    _coordinator: Coordinator
 
     def carry(self, current: Round) -> None:
-        plan, chosen = current.plan, current.sample(self._nodes.available(self._min_results))
-        content = messages.content(plan=plan.client_bytes, checkpoint=current.checkpoint, task=plan.name)
+        plan, chosen = current.plan, current.sample(self._nodes.available(self._coordinator.policy.min_results))
+        limits = None if current.is_evaluation else self._coordinator.participation_policy(current.number)
+        fields = {} if limits is None else {"participation": limits.SerializeToString()}
+        content = messages.content(plan=plan.client_bytes, checkpoint=current.checkpoint, task=plan.name, **fields)
         for node, reply in self._nodes.ask(chosen, messages.RUN, content, group=str(current.number)):
-            if (report := current.receive(_report_in(reply))).outcome != SUCCESS:
-                _log.warning("Node %d: %s. %s", node, report.outcome, report.message)
+            counted = current.receive(_report_in(reply, has_limits=limits is not None))
+            if counted.outcome != SUCCESS:
+                _log.warning("Node %d: %s. %s", node, counted.outcome, counted.message)
 
 
-def _report_in(reply: Message | None) -> Report:
+def _report_in(reply: Message | None, *, has_limits: bool) -> Report:
     if reply is None:
         return Report(DROPPED, "It did not reply within round-timeout.")
     if reply.has_error():
         return Report(messages.outcome_in(reply.error), "The node's own log says why it failed.")
+    if has_limits and not _confirms_limits(reply):
+        return Report(BAD_UPDATE, "The node does not keep to limits on participation. Upgrade its fl-client.")
     try:
         return Report(SUCCESS, update=messages.field(reply, "update", bytes))
     except InvalidArgumentError as error:
         return Report(BAD_UPDATE, str(error))
+
+
+def _confirms_limits(reply: Message) -> bool:
+    """A node of an older release would ignore them, and epsilon relies on them."""
+    try:
+        return messages.field(reply, "participation_enforced", str) == "yes"
+    except InvalidArgumentError:
+        return False

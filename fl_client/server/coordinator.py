@@ -174,6 +174,7 @@ class Coordinator:
             message=_joined(problem, remark, current.note()),
             seconds=time.perf_counter() - current.started,
             task=self.plan.name,
+            metrics_withheld=self.plan.proto.privacy.withholds_metrics,
         )
         result = self._accountant.account_for(result)
         if result.round == self.last_round:

@@ -37,6 +37,11 @@ class Evaluation:
 def open_held_out(held_out: Evaluation, training: ServerPhase, options: RunOptions) -> Iterator[Evaluate]:
     """A server plan reports its own metrics. A client plan gets the training's checkpoint, and reports its scalars."""
     plan = load_plan(held_out.plan, limits=options.limits)
+    if plan.phase.tensorflow_spec.output_tensor_specs:
+        raise InvalidArgumentError(
+            "A plan with secure aggregation cannot score held-out examples, which are one client's. "
+            "Build the --eval-plan without --secure-aggregation."
+        )
 
     def update_for(checkpoint: bytes) -> dict[str, Tensor]:
         result = runner.run(plan, options, examples=held_out.examples, checkpoint=checkpoint)

@@ -7,7 +7,7 @@ from attrs.validators import optional
 
 from fl_client.common import validators
 from fl_client.common.errors import InvalidArgumentError
-from fl_client.proto import checkin_pb2, plan_pb2
+from fl_client.proto import checkin_pb2
 from fl_client.server import accounting
 from fl_client.server.journal import Journal
 from fl_client.server.ledger import Ledger
@@ -40,7 +40,7 @@ class PrivacyPolicy:
         return any(self.limits().values())
 
     def check_against(self, plan: ServerPlan) -> None:
-        if _privacy_of(plan) is None and (self.max_epsilon is not None or self.delta != DEFAULT_DELTA):
+        if plan.privacy is None and (self.max_epsilon is not None or self.delta != DEFAULT_DELTA):
             name = "delta" if self.max_epsilon is None else "max_epsilon"
             raise InvalidArgumentError(
                 f"{name} needs a plan with noise, and this one states none. "
@@ -48,15 +48,11 @@ class PrivacyPolicy:
             )
 
 
-def _privacy_of(plan: ServerPlan) -> plan_pb2.PrivacySpec | None:
-    return plan.proto.privacy if plan.proto.HasField("privacy") else None
-
-
 class Accountant:
     """Keeps the journal's ledger. For a plan without noise it charges nothing."""
 
     def __init__(self, plan: ServerPlan, policy: PrivacyPolicy, journal: Journal, rounds: int) -> None:
-        self._noise, self._policy, self._journal, self._rounds = _privacy_of(plan), policy, journal, rounds
+        self._noise, self._policy, self._journal, self._rounds = plan.privacy, policy, journal, rounds
         self._ledger = journal.ledger or Ledger()
         if self._noise is not None:
             # A round without an epsilon was stored before there were ledgers.
@@ -98,11 +94,9 @@ class Accountant:
         )
 
     def _charged(self, result: RoundResult) -> RoundResult:
-        assert self._noise is not None
         if result.applied:
             self._ledger = self._ledger.charged(result.round)
-        delta, withheld = float(self._policy.delta), self._noise.withholds_metrics
-        return attrs.evolve(result, epsilon=self._epsilon(), delta=delta, metrics_withheld=withheld)
+        return attrs.evolve(result, epsilon=self._epsilon(), delta=float(self._policy.delta))
 
     def _epsilon(self, planned: range = range(0)) -> float:
         assert self._noise is not None

@@ -19,15 +19,19 @@ from fl_client.engines.client_graph import needs_of
 from fl_client.fleet import report as fleet_report
 from fl_client.reports import charts
 from fl_client.server import report
+from fl_client.server.cohorts import CohortPolicy
 from fl_client.server.coordinator import Coordinator, RoundPolicy, open_coordinator
 from fl_client.server.evaluation import Evaluation
+from fl_client.server.privacy import DEFAULT_DELTA
 from fl_client.server.results import RoundResult, SimulationResult
-from fl_client.server.server_plan import load_server_plan, read_state
+from fl_client.server.server_plan import ServerPlan, load_server_plan, read_state
 from fl_client.simulation.backends import open_backend
 from fl_client.simulation.client import Fault
 from fl_client.simulation.devices import SimulatedDevices
 from fl_client.simulation.history import open_history
+from fl_client.simulation.participation import Participation
 from fl_client.simulation.population import split_examples
+from fl_client.simulation.secure import require_protocol
 
 __all__ = ["RoundResult", "SimulationResult", "simulate"]
 _log = logging.getLogger(__name__)
@@ -68,6 +72,13 @@ def simulate(
     store_failure: float = 0.0,
     interruption: float = 0.0,
     min_results: int = 1,
+    delta: float = DEFAULT_DELTA,
+    max_epsilon: float | None = None,
+    max_participations: int | None = None,
+    min_separation: int = 0,
+    cohort_size: int = CohortPolicy().cohort_size,
+    min_cohort: int | None = None,
+    secure_protocol: bool = False,
     backend: Literal["local", "ray"] = "local",
     workers: int | None = None,
     ray_address: str | None = None,
@@ -97,6 +108,13 @@ def simulate(
         store_failure: The chance that a client's store fails half way.
         interruption: The chance that a client is interrupted half way.
         min_results: With fewer, a round leaves the state unchanged.
+        delta: The delta at which a plan with noise reports epsilon.
+        max_epsilon: Stop before a round that would take epsilon past this. It stands for later resumes.
+        max_participations: The most rounds that one client is drawn for.
+        min_separation: How many rounds a client sits out after each of its own.
+        cohort_size: For a plan with secure aggregation, the most clients in one cohort.
+        min_cohort: The fewest clients in a sum, where that is to be more than a majority of the cohort.
+        secure_protocol: Run the protocol itself, which gives the same sums. It needs the serve extra.
         backend: `local` uses this machine's cores; `ray` needs the ray extra.
         workers: How many clients run at once. By default, one for each core.
         ray_address: An existing cluster. By default, the one that this process is in, or a new local one.
@@ -111,14 +129,24 @@ def simulate(
     """
     _Numbers(clients, clients_per_round, workers, dropout, store_failure, interruption)
     policy = RoundPolicy(
-        rounds=rounds, clients_per_round=clients_per_round, min_results=min_results, seed=seed, eval_every=eval_every
+        rounds=rounds,
+        clients_per_round=clients_per_round,
+        min_results=min_results,
+        seed=seed,
+        eval_every=eval_every,
+        delta=delta,
+        max_epsilon=max_epsilon,
+        max_participations=max_participations,
+        min_separation=min_separation,
     )
+    cohorts = CohortPolicy(cohort_size=cohort_size, min_cohort=min_cohort)
     if (eval_plan is None) != (eval_examples is None):
         raise InvalidArgumentError("An evaluation needs both a plan and examples: --eval-plan and --eval-examples.")
     evaluation, folder = Evaluation.if_given(eval_plan, eval_examples), None if output is None else Path(output)
     if (history_weights or history_parameters) and history is None:
         raise InvalidArgumentError("The history's options need a file for it: --history FILE.bp.")
     plan = load_server_plan(server_plan, limits)
+    _check_cohorts(plan, cohorts, secure_protocol, clients_per_round)
     initial, needs = read_state(state, plan.options.limits), needs_of(plan.client, plan.options)
     rates: dict[Fault, float] = {"dropout": dropout, "store failure": store_failure, "interruption": interruption}
 
@@ -135,28 +163,47 @@ def simulate(
             "seed": int(seed),
             "split": [split, label],
             "faults": [*map(float, rates.values()), int(min_results)],
+            "cohorts": [int(cohort_size), int(min_cohort or 0)] if plan.is_secure else None,
         }
         coordinator = stack.enter_context(
             open_coordinator(plan, initial, policy, output=folder, settings=settings, evaluation=evaluation)
         )
         if done := len(coordinator.journal.rounds):
-            _log.warning("%s has %d rounds already%s.", folder, done, "; resuming" if done < rounds else "")
+            _log.warning(
+                "%s has %d rounds already%s.", folder, done, "; resuming" if done < coordinator.last_round else ""
+            )
         record = None
         if history:
             record = stack.enter_context(open_history(Path(history), history_parameters or {}, done, history_weights))
         devices = SimulatedDevices(
             plan=plan,
             population=population,
+            participation=Participation(policy, len(population)),
+            clients_per_round=clients_per_round,
             backend=stack.enter_context(
                 open_backend(backend, plan.options, workers=workers, busiest=clients_per_round, ray_address=ray_address)
             ),
             fault_rates=rates,
+            cohorts=cohorts,
+            secure_protocol=secure_protocol,
             folder=folder and folder / "devices",
         )
         coordinator.run(devices, on_round, before_commit=record)
         if folder:
             _write_report(folder, coordinator)
         return coordinator.journal.result()
+
+
+def _check_cohorts(plan: ServerPlan, cohorts: CohortPolicy, secure_protocol: bool, clients_per_round: int) -> None:
+    if plan.is_secure:
+        cohorts.check(clients_per_round)
+    elif secure_protocol or cohorts != CohortPolicy():
+        raise InvalidArgumentError(
+            "cohort_size, min_cohort and secure_protocol need a plan with secure aggregation. "
+            "Build it with --secure-aggregation, or leave them out."
+        )
+    if secure_protocol:
+        require_protocol()
 
 
 def _write_report(folder: Path, coordinator: Coordinator) -> None:

@@ -8,6 +8,7 @@ import attrs
 from fl_client import runner
 from fl_client.common.errors import CancelledError
 from fl_client.common.files import PathLike
+from fl_client.common.tensors import Tensor
 from fl_client.engines.options import RunOptions
 from fl_client.opstats.records import CollectionStats
 from fl_client.result import Outcome
@@ -28,6 +29,8 @@ class TurnResult:
     message: str
     """The cause of a failure, or the warnings of a success."""
     update: bytes | None
+    secure_inputs: dict[str, Tensor]
+    """A secure plan's vectors, which take the place of an update."""
     collections: dict[str, CollectionStats]
     started: float
     seconds: float
@@ -41,4 +44,7 @@ def take_turn(plan: PathLike | bytes, checkpoint: PathLike | bytes, turn: Turn, 
     }.get(turn.fault or "", turn.examples)
     result = runner.run(plan, options, checkpoint=checkpoint, examples=examples)
     message = result.message or " ".join(result.warnings)
-    return TurnResult(result.outcome, message, result.update_bytes, dict(result.collections), started, result.seconds)
+    secure_inputs = {name: tensor.values for name, tensor in result.secure_tensors.items()}
+    return TurnResult(
+        result.outcome, message, result.update_bytes, secure_inputs, dict(result.collections), started, result.seconds
+    )

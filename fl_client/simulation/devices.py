@@ -1,7 +1,8 @@
 """The simulated devices, as the coordinator's transport: each takes its turn, meets its fault, and keeps opstats."""
 
+import itertools
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import attrs
@@ -11,11 +12,16 @@ from fl_client.common import errors
 from fl_client.opstats.records import Event, EventKind, RunLabels, RunRecord, Transfer
 from fl_client.opstats.store import OpStatsError, OpStatsStore
 from fl_client.result import FINAL_EVENTS, Outcome
-from fl_client.server.rounds import DROPPED, Report, Round
+from fl_client.secagg import SecAggError, VectorSpec
+from fl_client.secagg.vectors import check_inputs
+from fl_client.server.cohorts import CohortPolicy
+from fl_client.server.rounds import BAD_UPDATE, DROPPED, SUCCESS, Report, Round
 from fl_client.server.server_plan import ServerPlan
 from fl_client.simulation.backends import Backend
 from fl_client.simulation.client import Fault, Turn, TurnResult
+from fl_client.simulation.participation import Participation
 from fl_client.simulation.population import Population
+from fl_client.simulation.secure import STEPS_BEFORE_THE_SUM, ProtocolCohort, SummedCohort
 
 _log = logging.getLogger(__name__)
 _ENDPOINT = "simulated server"
@@ -26,43 +32,102 @@ _MISTAKES: dict[Outcome, type[errors.FlClientError]] = {
 }
 
 
+@attrs.frozen
+class _Taken:
+    """A turn that a client has taken."""
+
+    client: int
+    fault: Fault
+    result: TurnResult
+
+    def report(self) -> Report:
+        if self.fault == "dropout":
+            return Report(DROPPED)
+        message = "" if self.fault else self.result.message  # a fault that was asked for is no news
+        return Report(self.result.outcome.name, message, self.result.update)
+
+
 @attrs.frozen(kw_only=True)
 class SimulatedDevices:
     plan: ServerPlan
     population: Population
+    participation: Participation
+    clients_per_round: int
     backend: Backend
     fault_rates: Mapping[Fault, float]
+    cohorts: CohortPolicy
+    secure_protocol: bool
     folder: Path | None
     """Where each device's opstats go."""
 
-    def carry(self, current: Round) -> None:
-        clients = current.sample(range(len(self.population)))
+    def carry(self, current: Round) -> str:
+        clients, remarks = self.participation.sample(current), []
+        if len(clients) < self.clients_per_round:
+            remarks.append(f"The limits on participation left {len(clients)} of {self.clients_per_round} clients.")
+        if self.plan.is_secure:
+            remarks += self._carry_securely(current, clients)
+        else:
+            for taken in self._take_turns(current, clients):
+                outcome = current.receive(taken.report()).outcome
+                self._record(current, taken, outcome, 0 if outcome == DROPPED else len(taken.result.update or b""))
+        return " ".join(remarks)
+
+    def _take_turns(self, current: Round, clients: list[int]) -> Iterator[_Taken]:
         faults = self._draw_faults(current.random, len(clients))
         turns = (
             Turn(self.population.examples_of(client), fault) for client, fault in zip(clients, faults, strict=True)
         )
         results, mistakes = self.backend(self.plan.client_bytes, current.checkpoint, turns), []
         for client, fault, result in zip(clients, faults, results, strict=True):
-            # A fault that was asked for is no news.
-            report = Report(result.outcome.name, "" if fault else result.message, result.update)
-            counted = current.receive(Report(DROPPED) if fault == "dropout" else report)
-            self._record(client, current, result, counted.outcome)
+            yield _Taken(client, fault, result)
             if result.outcome in _MISTAKES and not fault:
                 mistakes.append(result)
-        if len(mistakes) == len(clients):  # the fault is in the plan or the data, and every round would repeat it
+        if clients and len(mistakes) == len(clients):  # the plan or the data is at fault, and would be in every round
             message = f"Every client of round {current.number} failed. The first: {mistakes[0].message}"
             raise _MISTAKES[mistakes[0].outcome](message)
+
+    def _carry_securely(self, current: Round, clients: list[int]) -> list[str]:
+        """Returns what the round's message should say."""
+        sizes = self.cohorts.sizes(len(clients))
+        turns = self._take_turns(current, clients[: sum(sizes)])
+        lost = sum(not self._sum_cohort(current, turns, size) for size in sizes)
+        next(turns, None)  # to its end, where it checks that not all have failed
+        remarks = [f"{lost} of {len(sizes)} cohorts fell below the threshold, and gave no sum."] if lost else []
+        for _ in clients[sum(sizes) :]:
+            current.receive(Report(Outcome.REJECTED.name, "Too few clients were left to make a cohort."))
+        return remarks
+
+    def _sum_cohort(self, current: Round, turns: Iterator[_Taken], size: int) -> bool:
+        """Makes a cohort of the next `size` turns. False if it is lost."""
+        specs, survivors = current.vector_specs(size), []
+        cohort = (ProtocolCohort if self.secure_protocol else SummedCohort)(specs, self.cohorts.threshold(size))
+        for taken in itertools.islice(turns, size):
+            report = _checked(taken, specs)
+            if report.outcome == SUCCESS:
+                cohort.add(taken.result.secure_inputs)
+                survivors.append(attrs.evolve(taken, result=attrs.evolve(taken.result, secure_inputs={})))
+            else:
+                cohort.drop(STEPS_BEFORE_THE_SUM[current.random.integers(len(STEPS_BEFORE_THE_SUM))])
+                self._record(current, taken, current.receive(report).outcome, 0)
+        if (sums := cohort.sums()) is None:
+            for taken in survivors:
+                self._record(current, taken, current.receive(Report(Outcome.SERVER_ABORTED.name)).outcome, 0)
+            return False
+        outcome = current.receive_sum(sums, len(survivors)).outcome
+        for taken in survivors:
+            self._record(current, taken, outcome, sum(spec.packed_size for spec in specs.values()))
+        return True
 
     def _draw_faults(self, random: np.random.Generator, count: int) -> list[Fault]:
         faults: list[Fault] = [*self.fault_rates, None]
         drawn = np.searchsorted(np.cumsum(list(self.fault_rates.values())), random.random(count), "right")
         return [faults[index] for index in drawn]
 
-    def _record(self, client: int, current: Round, result: TurnResult, outcome: str) -> None:
+    def _record(self, current: Round, taken: _Taken, outcome: str, uploaded: int) -> None:
         """The sizes are real. There is no network, so there is no time on it."""
         if self.folder is None:
             return
-        uploaded = 0 if outcome == DROPPED else len(result.update or b"")
+        client, result = taken.client, taken.result
         record = RunRecord(
             labels=RunLabels(population="simulation", task=self.plan.name, round=str(current.number)),
             events=(
@@ -79,3 +144,14 @@ class SimulatedDevices:
             OpStatsStore(self.folder / f"client-{client}", is_durable=False).save(record, run_id=current.number)
         except OpStatsError as error:
             _log.warning("%s", error)
+
+
+def _checked(taken: _Taken, specs: Mapping[str, VectorSpec]) -> Report:
+    """The client's report, once it has held its values to their moduli."""
+    report = attrs.evolve(taken.report(), update=None)
+    if report.outcome == SUCCESS:
+        try:
+            check_inputs(specs, taken.result.secure_inputs)
+        except SecAggError as error:
+            return Report(BAD_UPDATE, f"It left its cohort: {error}.")
+    return report

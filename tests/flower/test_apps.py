@@ -11,6 +11,7 @@ from flwr.supercore.task_identity import TaskIdentity
 import fl_client
 from fl_client.common.extras import install_command
 from fl_client.flower import client_app, messages, server_app
+from fl_client.proto import checkin_pb2
 from fl_client.server.server_plan import load_server_plan
 from tests.support.cli import finish, python
 from tests.support.paths import DIGITS, PLANS
@@ -159,6 +160,7 @@ def test_a_node_has_a_source_a_line():
         ({"rounds": "3"}, "rounds must be a whole number"),
         ({"client-per-round": 3}, "Did you mean 'clients-per-round'"),
         ({"tags": "eu"}, "The tag 'eu'"),
+        ({"max-epsilon": 3}, "max_epsilon needs a plan with noise"),
         ({"min-nodes": 2, "round-timeout": 0.1}, "Only 1 of 2 nodes came"),
     ],
 )
@@ -181,3 +183,49 @@ def test_evaluation(train, tmp_path, held_out):
     assert first["evaluation"] == {}
     scored = fl_client.run_plan(plan, checkpoint=tmp_path / "out/checkpoint.ckp", examples=GOOD["examples"]).update
     assert second["evaluation"]["metrics/accuracy"] == pytest.approx(scored["metrics/accuracy"])
+
+
+def build(folder, **options):
+    model = keras.Sequential([keras.Input([64]), keras.layers.Dense(10)])
+    built = fl_client.build_plan(model, loss="sparse_categorical_crossentropy", output=folder, **options)
+    return str(built.server_plan)
+
+
+def test_a_noisy_run_stops_at_its_budget(train, tmp_path):
+    config = {"plan": build(tmp_path / "noisy", clip_norm=1, noise_multiplier=1), "rounds": 9, "max-epsilon": 8}
+    assert [each["epsilon"] for each in train(Grid(GOOD), **config)] == pytest.approx([4.886554, 7.286081])
+    assert "epsilon is 7.287" in (tmp_path / "out/report.html").read_text()
+    assert len(train(Grid(), **config)) == 2  # it does not wait for nodes either
+
+
+def test_nodes_keep_to_the_limits_across_a_resume(train, tmp_path):
+    node, limits = {**GOOD, "state-dir": str(tmp_path / "node")}, {"max-participations": 2, "min-separation": 1}
+    train(Grid(node), **limits)
+    rounds = train(Grid(node), rounds=5, **limits)
+    assert [each["outcomes"].get("DECLINED", 0) for each in rounds] == [0, 1, 0, 1, 1]
+
+
+def test_an_update_is_refused_unless_its_node_confirms_the_limits(train):
+    def old_node(message):
+        policies.append(checkin_pb2.ParticipationPolicy.FromString(messages.field(message, "participation", bytes)))
+        reply = ask(GOOD, *(messages.field(message, name, bytes) for name in ("plan", "checkpoint")))
+        return Message(messages.content(update=messages.field(reply, "update", bytes)), reply_to=message)
+
+    policies = []
+    (result,) = train(Grid(old_node), **{"min-separation": 3})
+    assert [(each.round, each.min_separation, each.max_participations) for each in policies] == [(1, 3, 0)]
+    assert result["outcomes"] == {"SUCCESS": 0, "BAD_UPDATE": 1}
+
+
+def test_an_evaluation_is_outside_the_limits(train, tmp_path):
+    node = {**GOOD, "state-dir": str(tmp_path / "node")}
+    rounds = train(Grid(node), rounds=2, **{"max-participations": 1, "eval-plan": str(DIGITS / "server_plan.pb")})
+    assert [(each["applied"], bool(each["evaluation"])) for each in rounds] == [(True, True), (False, True)]
+
+
+def test_a_secure_plan_is_not_sent(train, tmp_path):
+    secure, grid = build(tmp_path / "secure", clip_norm=1, secure_aggregation=True), Grid(GOOD)
+    for config in ({"plan": secure}, {"plan": build(tmp_path / "plain"), "eval-plan": secure}):
+        with pytest.raises(fl_client.InvalidArgumentError, match="needs secure aggregation"):
+            train(grid, **config)
+    assert grid.sent == []
