@@ -77,7 +77,7 @@ def add_computation(parser: argparse.ArgumentParser) -> None:
     add_limits(parser)
 
 
-def add_privacy(parser: argparse.ArgumentParser) -> None:
+def add_privacy(parser: argparse._ActionsContainer) -> None:
     add, real = parser.add_argument_group("differential privacy").add_argument, number(float, at_least=0)
     add("--delta", type=real, metavar="D", help="the delta at which epsilon is reported (default: %(default)s)")
     add("--max-epsilon", type=real, metavar="E", help="stop before a round that would take epsilon past this")
@@ -85,7 +85,7 @@ def add_privacy(parser: argparse.ArgumentParser) -> None:
     add("--min-separation", type=number(int, at_least=0), metavar="R", help="rounds that a device sits out after one")
 
 
-def add_cohorts(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+def add_cohorts(parser: argparse._ActionsContainer) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("secure aggregation")
     add, count = group.add_argument, number(int, at_least=1)
     add("--cohort-size", type=count, metavar="N", help="the most clients in one cohort (default: %(default)s)")

@@ -66,6 +66,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--eval-every", type=count, metavar="R", help="rounds between evaluations (default: %(default)s)"
     )
 
+    group = parser.add_argument_group("privacy")
+    options.add_privacy(group)
+    options.add_cohorts(group)
+    group.add_argument(
+        "--step-timeout",
+        type=number,
+        metavar="SECONDS",
+        help="for each step of secure aggregation (default: %(default)g)",
+    )
+
     add = parser.add_argument_group("access").add_argument
     add("--host", help="any but loopback needs --api-key-file, and --cert or --proxy (default: %(default)s)")
     add("--port", type=whole, help="0 picks a free one (default: %(default)s)")

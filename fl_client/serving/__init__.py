@@ -39,6 +39,13 @@ def serve(
     eval_plan: PathLike | bytes | None = None,
     eval_examples: Any = None,
     eval_every: int = 1,
+    cohort_size: int = 100,
+    min_cohort: int | None = None,
+    step_timeout: float = 60.0,
+    delta: float = 1e-6,
+    max_epsilon: float | None = None,
+    max_participations: int | None = None,
+    min_separation: int = 0,
     host: str = "127.0.0.1",
     port: int = 8080,
     api_key: str = "",
@@ -58,7 +65,7 @@ def serve(
 
     Args:
         server_plan: A full `Plan`, with a `ServerPhase` or a `ServerPhaseV2`.
-        config: Instead, a TOML file of tasks, each with the arguments from `server_plan` to `eval_every` as keys.
+        config: Instead, a TOML file of tasks, each with the arguments from `server_plan` to `min_separation` as keys.
         output: A folder for the state, the rounds and the report. With `config`, each task gets a folder in it.
         population: The name that devices check in under.
         clients_per_round: The goal: a round closes once it has this many updates.
@@ -75,6 +82,13 @@ def serve(
         eval_plan: A plan to score the state with, after every `eval_every` rounds and the last.
         eval_examples: Held-out examples for it. Without them, devices run it on their own.
         eval_every: See `eval_plan`.
+        cohort_size: For a plan with secure aggregation, the most devices whose updates are summed together.
+        min_cohort: The fewest devices in a sum that the server sees. It is never less than a majority of the cohort.
+        step_timeout: The seconds for which each of secure aggregation's four steps waits for a silent device.
+        delta: For a plan with noise, the delta at which each round states its epsilon.
+        max_epsilon: The run ends before the round that would exceed it.
+        max_participations: The most rounds that one device contributes to. Devices enforce it.
+        min_separation: How many rounds must lie between two of one device. Devices enforce it.
         host: The address to listen on. Any but loopback needs `api_key`, and `cert` or `proxy`.
         port: 0 picks a free one.
         api_key: What devices must send.
@@ -105,7 +119,7 @@ def serve(
         configs = read_tasks(config, output)
     access = Access(host=host, port=port, api_key=api_key, status_key=status_key, cert=cert, key=key, proxy=proxy)
     pacer = Pacer(check_ins_per_second)
-    for module in ("starlette", "uvicorn", "prometheus_client"):
+    for module in ("starlette", "uvicorn", "uvloop", "httptools", "prometheus_client", "cryptography"):
         extras.require(module, extra="serve", purpose="A server")
     from fl_client.serving import server
 

@@ -15,6 +15,7 @@ from attrs.validators import optional
 from fl_client.common import config, validators
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import PathLike
+from fl_client.server.cohorts import CohortPolicy
 from fl_client.server.coordinator import RoundPolicy
 from fl_client.stores.locations import by_uri, named_source
 
@@ -51,12 +52,23 @@ class TaskConfig:
     eval_plan: PathLike | bytes | None = attrs.field(default=None, validator=optional(_plan))
     eval_examples: Any = None
     eval_every: int = 1
+    cohort_size: int = 100
+    min_cohort: int | None = None
+    step_timeout: float = attrs.field(default=60.0, validator=validators.positive)
+    delta: float = 1e-6
+    max_epsilon: float | None = None
+    max_participations: int | None = None
+    min_separation: int = 0
 
     def __attrs_post_init__(self) -> None:
         self.policy()
+        self.cohorts()
 
     def policy(self) -> RoundPolicy:
         return RoundPolicy.taken_from(self)
+
+    def cohorts(self) -> CohortPolicy:
+        return CohortPolicy(cohort_size=self.cohort_size, min_cohort=self.min_cohort)
 
     @property
     def places(self) -> int:

@@ -10,13 +10,14 @@ from concurrent import futures
 from typing import Any
 
 import uvicorn
+import uvloop
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
-from uvicorn.protocols.http.h11_impl import H11Protocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import reason
@@ -25,6 +26,7 @@ from fl_client.serving import wire
 from fl_client.serving.config import Access
 
 _BACKLOG = 256
+_MOST_HEAD_BYTES = 64 << 10
 _OWN_DESCRIPTORS = 128
 _SECONDS_TO_FINISH = 3
 _STALLED_DOWNLOAD_MILLISECONDS = 30_000
@@ -43,10 +45,12 @@ def create_app(routes: Sequence[Route], access: Access) -> Starlette:
     )
 
 
-class _Connection(H11Protocol):
-    """Adds what uvicorn lacks: a time limit on a request's head, and a cap on connections that are merely open."""
+class _Connection(HttpToolsProtocol):
+    """Adds what uvicorn lacks: limits on the size of a request's head and on its time, and a cap on connections."""
 
     _timer: asyncio.TimerHandle | None = None
+    _head_bytes = 0
+    """What has come since the last piece of a body. The parser would buffer any amount of it."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -54,6 +58,20 @@ class _Connection(H11Protocol):
         if len(self.connections) > resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _BACKLOG - _OWN_DESCRIPTORS > 0:
             transport.abort()
         self._expect_request()
+
+    def data_received(self, data: bytes) -> None:
+        self._head_bytes += len(data)
+        super().data_received(data)
+        if self._head_bytes > _MOST_HEAD_BYTES:
+            self.transport.abort()
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._head_bytes = 0
+        super().on_message_complete()
 
     def on_response_complete(self) -> None:
         self._expect_request()
@@ -130,7 +148,7 @@ def running(app: Starlette, listener: socket.socket, access: Access) -> Iterator
         loop.set_result(asyncio.get_running_loop())
         await server.serve([listener])
 
-    _, ended = in_background(lambda: asyncio.run(serve()), "fl-client-server")
+    _, ended = in_background(lambda: uvloop.run(serve()), "fl-client-server")
     try:
         yield loop.result()
     finally:

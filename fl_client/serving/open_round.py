@@ -39,7 +39,8 @@ class OpenRound:
         self._max_uploads = config.max_uploads or max(_UPLOAD_MEMORY_BYTES // current.most_update_bytes, 2)
         self._upload_turns = asyncio.Semaphore(self._max_uploads)
         self._unsubmitted: dict[Place, bytes] = {}
-        self._folding = asyncio.Lock()
+        self.folding = asyncio.Lock()
+        """Held by whatever changes the round's sums or counts."""
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._ended_at: float | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -60,7 +61,10 @@ class OpenRound:
     def start_clock(self) -> None:
         if self.started is None:
             self.started = time.monotonic()
-            self._timer = asyncio.get_running_loop().call_later(self.config.deadline, self.end)
+            self._timer = asyncio.get_running_loop().call_later(self.config.deadline, self.reach_deadline)
+
+    def reach_deadline(self) -> None:
+        self.end()
 
     def end(self, error: Exception | None = None) -> None:
         if self.is_open and error is not None:
@@ -76,7 +80,7 @@ class OpenRound:
             self._ended_at = time.monotonic()
             if self._timer:
                 self._timer.cancel()
-            async with self._folding:
+            async with self.folding:
                 self._unsubmitted.clear()
                 for place in self._by_token.values():
                     if place.counted is None:
@@ -137,7 +141,7 @@ class OpenRound:
 
     async def submit(self, place: Place) -> None:
         """Returns if the update counts. To say so twice changes nothing."""
-        async with self._folding:  # the update stays among the unsubmitted until its turn, so that those stay few
+        async with self.folding:  # the update stays among the unsubmitted until its turn, so that those stay few
             if place in self._unsubmitted:
                 await self._count_alone(place, Report(SUCCESS, update=self._unsubmitted.pop(place)))
         if place.counted is None:
@@ -147,7 +151,7 @@ class OpenRound:
             raise wire.RequestError(400, f"The server cannot use the update. {place.counted.message}")
 
     async def _count(self, place: Place, report: Report) -> None:
-        async with self._folding:
+        async with self.folding:
             await self._count_alone(place, report)
 
     async def _count_alone(self, place: Place, report: Report) -> None:
@@ -157,9 +161,7 @@ class OpenRound:
         if not self.is_open:
             raise wire.round_is_over()
         try:
-            counted = (
-                await asyncio.to_thread(self.round.receive, report) if report.update else self.round.receive(report)
-            )
+            counted = await asyncio.to_thread(self.round.receive, report)
         except Exception as error:  # the sums may be half changed, so the round cannot go on
             self.end(error)
             raise wire.round_is_over() from None

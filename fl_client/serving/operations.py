@@ -14,7 +14,7 @@ from fl_client.serving import wire
 
 MOST_OPERATIONS = 100_000
 _SECONDS_UNPOLLED = 120
-_POLLS_PER_SECOND = 2000
+_POLLS_PER_SECOND, _SHORTEST_POLLING_SECONDS = 1000, 0.2
 Answer: TypeAlias = Callable[[], Message | None]
 """Gives an operation's response, or None while there is none. It may raise `RequestError`."""
 
@@ -38,7 +38,7 @@ class Operations:
 
     def polling_seconds(self) -> float:
         """The more devices wait, the less often each is to ask."""
-        return len(self._by_name) / _POLLS_PER_SECOND
+        return max(len(self._by_name) / _POLLS_PER_SECOND, _SHORTEST_POLLING_SECONDS)
 
     def start(self, answer: Answer, metadata: Message | None = None) -> fcp.Operation:
         if (response := answer()) is not None:

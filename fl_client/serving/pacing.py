@@ -30,10 +30,11 @@ class Pacer:
 
 
 def duration(seconds: float) -> Duration:
-    whole, fraction = divmod(min(max(seconds, SHORTEST_SECONDS), LONGEST_SECONDS), 1)
+    whole, fraction = divmod(min(seconds, LONGEST_SECONDS), 1)
     return Duration(seconds=int(whole), nanos=int(fraction * 1e9))
 
 
 def window(seconds: float) -> fcp.RetryWindow:
     """A device draws its delay from it."""
-    return fcp.RetryWindow(delay_min=duration(seconds), delay_max=duration(1.5 * max(seconds, SHORTEST_SECONDS)))
+    least = max(seconds, SHORTEST_SECONDS)
+    return fcp.RetryWindow(delay_min=duration(least), delay_max=duration(1.5 * least))

@@ -17,14 +17,16 @@ from fl_client.proto import checkin_pb2 as fcp
 from fl_client.serving import pacing, wire
 from fl_client.serving.config import Access
 from fl_client.serving.open_round import OpenRound, Place
-from fl_client.serving.operations import Operations
+from fl_client.serving.operations import Answer, Operations
 from fl_client.serving.population import Admission, Population
+from fl_client.serving.secure_round import SecureRound
 from fl_client.serving.task import ServedTask
 
 LONGEST_WAIT_SECONDS = 5.0
 """How long a device's request for a task is held, for a round that is about to open."""
 _PLAN_MAX_AGE = datetime.timedelta(days=30)
-_OUTCOMES = {fcp.CANCELLED: "INTERRUPTED", fcp.UNIMPLEMENTED: "DECLINED"}
+ABORTED_BY_DEVICE = "INTERRUPTED"
+_OUTCOMES = {fcp.CANCELLED: ABORTED_BY_DEVICE, fcp.UNIMPLEMENTED: "DECLINED"}
 _OTHER_FAILURE = "DEVICE_ERROR"
 """A device does not say how its computation failed, since that could tell something about its examples."""
 Handler: TypeAlias = Callable[[Request], Awaitable[Message | None]]
@@ -116,8 +118,7 @@ class Service:
                 return None
             return fcp.StartTaskAssignmentResponse(rejection_info={})
 
-        interval = pacing.duration(self.operations.polling_seconds())
-        return self.operations.start(answer, fcp.StartTaskAssignmentMetadata(polling_interval=interval))
+        return self.start_operation(answer, fcp.StartTaskAssignmentMetadata)
 
     async def perform_multiple_task_assignments(self, request: Request) -> Message:
         population, session = self._population(request), self._session(request)
@@ -153,7 +154,7 @@ class Service:
 
     async def start_aggregation_data_upload(self, request: Request) -> Message:
         await wire.read_message(request, fcp.StartAggregationDataUploadRequest)
-        current, place = self.place(request)
+        current, place = self._place_in_the_clear(request)
         if place.counted:
             raise wire.RequestError(409, "The device has sent its update already.")
         response = fcp.StartAggregationDataUploadResponse(
@@ -167,7 +168,7 @@ class Service:
         return self.operations.start(lambda: response)
 
     async def upload(self, request: Request) -> None:
-        current, place = self.place(request)
+        current, place = self._place_in_the_clear(request)
         await current.upload(place, functools.partial(wire.read_body, request))
 
     async def submit_aggregation_result(self, request: Request) -> None:
@@ -180,7 +181,12 @@ class Service:
     async def abort_aggregation(self, request: Request) -> None:
         await wire.read_message(request, fcp.AbortAggregationRequest)
         current, place = self.place(request)
-        await current.abort(place, _OUTCOMES[fcp.CANCELLED])
+        await current.abort(place, ABORTED_BY_DEVICE)
+
+    def start_operation(self, answer: Answer, metadata: Callable[..., Message]) -> Message:
+        return self.operations.start(
+            answer, metadata(polling_interval=pacing.duration(self.operations.polling_seconds()))
+        )
 
     def forwarding(self, request: Request) -> fcp.ForwardingInfo:
         """Every phase stays with this server, at the address by which the device reached it."""
@@ -192,6 +198,12 @@ class Service:
                 if current and current.aggregation_id == request.path_params["aggregation"]:
                     return current, current.place(request.path_params["token"])
         raise wire.round_is_over()
+
+    def _place_in_the_clear(self, request: Request) -> tuple[OpenRound, Place]:
+        current, place = self.place(request)
+        if isinstance(current, SecureRound):
+            raise wire.RequestError(400, "The task uses secure aggregation, and takes no update in the clear.")
+        return current, place
 
     def _population(self, request: Request) -> Population:
         if (population := self.populations.get(request.path_params["population"])) is None:
@@ -216,7 +228,7 @@ def _takes_gzip(capabilities: fcp.ResourceCapabilities) -> bool:
 def _assignment(forwarding: fcp.ForwardingInfo, takes_gzip: bool, admission: Admission) -> fcp.TaskAssignment:
     current = admission.round
     folder = f"{forwarding.target_uri_prefix}download/{current.download_token}"
-    return fcp.TaskAssignment(
+    assignment = fcp.TaskAssignment(
         aggregation_data_forwarding_info=forwarding,
         aggregation_id=current.aggregation_id,
         session_id=admission.place.session,
@@ -230,3 +242,6 @@ def _assignment(forwarding: fcp.ForwardingInfo, takes_gzip: bool, admission: Adm
         },
         aggregation_info={},
     )
+    if isinstance(current, SecureRound):
+        assignment.secure_aggregation_info.minimum_clients_in_server_visible_aggregate = current.least_in_a_sum
+    return assignment

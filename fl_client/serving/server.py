@@ -26,6 +26,7 @@ from fl_client.serving.pacing import SHORTEST_SECONDS, Pacer
 from fl_client.serving.population import Population
 from fl_client.serving.protocol import Service
 from fl_client.serving.results import ServerAddresses
+from fl_client.serving.secure_protocol import SecureService
 from fl_client.serving.status import Status
 from fl_client.serving.task import ServedTask
 
@@ -69,9 +70,8 @@ def run(
     service = Service(populations, access, pacer)
     # Where devices need a key, so does the status page. One that the operator chose is not shown again.
     made_up_key = secrets.token_urlsafe() if access.api_key and not access.status_key else ""
-    app = http_server.create_app(
-        [*service.routes(), *Status(service, access.status_key or made_up_key).routes()], access
-    )
+    status = Status(service, access.status_key or made_up_key)
+    app = http_server.create_app([*service.routes(), *SecureService(service).routes(), *status.routes()], access)
     with http_server.listen(access) as listener, http_server.running(app, listener, access) as loop:
         url = http_server.url_of(access, listener)
         query = f"?{urllib.parse.urlencode({'key': made_up_key})}" if made_up_key else ""

@@ -78,22 +78,25 @@ class Status:
         outcomes = CounterMetricFamily("fl_outcomes", "Devices' turns, by outcome", labels=[*by_task, "outcome"])
         updates = GaugeMetricFamily("fl_round_updates", "Updates in the open round", labels=by_task)
         scores = GaugeMetricFamily("fl_model_metric", "The plan's latest metrics", labels=[*by_task, "source", "name"])
+        epsilon = GaugeMetricFamily("fl_epsilon", "The privacy budget that the model has spent", labels=by_task)
         for task in service.tasks:
             labels, finished = [task.config.population, task.name], task.coordinator.journal.rounds
             rounds.add_metric(labels, len(finished))
             updates.add_metric(labels, task.open.round.outcomes[SUCCESS] if task.open else 0)
+            if finished and finished[-1].epsilon is not None:
+                epsilon.add_metric(labels, finished[-1].epsilon)
             for outcome, count in _outcomes(task).items():
                 outcomes.add_metric([*labels, outcome], count)
             for (source, name), value in _latest_metrics(finished).items():
                 scores.add_metric([*labels, source, name], value)
         waiting = GaugeMetricFamily("fl_waiting_devices", "Devices that poll", service.operations.count_pending())
-        yield from (check_ins, last, rounds, outcomes, updates, scores, waiting)
+        yield from (check_ins, last, rounds, outcomes, updates, scores, epsilon, waiting)
 
 
 def _progress(task: ServedTask) -> list[object]:
     config, current = task.config, task.open
     start = [task.name, config.population]
-    done = f"{len(task.coordinator.journal.rounds):,} of {config.rounds:,}"
+    done = f"{len(task.coordinator.journal.rounds):,} of {task.coordinator.last_round:,}"
     if current is None:
         return [*start, "finished" if task.is_finished else "between rounds", done, "", "", ""]
     updates = current.round.outcomes[SUCCESS]

@@ -23,6 +23,7 @@ from fl_client.server.rounds import Round
 from fl_client.server.server_plan import ServerPlan
 from fl_client.serving.config import TaskConfig
 from fl_client.serving.open_round import OpenRound
+from fl_client.serving.secure_round import SecureRound
 
 ONCE_A_ROUND = fcp.EligibilityPolicyEvalSpec(
     name="once a round", min_version=1, min_sep_policy={"current_index": 0, "minimum_separation": 0}
@@ -63,6 +64,8 @@ class ServedTask:
         self.last_round: OpenRound | None = None
         """It still answers a device that did not hear that its update counted."""
         self.plans = {plan.digest: ServedPlan.of(plan) for plan in coordinator.device_plans()}
+        if any(plan.is_secure for plan in coordinator.device_plans()):
+            config.cohorts().check(config.clients_per_round)
         self._data_policies = _data_policies(config, coordinator.plan)
         # A round that a crash cut short runs again under a new name, so that its devices may take part again.
         self._start_id = secrets.token_hex(3)
@@ -70,13 +73,13 @@ class ServedTask:
 
     @property
     def is_finished(self) -> bool:
-        return len(self.coordinator.journal.rounds) >= self.config.rounds
+        return len(self.coordinator.journal.rounds) >= self.coordinator.last_round
 
     def offers(self) -> list[Offer]:
         """This round, its evaluation, and the next, for which a device may then wait."""
         number, offers = len(self.coordinator.journal.rounds) + 1, []
-        for each in range(number, min(number + 1, self.config.rounds) + 1):
-            policies = [ONCE_A_ROUND, *self._period_policies(), *self._data_policies]
+        for each in range(number, min(number + 1, self.coordinator.last_round) + 1):
+            policies = [ONCE_A_ROUND, *self._history_policies(each), *self._data_policies]
             offers.append(Offer(self._name_of(each, is_evaluation=False), policies))
             if each == number and self.coordinator.evaluates_on_devices(each):
                 offers.append(Offer(self._name_of(each, is_evaluation=True), [ONCE_A_ROUND, *self._data_policies]))
@@ -85,7 +88,7 @@ class ServedTask:
     @property
     def has_policies(self) -> bool:
         """Whether devices must apply policies beyond the one for which a long retry window can stand in."""
-        return bool(self._data_policies or self._period_policies())
+        return bool(self._data_policies or self._history_policies(1))
 
     def stop(self) -> None:
         self._is_stopped = True
@@ -110,7 +113,7 @@ class ServedTask:
         if self._is_stopped:
             raise CancelledError
         name = self._name_of(current.number, is_evaluation=current.is_evaluation)
-        self.open = OpenRound(current, name, self.config)
+        self.open = (SecureRound if current.plan.is_secure else OpenRound)(current, name, self.config)
         try:
             await self.open.wait_until_over()
         finally:
@@ -119,12 +122,17 @@ class ServedTask:
     def _name_of(self, number: int, *, is_evaluation: bool) -> str:
         return f"{self.name}{'-eval' if is_evaluation else ''}@{number}.{self._start_id}"
 
-    def _period_policies(self) -> list[fcp.EligibilityPolicyEvalSpec]:
-        if not self.config.min_period:
-            return []
-        period = datetime.timedelta(seconds=self.config.min_period)
-        policy = {"min_period": period, "group_regex": f"{re2.escape(self.name)}@.*"}
-        return [fcp.EligibilityPolicyEvalSpec(name="min_period", min_version=1, swor_policy=policy)]
+    def _history_policies(self, number: int) -> list[fcp.EligibilityPolicyEvalSpec]:
+        policies = []
+        if self.config.min_period:
+            period = datetime.timedelta(seconds=self.config.min_period)
+            swor = {"min_period": period, "group_regex": f"{re2.escape(self.name)}@.*"}
+            policies.append(fcp.EligibilityPolicyEvalSpec(name="min_period", min_version=1, swor_policy=swor))
+        if limits := self.coordinator.participation_policy(number):
+            policies.append(
+                fcp.EligibilityPolicyEvalSpec(name="participation", min_version=1, participation_policy=limits)
+            )
+        return policies
 
     def _write_report(self) -> None:
         assert self.coordinator.journal.folder is not None

@@ -114,6 +114,8 @@ def test_bad_requests_are_refused_and_harm_no_round(serve, monkeypatch):
             assert exchange(server, request).startswith(b"HTTP/1.1 %d" % status), request[:200]
     for unfinished in (b"", b"POST / HT"):
         assert exchange(server, unfinished) == b""
+    with pytest.raises(ConnectionError):
+        exchange(server, b"GET / HTTP/1.1\r\nX: " + b"x" * (32 << 20))
     assert RawDevice(server.url).post(CHECK_IN, b"\xff").status_code == 400
     assert RawDevice(server.url).post("/v1/eligibilityevaltasks/other:request").status_code == 404
     assert device.upload().status_code == device.submit().status_code == 200
