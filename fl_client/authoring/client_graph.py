@@ -91,7 +91,7 @@ def _weight(examples: Any, is_finite: Any, recipe: Recipe) -> Any:
         return weight
     # In a sum, nobody would notice the zeros, and they would hide the other clients less than the cohort's size says.
     message = "Training diverged. Lower the learning rate, and look for NaN or very large values in the examples"
-    return graph_parts.checked(weight, is_finite, message)
+    return graph_parts.checked(weight, is_finite, "training_diverged", message)
 
 
 def _delta(name: str, before: Any, after: Any, recipe: Recipe) -> Any:

@@ -35,12 +35,12 @@ def save(path: Any, tensors: Mapping[str, Any], name: str) -> Any:
     )
 
 
-def checked(value: Any, condition: Any, message: str) -> Any:
-    """`value`, but the run fails with `message` unless `condition` holds."""
+def checked(value: Any, condition: Any, name: str, message: str) -> Any:
+    """`value`, but the run fails with `message` unless `condition` holds. Some engines show only the check's `name`."""
     # The converter drops Assert and CheckNumerics, unless it does not see them.
-    zero = custom_op(
-        "CheckNumerics", [tf.where(condition, 0.0, math.nan)], tf.float32, message=message.encode(), T=tf.float32
-    )
+    with tf.name_scope(name):
+        zero_or_nan = tf.where(condition, 0.0, math.nan)
+        zero = custom_op("CheckNumerics", [zero_or_nan], tf.float32, message=message.encode(), T=tf.float32)
     return value + tf.cast(tf.reshape(zero, []), value.dtype)
 
 

@@ -62,6 +62,7 @@ class Quantizer:
             one = checked(
                 one,
                 all_below([update[name] for name in self._totals], TOTAL_LIMIT),
+                "total_out_of_range",
                 f"A total behind the loss or a metric is NaN, or beyond the {TOTAL_LIMIT:.1e} that secure aggregation "
                 "holds. Lower the learning rate, and look for NaN or very large values in the examples",
             )
@@ -84,6 +85,7 @@ class Quantizer:
             weight = checked(
                 weight,
                 tf.reduce_all([*fits, weight < 2**_COUNT_BITS]),
+                "too_many_examples",
                 "The update times its number of examples is beyond what secure aggregation holds. "
                 "Give the device fewer examples, or build the plan with a higher --clip-norm",
             )

@@ -77,12 +77,13 @@ def load_server_plan(source: PathLike | bytes, limits: Limits | None = None) -> 
         options=options,
         is_secure=secure_aggregation.is_secure(proto.phase[0], label),
     )
-    if noise.may_have_unstated_noise(proto):
-        proto.privacy.noise_multiplier = noise.find_noise_multiplier(proto, plan.clipping(), options.limits)
-    if plan.privacy:
+    is_unstated = noise.may_have_unstated_noise(proto)
+    if is_unstated or plan.privacy:
         noise.clear_seeds(proto)
-        if not plan.is_secure:
-            noise.check_bounded(proto, plan.clipping(), label)
+    if is_unstated and (multiplier := noise.find_noise_multiplier(proto, plan.clipping(), options.limits)):
+        proto.privacy.noise_multiplier = multiplier
+    if plan.privacy and not plan.is_secure:
+        noise.check_bounded(proto, plan.clipping(), label)
     return plan
 
 

@@ -195,7 +195,7 @@ def two_outputs():
         ({"batch_size": 0}, "batch_size"),
         ({"learning_rate": math.nan}, "learning_rate"),
         ({"noise_multiplier": 1}, "--clip-norm"),
-        ({"kind": "test"}, "train, eval"),
+        ({"kind": "test"}, "'train', 'eval'"),
         ({"label": "x"}, "--label"),
         ({"preprocess": lambda examples: examples}, r"\(inputs, labels\)"),
         ({"preprocess": lambda examples: examples.map(lambda _: (tf.zeros([1, 9]), [0]))}, "cannot be traced"),
