@@ -24,6 +24,8 @@ class Cohort:
         self._answered: set[tuple[Place, Step]] = set()
         self._requests: dict[Step, dict[int, Message]] = {}
         """What each step that has closed asks of its survivors."""
+        self._included = frozenset[int]()
+        """Once there is a sum. These devices are never told that they were aborted, or they would take part again."""
 
     async def run(self, step_timeout: float) -> CohortResult:
         """Raises CohortFailedError if too few devices stay to the end."""
@@ -37,6 +39,7 @@ class Cohort:
                 async with self._lock:
                     self._requests[step] = await asyncio.to_thread(server.close_step)
                     self._everyone_answered.clear()
+            self._included = server.included
             return CohortResult(server.result(), server.included)
         finally:
             self._server = None  # and with it the sums
@@ -44,7 +47,7 @@ class Cohort:
     async def receive(self, place: Place, step: Step, message: Message) -> None:
         """Takes a device's answer. One that it repeats, since it did not hear back, changes nothing."""
         async with self._lock:
-            if (place, step) in self._answered:
+            if (place, step) in self._answered or self._numbers[place] in self._included:
                 return
             if (
                 self._server is None
@@ -68,7 +71,7 @@ class Cohort:
 
     def request_after(self, place: Place, step: Step) -> Message | None:
         """What the device is to do once `step` has closed, or None until it has."""
-        if self._server is None or (place, step) not in self._answered:
+        if (self._server is None and not self._included) or (place, step) not in self._answered:
             raise _left_behind()
         if step not in self._requests:
             return None

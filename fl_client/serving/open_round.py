@@ -114,7 +114,7 @@ class OpenRound:
 
     async def upload(self, place: Place, read: Callable[[int], Awaitable[bytes]]) -> None:
         """Holds the update until it is submitted, or until its memory is needed: then it is folded in at once."""
-        if place.is_submitted or place.is_uploading:
+        if place.is_submitted:
             raise wire.RequestError(409, "The device has sent its update already.")
         async with self.turn_to_upload(place):
             update = await read(self.round.most_update_bytes)
@@ -126,6 +126,8 @@ class OpenRound:
 
     @contextlib.asynccontextmanager
     async def turn_to_upload(self, place: Place) -> AsyncIterator[None]:
+        if place.is_uploading:  # not an abort, which would tell the device that the first attempt cannot count
+            raise wire.RequestError(503, "The device's earlier upload is still being read. Try again.")
         place.is_uploading = True
         try:
             try:

@@ -103,6 +103,7 @@ class ServedTask:
         self._loop = loop
         with contextlib.suppress(CancelledError):
             self.coordinator.run(self, after_round)
+        self._write_report()
 
     def carry(self, current: Round) -> None:
         if not current.is_evaluation:

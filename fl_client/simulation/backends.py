@@ -25,6 +25,7 @@ from fl_client.simulation.client import Turn, TurnResult, take_turn
 Backend: TypeAlias = Callable[[bytes, bytes, Iterable[Turn]], Iterator[TurnResult]]
 """From a plan, a checkpoint and turns to their results, in the same order, so that sums round alike everywhere."""
 
+_SECONDS_BEFORE_WORKERS = 1.0
 _SCRATCH_PREFIX = "fl-client-run-"
 _RESUME = "Run the simulation again to resume it."
 
@@ -38,12 +39,31 @@ def open_backend(
     if name == "ray":
         return _ray(ray_address, workers, attrs.evolve(options, threads=1))
     count = min(workers or processor_count(), busiest)
-    options = attrs.evolve(options, threads=max(processor_count() // count, 1))
-    if count > 1:
-        return _processes(count, options)
-    return contextlib.nullcontext(
-        lambda plan, checkpoint, turns: (take_turn(plan, checkpoint, turn, options) for turn in turns)
-    )
+    if count == 1:
+        return contextlib.nullcontext(
+            lambda plan, checkpoint, turns: (take_turn(plan, checkpoint, turn, options) for turn in turns)
+        )
+    processes = _processes(count, attrs.evolve(options, threads=max(processor_count() // count, 1)))
+    return processes if workers else _here_at_first(options, processes)
+
+
+@contextlib.contextmanager
+def _here_at_first(options: RunOptions, processes: contextlib.AbstractContextManager[Backend]) -> Iterator[Backend]:
+    """Workers take a while to start, so the first turns run in this process. A short simulation needs no others."""
+    seconds_left = _SECONDS_BEFORE_WORKERS
+
+    def run(plan: bytes, checkpoint: bytes, turns: Iterable[Turn]) -> Iterator[TurnResult]:
+        nonlocal seconds_left
+        remaining = iter(turns)
+        while seconds_left > 0 and (turn := next(remaining, None)):
+            yield (result := take_turn(plan, checkpoint, turn, options))
+            seconds_left -= result.seconds
+        if seconds_left <= 0:
+            yield from workers()(plan, checkpoint, remaining)
+
+    with contextlib.ExitStack() as stack:
+        workers = functools.cache(lambda: stack.enter_context(processes))
+        yield run
 
 
 def _in_order(pending: Iterable[Any], wait: Callable[[Any], TurnResult], workers: int) -> Iterator[TurnResult]:

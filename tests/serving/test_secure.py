@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import tempfile
+import time
 
 import keras
 import numpy as np
@@ -57,6 +58,8 @@ def take_part(url, examples, silent_from=None, repeats=1):
         device.post(f"/upload/v1/media/{start.masked_result_resource.resource_name}", masked).raise_for_status()
     submitted = call("submit", b"", fcp.SubmitSecureAggregationResultResponse)
     if silent_from != "unmask":
+        if silent_from == "a late unmask":
+            time.sleep(3)
         revealed = client.unmask(submitted.unmasking_server_request)
         device.post(f"{path}:unmask", fcp.UnmaskRequest(unmasking_client_response=revealed)).raise_for_status()
 
@@ -103,6 +106,13 @@ def test_below_the_threshold_the_server_learns_nothing_and_says_so(secure, step)
     assert server.round(1).outcomes == {"SUCCESS": 0, "DROPPED": 3}
     assert "learnt nothing from a cohort of 3" in server.round(1).message
     assert server.ended.result(30).state_bytes == (PRIVATE / "server_state.ckp").read_bytes()
+
+
+def test_a_device_whose_input_is_in_the_sum_is_not_told_that_it_was_aborted(secure):
+    server = secure(clients_per_round=3, step_timeout=2, rounds=2)
+    for future in in_parallel(take_part, [server.url] * 3, SHARES[:3], [None, None, "a late unmask"]):
+        future.result()
+    assert server.round(1).outcomes == {"SUCCESS": 3}
 
 
 def test_at_the_deadline_those_who_wait_form_a_cohort(secure):
