@@ -1,6 +1,6 @@
 """Makes plans/digits, a small network that learns handwritten digits, and plans/digits-private.
 
-The second is the same under secure aggregation, with a clipping norm and no noise. It uses the first's examples.
+The second is the same under secure aggregation, with a clipping norm and no noise. It has only a few of the examples.
 
 The images are scikit-learn's copy of "Optical Recognition of Handwritten Digits" by E. Alpaydin and
 C. Kaynak (UCI Machine Learning Repository, CC BY 4.0), scaled to 0..1.
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 import fl_client
 from fl_client.stores.formats.tfrecord import write_records
@@ -33,17 +34,20 @@ def build(folder: Path, **options: Any) -> None:
 
 
 def build_private() -> None:
-    build(FOLDER.with_name("digits-private"), secure_aggregation=True, clip_norm=3.0)
+    folder = FOLDER.with_name("digits-private")
+    build(folder, secure_aggregation=True, clip_norm=3.0)
+    examples = tf.data.TFRecordDataset(str(FOLDER / "examples.tfrecord")).take(100)
+    write_records(folder / "examples.tfrecord", examples.as_numpy_iterator())
 
 
 def main() -> None:
     from sklearn.datasets import load_digits  # only the examples need it
 
     build(FOLDER)
-    build_private()
     images, labels = load_digits(return_X_y=True)
     examples = (example(x=image / 16, y=label) for image, label in zip(images, labels, strict=True))
     write_records(FOLDER / "examples.tfrecord", examples)
+    build_private()
 
 
 if __name__ == "__main__":
