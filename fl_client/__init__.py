@@ -19,6 +19,7 @@ from fl_client.stores.file_store import FileStore
 if TYPE_CHECKING:
     from fl_client.authoring import BuiltPlan, build_plan, export_model
     from fl_client.checkin import CheckInClient, CheckInResult, PendingCheckIn
+    from fl_client.consent.policy import Upload, UploadPolicy
     from fl_client.serving import ServeResult, serve
     from fl_client.simulation import RoundResult, SimulationResult, simulate
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 _ON_DEMAND = {
     **dict.fromkeys(["BuiltPlan", "build_plan", "export_model"], "authoring"),
     **dict.fromkeys(["CheckInClient", "CheckInResult", "PendingCheckIn"], "checkin"),
+    **dict.fromkeys(["Upload", "UploadPolicy"], "consent.policy"),
     **dict.fromkeys(["ServeResult", "serve"], "serving"),
     **dict.fromkeys(["RoundResult", "SimulationResult", "simulate"], "simulation"),
 }
@@ -64,6 +66,8 @@ __all__ = [
     "RunResult",
     "ServeResult",
     "SimulationResult",
+    "Upload",
+    "UploadPolicy",
     "build_plan",
     "export_model",
     "load_plan",

@@ -11,6 +11,7 @@ import attrs
 
 from fl_client.common.files import atomic_writer, reason
 
+FOLDER = "cache"
 SIZE_LIMIT_BYTES = 512 << 20
 _MAGIC = b"fl-client cache 1\n"
 _HEADER_SIZE = len(_MAGIC) + hashlib.sha256().digest_size
@@ -58,6 +59,14 @@ class ResourceCache:
             for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
                 if (size := size + status.st_size) > self.size_limit or status.st_mtime <= time.time():
                     path.unlink(missing_ok=True)
+
+
+def erase(state_dir: Path) -> int:
+    """Removes the cache's files and no others. Returns how many there were."""
+    paths = list((state_dir / FOLDER).glob("[0-9a-f]" * 64))
+    for path in paths:
+        path.unlink(missing_ok=True)
+    return len(paths)
 
 
 def _header(content: bytes) -> bytes:

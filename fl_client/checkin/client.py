@@ -10,7 +10,7 @@ from typing import Literal, Self, TypeAlias, get_args
 
 import attrs
 
-from fl_client.checkin.cache import ResourceCache
+from fl_client.checkin import cache
 from fl_client.checkin.journal import Journal
 from fl_client.checkin.results import CheckInResult, PendingCheckIn
 from fl_client.checkin.schedule import RetryWindows, Schedule
@@ -20,6 +20,8 @@ from fl_client.common import extras, validators
 from fl_client.common.errors import FlClientError, InvalidArgumentError
 from fl_client.common.files import PathLike
 from fl_client.common.limits import Limits
+from fl_client.consent.ledger import Ledger
+from fl_client.consent.policy import UploadPolicy, as_policy
 from fl_client.engines.options import RunOptions
 from fl_client.opstats.records import local_time
 from fl_client.result import Outcome, outcome_of
@@ -50,6 +52,7 @@ class CheckInClient:
         server: A URL, or the URLs of one server's endpoints in order of preference. Each may have
             tags, as in `https://eu.example.org#region:eu,tier:a`. HTTPS, or HTTP to localhost.
         state_dir: For opstats, retry windows and cached resources.
+        policy: What the device agrees to send: an `UploadPolicy`, or its TOML file. Without one, anything.
         api_key: Sent with the protocol's calls, and never with a download.
         tags: Only endpoints that have all of these are used.
         ca_file: Certificates to trust, beside the usual ones, in PEM format.
@@ -68,6 +71,7 @@ class CheckInClient:
         server: str | Sequence[str],
         *,
         state_dir: PathLike,
+        policy: UploadPolicy | PathLike | None = None,
         api_key: str = "",
         tags: str = "",
         ca_file: PathLike | None = None,
@@ -86,6 +90,7 @@ class CheckInClient:
         if not state_dir:
             raise InvalidArgumentError("A device must record what it contributes. Give a state_dir.")
         self._state_dir, self._api_key, self._slices_per_package = Path(state_dir), api_key.strip(), slices_per_package
+        self._policy = as_policy(policy)
         self._options = RunOptions(threads=threads, isolate=isolate, limits=limits, timeout=timeout)
         _Numbers(connections, slices_per_package, network_timeout, retry_delay)
         extras.require("httpx", extra="checkin", purpose="Checking in to a server")
@@ -196,9 +201,11 @@ class CheckInClient:
             population=population,
             examples=examples,
             options=self._options,
+            policy=self._policy,
+            ledger=Ledger(self._state_dir),
             slices_per_package=self._slices_per_package,
             link=link,
-            cache=ResourceCache(self._state_dir / "cache", " ".join(sorted(self._endpoints))),
+            cache=cache.ResourceCache(self._state_dir / cache.FOLDER, " ".join(sorted(self._endpoints))),
             journal=Journal(self._state_dir, population, link.traffic, stop),
             windows=RetryWindows(self._schedule(population)),
             stop=stop,

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Coroutine, Mapping
+from collections.abc import Coroutine, Mapping, Sequence
 from typing import Any, TypeVar
 
 import attrs
@@ -14,9 +14,13 @@ from fl_client.checkin.schedule import RetryWindows
 from fl_client.checkin.transport.link import Link
 from fl_client.checkin.transport.loop import GRACE_SECONDS
 from fl_client.common.tensors import Tensor
+from fl_client.consent.ledger import Ledger
+from fl_client.consent.policy import UploadPolicy
+from fl_client.consent.review import Review
 from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.engines.options import RunOptions
 from fl_client.plan.loading import Plan
+from fl_client.proto.checkin_pb2 import ParticipationPolicy
 from fl_client.result import RunResult
 from fl_client.stores.sources import Examples
 
@@ -34,6 +38,8 @@ class RoundContext:
     population: str
     examples: Examples
     options: RunOptions
+    policy: UploadPolicy
+    ledger: Ledger
     slices_per_package: int
     link: Link
     cache: ResourceCache
@@ -50,12 +56,25 @@ class RoundContext:
         deadline = time.monotonic() + (GRACE_SECONDS if self.stop.is_set() else 0)
         self.link.pool.loop.run(report, lambda: self.stop.is_set() and time.monotonic() >= deadline)
 
-    def compute(self, payloads: PlanAndCheckpoint, slices: ExampleIteratorFactory | None = None) -> RunResult:
+    def review(self, plan: Plan, participation: Sequence[ParticipationPolicy] = ()) -> Review:
+        return Review(
+            policy=self.policy,
+            ledger=self.ledger,
+            plan=plan,
+            options=self.options,
+            labels=self.journal.logger.labels,
+            participation=participation,
+            should_abort=self.stop.is_set,
+        )
+
+    def compute(
+        self, payloads: PlanAndCheckpoint, examples: Examples, slices: ExampleIteratorFactory | None = None
+    ) -> RunResult:
         return runner.run(
             payloads.plan,
             self.options,
             ComputationRecorder(self.journal),
-            examples=self.examples,
+            examples=examples,
             checkpoint=payloads.checkpoint,
             slices=slices,
             should_abort=self.stop.is_set,

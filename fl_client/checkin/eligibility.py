@@ -12,7 +12,7 @@ from fl_client.common.errors import FlClientError, InvalidArgumentError
 from fl_client.engines.interruption import SECONDS_FOR_A_STORE, Interruption
 from fl_client.opstats.records import EventKind
 from fl_client.plan.routers import Eligibility
-from fl_client.proto.checkin_pb2 import EligibilityEvalTask, PopulationEligibilitySpec
+from fl_client.proto.checkin_pb2 import EligibilityEvalTask, ParticipationPolicy, PopulationEligibilitySpec
 from fl_client.proto.plan_pb2 import TaskEligibilityInfo
 from fl_client.result import FINAL_EVENTS, Outcome, RunResult, outcome_of
 
@@ -46,12 +46,15 @@ class EligibilityEval:
         return bool(self._payloads or (self._spec and self._spec.eligibility_policies))
 
     def run(self, context: RoundContext) -> RunResult:
-        result = context.compute(self._payloads) if self._payloads else self._apply_policies(context)
+        result = _run_plan(context, self._payloads) if self._payloads else self._apply_policies(context)
         self._result = result.eligibility or self._result
         return result
 
     def allows(self, task: str) -> bool:
         return not self.is_enabled or self._result.task_weights.get(task, 0) > 0
+
+    def participation_limits(self, task: str) -> list[ParticipationPolicy]:
+        return policies.participation_limits(self._spec, task) if self._spec else []
 
     @property
     def multiple_assignment_tasks(self) -> list[str]:
@@ -77,7 +80,13 @@ class EligibilityEval:
         logger.add_event(EventKind.ELIGIBILITY_COMPUTATION_STARTED)
         try:
             device = policies.Device(
-                context.population, logger.earlier_runs(), context.examples, watch.stop, context.options.limits
+                context.population,
+                logger.earlier_runs(),
+                context.examples,
+                watch.stop,
+                context.options.limits,
+                context.policy,
+                context.ledger,
             )
             weights = watch.run(lambda: policies.task_weights(spec, device), None, lambda: SECONDS_FOR_A_STORE)
             result = RunResult(outcome=Outcome.SUCCESS, eligibility=Eligibility(1, weights))
@@ -86,3 +95,16 @@ class EligibilityEval:
             result = RunResult(outcome=outcome, message=str(error))
         logger.add_event(EventKind[f"ELIGIBILITY_{FINAL_EVENTS[result.outcome]}"])
         return result
+
+
+def _run_plan(context: RoundContext, payloads: PlanAndCheckpoint) -> RunResult:
+    """The weights go to the server, so the device's policy has a say."""
+    review = context.review(payloads.plan)
+    try:
+        review.check_plan()
+        result = context.compute(payloads, context.examples)
+        if result.eligibility:
+            review.release_eligibility(result.eligibility)
+    except FlClientError as error:
+        return RunResult(outcome=outcome_of(error), message=str(error))
+    return result

@@ -10,7 +10,7 @@ import attrs
 from fl_client.checkin.transport.stats import Traffic
 from fl_client.common import errors
 from fl_client.opstats.logger import OpStatsLogger
-from fl_client.opstats.records import CollectionStats, EventKind, RunLabels, Transfer, phase_name
+from fl_client.opstats.records import CollectionStats, EventKind, History, RunLabels, Transfer, phase_name
 from fl_client.result import Outcome
 
 
@@ -51,6 +51,7 @@ class Journal:
         """Records the start of a phase of the protocol, its traffic, and how it ended."""
         self.logger.add_event(EventKind[f"{name}_STARTED"])
         if must_be_recorded and (failure := self.logger.failure):
+            self.logger.update(sent=None)
             kind = errors.CancelledError if self._stop.is_set() else errors.InvalidArgumentError
             raise kind(f"Nothing is sent that the device could not record. {failure}")
         self.ending = "FINISHED"
@@ -77,7 +78,10 @@ class ComputationRecorder:
 
     def __init__(self, journal: Journal) -> None:
         self._journal, logger = journal, journal.logger
-        self.labels, self.earlier_runs, self.add_event = logger.labels, logger.earlier_runs, logger.add_event
+        self.labels, self.add_event = logger.labels, logger.add_event
+
+    def earlier_runs(self) -> History:
+        return self._journal.logger.earlier_runs().with_pruned_contributions()
 
     def end_computation(
         self, kind: EventKind, *, outcome: str, error: str, collections: Mapping[str, CollectionStats]

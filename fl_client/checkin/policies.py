@@ -14,6 +14,9 @@ from google.protobuf.message import DecodeError
 
 from fl_client.common.errors import ExampleIteratorError, MissingExtraError
 from fl_client.common.limits import Limits
+from fl_client.consent.counting import has_sql
+from fl_client.consent.ledger import Ledger, LedgerError
+from fl_client.consent.policy import UploadPolicy, trusts_unlisted_code
 from fl_client.datasets.provider import DatasetProvider
 from fl_client.opstats.records import Contribution, History, RunLabels
 from fl_client.proto import checkin_pb2 as fcp
@@ -22,7 +25,7 @@ from fl_client.stores import history as history_store
 from fl_client.stores.needs import Needs
 from fl_client.stores.sources import Examples, as_factories
 
-_VERSIONS = {"data_availability_policy": 2, "swor_policy": 1, "min_sep_policy": 3}
+_VERSIONS = {"data_availability_policy": 2, "swor_policy": 1, "min_sep_policy": 3, "participation_policy": 1}
 """The policies that are implemented, as FCP numbers their versions."""
 _log = logging.getLogger(__name__)
 
@@ -34,6 +37,8 @@ class Device:
     examples: Examples
     stop: threading.Event
     limits: Limits
+    upload_policy: UploadPolicy
+    ledger: Ledger
 
     @functools.cached_property
     def contributions(self) -> dict[str, Contribution]:
@@ -64,8 +69,26 @@ def _test_of(policy: fcp.EligibilityPolicyEvalSpec, device: Device) -> Callable[
         return functools.partial(_is_outside_period, policy.swor_policy, device)
     if kind == "min_sep_policy":
         return functools.partial(_is_separated, policy.min_sep_policy, device)
-    is_available = _has_data(policy.data_availability_policy, device)
-    return lambda task: is_available
+    if kind == "participation_policy":
+        passes = _may_take_part(policy.participation_policy, device)
+    else:
+        passes = _has_data(policy.data_availability_policy, device)
+    return lambda task: passes
+
+
+def participation_limits(spec: fcp.PopulationEligibilitySpec, task_name: str) -> list[fcp.ParticipationPolicy]:
+    """Those that a contribution to the task counts towards."""
+    indices = {at for task in spec.task_info if task.task_name == task_name for at in task.eligibility_policy_indices}
+    policies = [policy for at, policy in enumerate(spec.eligibility_policies) if at in indices]
+    return [policy.participation_policy for policy in policies if policy.HasField("participation_policy")]
+
+
+def _may_take_part(limits: fcp.ParticipationPolicy, device: Device) -> bool:
+    try:
+        return device.ledger.read().allow(limits)
+    except LedgerError as error:
+        _log.warning("The tasks that limit participation are skipped. %s", error)
+        return False
 
 
 def _is_outside_period(policy: fcp.SamplingWithoutReplacementPolicy, device: Device, task: str) -> bool:
@@ -88,6 +111,10 @@ def _is_separated(policy: fcp.MinimumSeparationPolicy, device: Device, task: str
 def _has_data(policy: fcp.DataAvailabilityPolicy, device: Device) -> bool:
     """Whether there are enough examples. It reads no more than that."""
     least, uri = max(policy.min_example_count, 0), policy.selector.collection_uri
+    if has_sql(policy.selector) and not trusts_unlisted_code(device.upload_policy):
+        why = "The server would learn the answer to its SQL, which allowed_plans and require_secure_aggregation forbid."
+        _log.warning("The tasks that need collection %r are skipped. %s", uri, why)
+        return False
     counts_rows = policy.use_example_query_result_format
     needs = Needs(
         collections=[uri],

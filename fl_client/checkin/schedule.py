@@ -90,6 +90,10 @@ class Schedule:
             self._unsaved = content
 
 
+def count_windows(state_dir: Path) -> int:
+    return len(list(state_dir.glob("windows/*/window.json")))
+
+
 class Window(enum.Enum):
     IF_ACCEPTED = enum.auto()
     IF_REJECTED = enum.auto()

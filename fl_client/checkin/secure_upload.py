@@ -14,6 +14,7 @@ from fl_client.checkin.service import Service, segment
 from fl_client.checkin.transport.loop import STOPPED, all_of, best_effort
 from fl_client.common import errors
 from fl_client.common.tensors import Tensor
+from fl_client.consent.cohorts import CohortTerms
 from fl_client.proto import secure_aggregations_pb2 as http
 from fl_client.proto.checkin_pb2 import TaskAssignment
 from fl_client.result import RunResult, outcome_of
@@ -21,21 +22,6 @@ from fl_client.secagg import SecAggError, VectorSpec, vectors
 from fl_client.secagg.client import SecAggClient
 
 _Response = TypeVar("_Response", bound=Message)
-
-
-@attrs.frozen
-class CohortTerms:
-    """The cohorts that the device will be part of."""
-
-    min_cohort: int
-    """As the task and its plan state it."""
-
-    def check_size(self, clients: int) -> None:
-        if clients < self.min_cohort:
-            raise errors.DeclinedError(
-                f"The cohort has {clients} devices, fewer than the task's minimum of {self.min_cohort}. "
-                "The device has left it."
-            )
 
 
 def upload_securely(
@@ -75,13 +61,18 @@ class _Cohort:
 
     def take_part(self, inputs: Mapping[str, Tensor], checkpoint: bytes | None) -> None:
         specs, execution = self._specs_for(inputs), self.start.protocol_execution_info
-        self.terms.check_size(execution.expected_number_of_clients)
+        clients, threshold = (
+            execution.expected_number_of_clients,
+            execution.minimum_surviving_clients_for_reconstruction,
+        )
+        self.terms.check_size(clients)
+        self.terms.check_threshold(threshold, clients)
         try:
             with contextlib.ExitStack() as stack:
                 client = SecAggClient(
                     specs,
-                    max_neighbors=execution.expected_number_of_clients,
-                    threshold=execution.minimum_surviving_clients_for_reconstruction,
+                    max_neighbors=clients,
+                    threshold=threshold,
                     min_cohort=self.terms.min_cohort,
                     check_stop=self._check_stop,
                 )

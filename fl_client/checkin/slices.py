@@ -9,7 +9,8 @@ from fl_client.checkin.context import RoundContext
 from fl_client.checkin.service import segment
 from fl_client.checkin.transport.link import Call
 from fl_client.checkin.transport.loop import all_of
-from fl_client.common.errors import CallError, ExampleIteratorError
+from fl_client.common.errors import CallError, DeclinedError, ExampleIteratorError
+from fl_client.consent.policy import breach
 from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.proto.checkin_pb2 import FederatedSelectUriInfo
 from fl_client.proto.plan_pb2 import ExampleSelector, SlicesSelector
@@ -19,6 +20,8 @@ from fl_client.proto.plan_pb2 import ExampleSelector, SlicesSelector
 class ServerSlices(ExampleIteratorFactory):
     context: RoundContext
     uris: FederatedSelectUriInfo
+    refusal: DeclinedError | None = None
+    """Set once the plan has asked for slices that the device's policy does not let it ask for."""
     _is_closed: bool = False
     _size: int = 0
 
@@ -30,6 +33,9 @@ class ServerSlices(ExampleIteratorFactory):
         return True
 
     def create_iterator(self, selector: ExampleSelector) -> list[bytes]:
+        if self.context.policy.require_secure_aggregation:
+            self.refusal = breach("require_secure_aggregation", "the keys of the plan's slices would go in the clear")
+            raise ExampleIteratorError(str(self.refusal))
         if not self.uris.uri_template:
             raise ExampleIteratorError("The plan reads slices, but the server offers none. Tell its operator.")
         try:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import gzip
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 
 import attrs
 from google.protobuf.unknown_fields import UnknownFieldSet
@@ -16,6 +16,8 @@ from fl_client.checkin.results import TaskResult
 from fl_client.checkin.schedule import Window
 from fl_client.checkin.slices import ServerSlices
 from fl_client.common import errors, extras
+from fl_client.consent.cohorts import CohortTerms
+from fl_client.consent.review import Review
 from fl_client.plan import routers
 from fl_client.plan.loading import Plan
 from fl_client.proto.checkin_pb2 import TaskAssignment
@@ -38,13 +40,14 @@ class Task:
     def run(self, done: Container[str]) -> TaskResult:
         """Carries the task out, unless its name is in `done`: one decision on eligibility allows one contribution."""
         try:
-            assignment, payloads = self._check_in(done)
+            assignment, payloads, review = self._check_in(done)
             self.context.journal.logger.update(separation_index=payloads.plan.separation_index)
-            with contextlib.closing(ServerSlices(self.context, assignment.federated_select_uri_info)) as slices:
-                self._computation = self.context.compute(payloads, slices)
-            outcome, message = self._computation.outcome, self._computation.message
-            if outcome is Outcome.SUCCESS:
-                self._report_completed(assignment, payloads.plan, self._computation)
+            with self._reporting_failure():
+                run = self._compute(assignment, payloads, review)
+                upload = self._prepare_upload(assignment, review, run) if run.outcome is Outcome.SUCCESS else None
+            outcome, message = run.outcome, run.message
+            if upload:
+                self._report_completed(upload, is_secure=routers.is_secure(payloads.plan))
             else:
                 self._report_not_completed(outcome)
         except errors.FlClientError as error:
@@ -54,7 +57,7 @@ class Task:
         self.context.windows.after_tasks.add(self._window)
         return TaskResult(name=self.assignment.task_name, outcome=outcome, message=message, run=self._computation)
 
-    def _check_in(self, done: Container[str]) -> tuple[TaskAssignment, PlanAndCheckpoint]:
+    def _check_in(self, done: Container[str]) -> tuple[TaskAssignment, PlanAndCheckpoint, Review]:
         context, eligibility, is_single = self.context, self.eligibility, self.assignment is None
         try:
             with context.journal.phase("CHECKIN"):
@@ -73,6 +76,9 @@ class Task:
                 if not (payloads := context.wait_for(resources.fetch_payloads(context, self.assignment))):
                     raise errors.InvalidArgumentError("The server's plan is empty. Tell its operator.")
                 _check_plan(self.assignment, payloads.plan)
+                review = context.review(payloads.plan, eligibility.participation_limits(name))
+                review.check_plan()
+                _cohort_terms(self.assignment, review).check_promise()
         except (errors.CallError, errors.RejectedError) as error:
             self._window = Window.IF_REJECTED
             if is_single:
@@ -81,11 +87,37 @@ class Task:
         except errors.FlClientError as error:
             self._report_not_completed(outcome_of(error))
             raise
-        return self.assignment, payloads
+        return self.assignment, payloads, review
 
-    def _report_completed(self, assignment: TaskAssignment, plan: Plan, run: RunResult) -> None:
-        is_secure = routers.is_secure(plan)
-        upload = self._secure_upload(assignment, plan, run) if is_secure else self._simple_upload(assignment, run)
+    def _compute(self, assignment: TaskAssignment, payloads: PlanAndCheckpoint, review: Review) -> RunResult:
+        slices = ServerSlices(self.context, assignment.federated_select_uri_info)
+        with contextlib.closing(slices), review.counting(self.context.examples) as examples:
+            self._computation = self.context.compute(payloads, examples, slices)
+        if slices.refusal:
+            raise slices.refusal
+        return self._computation
+
+    def _prepare_upload(self, assignment: TaskAssignment, review: Review, run: RunResult) -> Callable[[], None]:
+        """Returns what sends the update, once the device's policy has released it."""
+        context, plan = self.context, review.plan
+        if routers.is_secure(plan):
+            from fl_client.checkin.secure_upload import upload_securely
+
+            checkpoint = run.update_bytes if routers.has_clear_output(plan) else None
+            terms = _cohort_terms(assignment, review)
+
+            def upload() -> None:
+                upload_securely(context, self.session, assignment, run, checkpoint, terms)
+        else:
+            update = context.wait_for(asyncio.to_thread(gzip.compress, run.update_bytes or b"", _COMPRESSION_LEVEL))
+
+            def upload() -> None:
+                context.wait_for(self.session.report_completed(assignment, update, run.seconds))
+
+        context.journal.logger.update(sent=review.release(run))
+        return upload
+
+    def _report_completed(self, upload: Callable[[], None], *, is_secure: bool) -> None:
         with self.context.journal.phase("RESULT_UPLOAD", must_be_recorded=True):
             try:
                 upload()
@@ -97,22 +129,13 @@ class Task:
                 self._window = Window.IF_REJECTED if is_forgiven else Window.PERMANENT_ERROR
                 raise
 
-    def _simple_upload(self, assignment: TaskAssignment, run: RunResult) -> Callable[[], None]:
-        context = self.context
+    @contextlib.contextmanager
+    def _reporting_failure(self) -> Iterator[None]:
         try:
-            update = context.wait_for(asyncio.to_thread(gzip.compress, run.update_bytes or b"", _COMPRESSION_LEVEL))
-        except errors.CancelledError:
-            self._report_not_completed(Outcome.INTERRUPTED)
+            yield
+        except errors.FlClientError as error:
+            self._report_not_completed(outcome_of(error))
             raise
-        return lambda: context.wait_for(self.session.report_completed(assignment, update, run.seconds))
-
-    def _secure_upload(self, assignment: TaskAssignment, plan: Plan, run: RunResult) -> Callable[[], None]:
-        from fl_client.checkin.secure_upload import CohortTerms, upload_securely
-
-        promised = assignment.secure_aggregation_info.minimum_clients_in_server_visible_aggregate
-        terms = CohortTerms(max(promised, plan.phase.minimum_number_of_participants))
-        checkpoint = run.update_bytes if routers.has_clear_output(plan) else None
-        return lambda: upload_securely(self.context, self.session, assignment, run, checkpoint, terms)
 
     def _report_not_completed(self, outcome: Outcome) -> None:
         if self.assignment is not None:
@@ -130,6 +153,11 @@ def _check_aggregation_type(assignment: TaskAssignment) -> None:
             f"Task {assignment.task_name!r} asks for {what}, which fl-client does not implement. "
             "Nothing is uploaded. Give this device tasks without it."
         )
+
+
+def _cohort_terms(assignment: TaskAssignment, review: Review) -> CohortTerms:
+    promised = assignment.secure_aggregation_info.minimum_clients_in_server_visible_aggregate
+    return CohortTerms(max(promised, review.plan.phase.minimum_number_of_participants), review.policy)
 
 
 def _check_plan(assignment: TaskAssignment, plan: Plan) -> None:

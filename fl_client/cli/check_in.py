@@ -4,9 +4,10 @@ The server says when the device may come back. Until then, a plain check-in ends
 --rounds or --forever waits. With --json it prints a line for each round.
 
 examples:
-  fl-client check-in --server https://fl.example.org --population keyboards --examples app.db --api-key-file key.txt
+  fl-client check-in --server https://fl.example.org --population keyboards --examples app.db \\
+      --policy policy.toml --api-key-file key.txt
   fl-client check-in --server https://eu.example.org#region:eu --server https://us.example.org#region:us \\
-      --tags region:eu --population keyboards --examples app:/train=app.db --forever
+      --tags region:eu --population keyboards --examples app:/train=app.db --policy policy.toml --forever
 
 exit codes:
   0 success, rejected or too early; 2 to 7 as for run-plan; 8 declined, 9 aborted by the server,
@@ -42,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--population", required=True, metavar="NAME", help="its name on the server")
     options.add_examples(parser, required=True, what="this device's examples")
     options.add_state_dir(parser)
+    add("--policy", type=Path, metavar="FILE.toml", help="the rules for what may leave this device")
     add("--api-key-file", type=Path, metavar="FILE", help="a file that holds the server's API key")
     how_long = parser.add_mutually_exclusive_group()
     how_long.add_argument("--rounds", type=count, metavar="N", help="check in this often, each time when it is due")

@@ -38,17 +38,35 @@ def _print_plan(report: dict[str, Any]) -> None:
     console.print_table(
         [
             ("kind", report["kind"]),
+            ("sha256", report["sha256"]),
             ("format", " with ".join(filter(None, [report["format"], " and ".join(report["graphs"])]))),
             ("collections", ", ".join(collections) or "none"),
+            ("sends", _what_is_sent(report)),
             ("runs here", verdict + (f"; try {report['install']}" if report["install"] else "")),
         ]
     )
+    for sql in report["sql"]:
+        print("\nsql")
+        console.print_table([[line] for line in sql.expandtabs().split("\n")], indent=2)
     for section in ("features", "restores", "saves", "outputs"):
         print_tensors(section, report[section])
     for kernel in dict.fromkeys(op["kernel"] for op in report["ops"]):
         names = console.printable(", ".join(op["name"] for op in report["ops"] if op["kernel"] == kernel))
         print(f"\nops: {kernel}")
         print(textwrap.fill(names, shutil.get_terminal_size().columns, initial_indent="  ", subsequent_indent="  "))
+
+
+def _what_is_sent(report: dict[str, Any]) -> str:
+    if report["kind"] == "local":
+        return "nothing"
+    if report["kind"] == "eligibility":
+        return "tasks' names and weights, in the clear"
+    if report["raw_rows"]:
+        return f"raw rows, in the clear: {report['raw_rows']}"
+    ways = {tensor["how"] for tensor in report["sends"]}
+    if "secure_aggregation" not in ways:
+        return "what it saves, in the clear"
+    return "its outputs, under secure aggregation" + ("; what it saves, in the clear" if "clear" in ways else "")
 
 
 def print_tensors(title: str, tensors: list[dict[str, Any]]) -> None:

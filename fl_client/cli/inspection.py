@@ -1,9 +1,12 @@
 """Explains a plan or a checkpoint as plain data, ready for JSON."""
 
+import contextlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+
+from google.protobuf.message import DecodeError
 
 from fl_client import checkpoints
 from fl_client.common import extras
@@ -11,13 +14,19 @@ from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import PathLike, reason
 from fl_client.common.limits import Limits
 from fl_client.common.tensors import STRING, DType, Shape, dtype_from_number, dtype_name, shape_from_proto
+from fl_client.consent.counting import has_sql
+from fl_client.consent.raw_rows import why_raw
 from fl_client.datasets.features import VECTOR_TYPES, FeatureSpec
 from fl_client.engines import example_query
 from fl_client.engines.client_graph import ClientGraph
 from fl_client.engines.options import RunOptions
 from fl_client.plan.loading import Plan, parse_plan
+from fl_client.plan.routers import has_clear_output
+from fl_client.proto.criteria_pb2 import SelectionCriteria
+from fl_client.proto.plan_pb2 import ExampleSelector
 from fl_client.runtime import resolver
 from fl_client.runtime.analysis import CheckpointTensor
+from fl_client.runtime.ir import Graph
 
 
 def inspect_file(path: PathLike, limits: Limits) -> dict[str, Any]:
@@ -33,13 +42,54 @@ def inspect_file(path: PathLike, limits: Limits) -> dict[str, Any]:
 
 
 def inspect_plan(plan: Plan, limits: Limits) -> dict[str, Any]:
+    if plan.kind == "example_query":
+        details = _queries(plan)
+        selectors = [query.example_selector for query in plan.phase.example_query_spec.example_queries]
+    else:
+        graph = ClientGraph.of(plan, RunOptions(limits=limits))
+        details, selectors = _graph(graph), _constant_selectors(graph.subgraph.graph)
     return {
         "type": "plan",
         "kind": plan.kind,
+        "sha256": plan.sha256,
         "format": "Plan" if plan.has_server_part else "ClientOnlyPlan",
         "graphs": [name for name, graph in (("tflite", plan.tflite_graph), ("graphdef", plan.graph_def)) if graph],
-        **(_queries(plan) if plan.kind == "example_query" else _graph(ClientGraph.of(plan, RunOptions(limits=limits)))),
+        **details,
+        "sql": list(dict.fromkeys(sql for selector in selectors for sql in _sql_in(selector))),
+        "raw_rows": why_raw(plan),
+        "sends": _sends(plan, details),
     }
+
+
+def _sends(plan: Plan, details: dict[str, Any]) -> list[dict[str, Any]]:
+    """What would leave the device, and how."""
+    if plan.kind == "local":
+        return []
+    if plan.kind == "eligibility":
+        return [{**tensor, "how": "clear"} for tensor in details["outputs"]]
+    saves = details["saves"] if has_clear_output(plan) else []
+    return [*({**x, "how": "secure_aggregation"} for x in details["outputs"]), *({**x, "how": "clear"} for x in saves)]
+
+
+def _constant_selectors(main: Graph) -> list[ExampleSelector]:
+    selectors, graphs = [], [main]
+    for graph in graphs:  # it grows, by the functions that each graph calls
+        for node in graph.nodes:
+            graphs += [callee for callee in node.callees() if callee not in graphs]
+            if node.op == "ExternalDataset" and node.inputs and (constant := node.inputs[-1].constant) is not None:
+                with contextlib.suppress(TypeError, ValueError, DecodeError):  # it is for the engine to report
+                    selectors.append(ExampleSelector.FromString(constant.item()))
+    return selectors
+
+
+def _sql_in(selector: ExampleSelector) -> list[str]:
+    """Also SQL that our own stores would refuse, since an app's factory may run it."""
+    try:
+        criteria = SelectionCriteria.FromString(selector.criteria.value if has_sql(selector) else b"")
+    except DecodeError:
+        return []
+    named = [query for _, query in sorted(criteria.client_queries.sql_queries.items())]
+    return [query.raw_sql for query in (criteria.client_query, *named) if query.raw_sql]
 
 
 def _graph(graph: ClientGraph) -> dict[str, Any]:

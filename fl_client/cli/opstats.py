@@ -1,4 +1,4 @@
-"""Show the runs that this device has recorded.
+"""Show the runs that this device has recorded, and what each sent.
 
 examples:
   fl-client opstats
@@ -15,7 +15,7 @@ from fl_client.opstats.records import RunRecord, local_time
 from fl_client.opstats.store import OpStatsStore
 from fl_client.opstats.tables import SCHEMA_VERSION
 
-_HEADINGS = ("started", "population", "task", "outcome", "examples", "seconds", "error")
+_HEADINGS = ("started", "population", "task", "outcome", "examples", "seconds", "sent", "error")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,5 +51,18 @@ def _as_row(record: RunRecord) -> tuple[object, ...]:
         record.outcome or "unfinished",
         sum(stats.example_count for stats in record.collections.values()),
         f"{times[-1] - times[0]:.2f}" if record.outcome else "-",
+        _what_was_sent(record),
         record.error,
     )
+
+
+def _what_was_sent(record: RunRecord) -> str:
+    if (sent := record.sent) is None:  # an earlier release recorded only the traffic
+        uploaded = sum(each.bytes_uploaded for each in record.transfers if each.phase == "result upload")
+        return f"{uploaded:,} bytes in the clear" if uploaded else "-"
+    parts = []
+    if sent.masked_values:
+        parts.append(f"{sent.masked_values:,} masked values")
+    if sent.clear_bytes:
+        parts.append(f"{sent.clear_bytes:,} bytes {'of raw rows ' if sent.has_raw_rows else ''}in the clear")
+    return f"{' and '.join(parts)}, by plan {sent.plan_sha256[:12]}"

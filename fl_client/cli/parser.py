@@ -19,6 +19,7 @@ COMMANDS = (
     "inspect",
     "convert",
     "opstats",
+    "forget",
     "profile",
     "build-plan",
     "export-model",

@@ -3,8 +3,10 @@
 from typing import TypeVar
 
 from flwr.app import ConfigRecord, Error, Message, RecordDict
+from google.protobuf.message import DecodeError
 
 from fl_client.common.errors import InvalidArgumentError
+from fl_client.proto.checkin_pb2 import ParticipationPolicy
 from fl_client.result import Outcome
 from fl_client.server.rounds import DROPPED
 
@@ -26,6 +28,16 @@ def field(message: Message, name: str, kind: type[_Value]) -> _Value:
     if not isinstance(value, kind):
         raise InvalidArgumentError(f"The message has no {name}. Use fl_client.flower's apps on both sides.")
     return value
+
+
+def participation_in(message: Message) -> list[ParticipationPolicy]:
+    """The server's limits on this node's part in the run, if it has any."""
+    if "participation" not in message.content.config_records.get(_RECORD, ConfigRecord()):
+        return []
+    try:
+        return [ParticipationPolicy.FromString(field(message, "participation", bytes))]
+    except DecodeError:
+        raise InvalidArgumentError("The message's limits on participation cannot be parsed.") from None
 
 
 def failure(outcome: Outcome, reply_to: Message) -> Message:

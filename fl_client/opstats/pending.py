@@ -10,7 +10,7 @@ from pathlib import Path
 import attrs
 
 from fl_client.common.files import write_atomically
-from fl_client.opstats.records import CollectionStats, Event, EventKind, RunLabels, RunRecord, Transfer
+from fl_client.opstats.records import CollectionStats, Event, EventKind, RunLabels, RunRecord, Sent, Transfer
 
 MOST_RUNS = 100
 _PATTERN = "opstats-pending-v1-*.json"
@@ -39,6 +39,7 @@ def read(path: Path) -> RunRecord | None:
                 events=tuple(Event(EventKind(kind), when) for kind, when in fields.pop("events")),
                 collections={uri: CollectionStats(**stats) for uri, stats in fields.pop("collections").items()},
                 transfers=tuple(Transfer(**transfer) for transfer in fields.pop("transfers")),
+                sent=Sent(**sent) if (sent := fields.pop("sent", None)) else None,
                 **fields,
             )
     return None

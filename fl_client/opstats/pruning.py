@@ -5,7 +5,8 @@ import sqlite3
 from fl_client.opstats.clock import Clock
 from fl_client.opstats.tables import CONTRIBUTIONS_IN_RUNS
 
-_MOST_PRUNED_CONTRIBUTIONS = 1000
+_MOST_CONTRIBUTIONS = 3000
+"""Those in runs count too, and are always fewer, so dropping runs early makes the store forget none sooner."""
 _LONGEST_TRUSTED_GAP = 1 / 4
 """As a share of the time to live."""
 
@@ -20,14 +21,25 @@ def prune(database: sqlite3.Connection, clock: Clock, *, time_to_live: float, si
             break
         _drop_runs(database, clock, f"id = {oldest}")
     time = clock.corrected_sql("time")
+    (in_runs,) = database.execute(
+        f"""SELECT count(*) FROM (SELECT population, task FROM ({CONTRIBUTIONS_IN_RUNS})
+        EXCEPT SELECT population, task FROM contributions)"""
+    ).fetchone()
     (newest_to_forget,) = database.execute(
         f"""SELECT max({time}) FROM contributions
         WHERE {time} <= ? OR {time} <= (SELECT {time} FROM contributions ORDER BY 1 DESC LIMIT 1 OFFSET ?)""",
-        (expired, _MOST_PRUNED_CONTRIBUTIONS),
+        (expired, _MOST_CONTRIBUTIONS - in_runs),
     ).fetchone()
     if newest_to_forget is not None:
         database.execute(f"DELETE FROM contributions WHERE {time} <= ?", (newest_to_forget,))
         _raise_trustworthy_time(database, clock, "contributions_since", newest_to_forget)
+
+
+def drop_all_runs(database: sqlite3.Connection, clock: Clock) -> int:
+    """Returns how many there were. As always, each task's last contribution stays."""
+    (count,) = database.execute("SELECT count(*) FROM runs").fetchone()
+    _drop_runs(database, clock, "TRUE")
+    return int(count)
 
 
 def _trusted_time(database: sqlite3.Connection, clock: Clock, longest_gap: float) -> float:

@@ -109,6 +109,17 @@ class Transfer:
     phase: str = ""
 
 
+@attrs.frozen
+class Sent:
+    """What a run gave up for upload. If that then failed, less may have left the device, but no more."""
+
+    plan_sha256: str
+    clear_bytes: int
+    """What the server can read, before compression."""
+    masked_values: int
+    has_raw_rows: bool = attrs.field(converter=bool)
+
+
 class PhaseDuration(NamedTuple):
     phase: str
     seconds: float | None
@@ -126,6 +137,8 @@ class RunRecord:
     transfers: tuple[Transfer, ...] = ()
     separation_index: int | None = None
     """The plan's, for minimum-separation policies."""
+    sent: Sent | None = None
+    """None if nothing was, and in the records of earlier releases."""
     id: int | None = attrs.field(default=None, eq=False)
     """In the store that it was read from."""
 
@@ -174,6 +187,17 @@ class History:
     """Each task's last one among the runs that had to make room."""
     contributions_since: float | None = None
     """From this time on, no task's last contribution has been forgotten."""
+
+    def with_pruned_contributions(self) -> "History":
+        """For eligibility plans, which see only runs: each pruned contribution is a run of one event."""
+        stubs = [
+            RunRecord(
+                labels=RunLabels(population=each.population, task=each.task),
+                events=(Event(EventKind.RESULT_UPLOAD_STARTED, each.time),),
+            )
+            for each in sorted(self.pruned_contributions, key=lambda each: each.time)
+        ]
+        return attrs.evolve(self, runs=[*stubs, *self.runs])
 
     def last_contributions(self, population: str) -> dict[str, Contribution]:
         """Each task's last contribution, by the order of the runs: their times are only as good as the clock."""

@@ -8,7 +8,7 @@ import sqlite3
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import attrs
@@ -58,16 +58,32 @@ class OpStatsStore:
 
     def save(self, record: RunRecord, run_id: int | None = None) -> int:
         """Adds `record`, or replaces the one with `run_id`, then prunes. Returns the run's id."""
+        return self._replacing_if_corrupt(lambda: self._save(record, run_id), lambda: self._save(record, None))
+
+    def forget(self) -> int:
+        """Erases every run, but not what eligibility counts from. Returns how many there were."""
+        if not (self.path.exists() or pending.paths(self.path.parent)):
+            count = 0
+        else:
+            count = self._replacing_if_corrupt(self._drop_all_runs, self._drop_all_runs)
+            with self._explained(), contextlib.closing(sqlite3.connect(self.path, self.lock_timeout)) as database:
+                database.execute("VACUUM")  # or what was deleted would linger in the file
+        with self._explained():
+            for path in self.path.parent.glob(f"{FILE_NAME}.corrupt-*"):
+                path.unlink(missing_ok=True)
+        return count
+
+    def _replacing_if_corrupt(self, write: Callable[[], int], write_afresh: Callable[[], int]) -> int:
         try:
-            return self._save(record, run_id)
+            return write()
         except _CorruptError:
             pass
         # One process at a time, and it tries again first: another may just have started a new store.
         with self._explained(), locked(self.path.parent, wait=False):
             with contextlib.suppress(_CorruptError):
-                return self._save(record, None)
+                return write_afresh()
             self._move_aside()
-            return self._save(record, None)
+            return write_afresh()
 
     def save_pending(self, record: RunRecord, run_id: int | None) -> None:
         """Leaves a run that has ended for the next `save` to add. It needs no lock."""
@@ -84,6 +100,18 @@ class OpStatsStore:
         _log.warning("The opstats store was corrupt. It is now %s, and a new one has been started.", aside)
 
     def _save(self, record: RunRecord, run_id: int | None) -> int:
+        with self._writing(run_id) as (database, current):
+            saved_id = tables.insert(database, record, run_id, current.now)
+            pruning.prune(database, current, time_to_live=self.time_to_live, size_limit=self.size_limit, keep=saved_id)
+        return saved_id
+
+    def _drop_all_runs(self) -> int:
+        with self._writing(None) as (database, current):
+            return pruning.drop_all_runs(database, current)
+
+    @contextlib.contextmanager
+    def _writing(self, run_id: int | None) -> Iterator[tuple[sqlite3.Connection, clock.Clock]]:
+        """A transaction on a store that has been checked or created, and has taken in the pending runs."""
         with self._transaction(writing=True) as database:
             now = time.time()
             is_new = not self._has_schema(database)
@@ -98,11 +126,8 @@ class OpStatsStore:
                 if run := pending.read(path):
                     tables.insert(database, run, None if is_new else run.id, now)
                 path.unlink(missing_ok=True)  # under the store's lock, so that no run is added twice
-            current = clock.advance(database, now)
-            saved_id = tables.insert(database, record, run_id, now)
-            pruning.prune(database, current, time_to_live=self.time_to_live, size_limit=self.size_limit, keep=saved_id)
+            yield database, clock.advance(database, now)
             integrity.write_checksum(database)
-        return saved_id
 
     def read(self, *, without: int | None = None) -> History:
         """`without` is the id of a run to leave out."""

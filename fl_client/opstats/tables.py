@@ -16,6 +16,7 @@ from fl_client.opstats.records import (
     History,
     RunLabels,
     RunRecord,
+    Sent,
     Transfer,
 )
 
@@ -51,6 +52,8 @@ SCHEMA = {
 OPTIONAL_SCHEMA = {
     "clock": "CREATE TABLE clock (first_write REAL NOT NULL, last_write REAL NOT NULL)",
     "checksum": "CREATE TABLE checksum (change_counter INTEGER NOT NULL, crc INTEGER NOT NULL)",
+    "sent": """CREATE TABLE sent (run INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE, plan_sha256 TEXT NOT NULL,
+        clear_bytes INTEGER NOT NULL, masked_values INTEGER NOT NULL, has_raw_rows INTEGER NOT NULL)""",
 }
 """Earlier releases neither make nor mind these."""
 
@@ -97,6 +100,8 @@ def insert(database: sqlite3.Connection, record: RunRecord, run_id: int | None, 
         "INSERT INTO transfers VALUES (?, ?, ?, ?, ?, ?, ?)",
         [(saved_id, position, *attrs.astuple(transfer)) for position, transfer in enumerate(record.transfers)],
     )
+    if record.sent:
+        database.execute("INSERT INTO sent VALUES (?, ?, ?, ?, ?)", (saved_id, *attrs.astuple(record.sent)))
     return saved_id
 
 
@@ -110,6 +115,9 @@ def _select_runs(database: sqlite3.Connection) -> list[RunRecord]:
     transfers: dict[int, list[Transfer]] = defaultdict(list)
     for run, _, *fields in database.execute("SELECT * FROM transfers ORDER BY run, position"):
         transfers[run].append(Transfer(*fields))
+    sent: dict[int, Sent] = {}
+    if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'sent'").fetchone():
+        sent = {run: Sent(*fields) for run, *fields in database.execute("SELECT * FROM sent")}
     rows = database.execute("SELECT * FROM runs ORDER BY id")
     return [
         RunRecord(
@@ -120,6 +128,7 @@ def _select_runs(database: sqlite3.Connection) -> list[RunRecord]:
             collections=collections[run],
             transfers=tuple(transfers[run]),
             separation_index=separation_index,
+            sent=sent.get(run),
             id=run,
         )
         for run, population, session, task, round_, outcome, error, _, separation_index in rows

@@ -1,5 +1,6 @@
 """From a file or bytes to a validated plan."""
 
+import hashlib
 import os
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -36,6 +37,8 @@ class Plan:
     graph_def: bytes = attrs.field(repr=False)
     session_config: bytes = attrs.field(repr=False)
     has_server_part: bool
+    sha256: str
+    """Of the client's part, by which a policy allows the plan."""
     separation_index: int | None = None
     """What a minimum-separation policy will later count from, if the device contributes."""
 
@@ -80,14 +83,15 @@ def parse_plan(content: bytes, label: str, limits: Limits) -> Plan:
         except DecodeError:
             continue
         if proto.phase.WhichOneof("spec") or proto.phase.WhichOneof("router"):
-            persisted = proto.client_persisted_data
+            persisted, has_server_part = proto.client_persisted_data, read is _client_part_of_full_plan
             return Plan(
                 kind=_KINDS[validate(proto, limits)],
                 phase=proto.phase,
                 tflite_graph=proto.tflite_graph,
                 graph_def=proto.graph,
                 session_config=proto.tensorflow_config_proto.value,
-                has_server_part=read is _client_part_of_full_plan,
+                has_server_part=has_server_part,
+                sha256=_sha256(proto.SerializeToString(deterministic=True) if has_server_part else content, proto),
                 separation_index=persisted.min_sep_policy_index if persisted.HasField("min_sep_policy_index") else None,
             )
     if content.startswith(_KERAS_MAGICS):
@@ -97,16 +101,25 @@ def parse_plan(content: bytes, label: str, limits: Limits) -> Plan:
     raise InvalidArgumentError(f"{label} is not a plan: {_what_it_is(content)}. Give an FCP plan.pb.")
 
 
+def _sha256(content: bytes, plan: plan_pb2.ClientOnlyPlan) -> str:
+    """Every byte counts, but for the index that a server may append. It changes neither what runs nor what is sent."""
+    if plan.HasField("client_persisted_data"):
+        appended = plan_pb2.ClientOnlyPlan(client_persisted_data=plan.client_persisted_data)
+        content = content.removesuffix(appended.SerializeToString())
+    return hashlib.sha256(content).hexdigest()
+
+
 def _client_part_of_full_plan(content: bytes) -> plan_pb2.ClientOnlyPlan:
     return client_part(plan_pb2.Plan.FromString(content))
 
 
 def client_part(full: plan_pb2.Plan) -> plan_pb2.ClientOnlyPlan:
+    """It serializes to the same bytes as the plan.pb that was built with `full`, and so has the same hash."""
     return plan_pb2.ClientOnlyPlan(
         phase=full.phase[0].client_phase if full.phase else None,
         graph=full.client_graph_bytes.value,
         tflite_graph=full.client_tflite_graph_bytes,
-        tensorflow_config_proto=full.tensorflow_config_proto,
+        tensorflow_config_proto=full.tensorflow_config_proto if full.HasField("tensorflow_config_proto") else None,
     )
 
 

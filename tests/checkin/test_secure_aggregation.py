@@ -10,7 +10,7 @@ import pytest
 from fl_client import Outcome, run_plan
 from fl_client.secagg import Step
 from tests.support import wire
-from tests.support.cohort import SECURE, Cohort, secure_task
+from tests.support.cohort import SECURE, Cohort, secure_task, without_a_checkpoint
 from tests.support.fcp_server import failed_operation
 from tests.support.paths import files_of
 from tests.support.plans import Store, edited, succeeded
@@ -42,16 +42,6 @@ def test_the_server_gets_the_sum(server, device, aggregation):
     assert [seen.fields[3] for seen in server.calls("report")] == [[]]
     assert device.events[-2:] == ["RESULT_UPLOAD_STARTED", "RESULT_UPLOAD_FINISHED"]
     assert device.runs[0].network.bytes_uploaded == sum(seen.size for seen in server.seen)
-
-
-def without_a_checkpoint(plan):
-    spec, router = plan.phase.tensorflow_spec, plan.phase.federated_compute
-    del spec.target_node_names[:]
-    del spec.input_tensor_specs[
-        [each.name for each in spec.input_tensor_specs].index(router.output_filepath_tensor_name)
-    ]
-    router.ClearField("output_filepath_tensor_name")
-    plan.ClearField("tflite_graph")
 
 
 def test_a_plan_without_a_checkpoint_uploads_only_the_masked_input(server, device):

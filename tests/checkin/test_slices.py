@@ -8,11 +8,14 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from fl_client import Limits, Outcome, checkpoints, read_checkpoint, run_plan
+from fl_client import Limits, Outcome, UploadPolicy, checkpoints, read_checkpoint, run_plan
 from fl_client.authoring import graph_parts
+from fl_client.authoring.capturing import new_graph
+from fl_client.authoring.conversion import client_plan
 from fl_client.authoring.custom_ops import custom_op, external_dataset
+from tests.support.cohort import secure_task
 from tests.support.fcp_server import POPULATION, Task
-from tests.support.plans import URI, numbers, plan_of, succeeded
+from tests.support.plans import URI, Feeds, numbers, plan_of, succeeded
 
 KEYS = [7001, 7005, 7003, 7003, 7000, 7002, 7009]
 
@@ -95,3 +98,15 @@ def test_a_test_can_serve_slices_itself(engine):
     examples = {URI: numbers(1, 2), "internal:/federated_select": [digit_slice(4), digit_slice(2)]}
     assert succeeded(run_plan(selecting(), examples=examples, engine=engine)).update == {"spelled": 42}
     assert "reads slices from a server" in run_plan(selecting(), examples=numbers(1), engine=engine).message
+
+
+def test_no_key_is_sent_if_the_policy_requires_secure_aggregation(server, device):
+    with new_graph() as graph:
+        feeds = Feeds()
+        selector = custom_op("MakeSlicesSelectorExampleSelector", ["table 1", tf.constant(KEYS)], tf.string)
+        count = external_dataset(feeds.token, selector).reduce(0, lambda so_far, _: so_far + 1)
+    server.tasks = [secure_task(client_plan(graph, feeds.phase([], [count])).SerializeToString())]
+    result = device.check_in(server, policy=UploadPolicy(require_secure_aggregation=True))
+    assert result.outcome is Outcome.DECLINED
+    assert "keys of the plan's slices" in result.message
+    assert server.calls("slice") == []

@@ -24,6 +24,16 @@ def secure_task(plan=None, **options):
     return Task(plan or (SECURE / "plan.pb").read_bytes(), **{"aggregation": 10, **options})
 
 
+def without_a_checkpoint(plan):
+    spec, router = plan.phase.tensorflow_spec, plan.phase.federated_compute
+    del spec.target_node_names[:]
+    del spec.input_tensor_specs[
+        [each.name for each in spec.input_tensor_specs].index(router.output_filepath_tensor_name)
+    ]
+    router.ClearField("output_filepath_tensor_name")
+    plan.ClearField("tflite_graph")
+
+
 @attrs.define
 class Cohort:
     """Each of the others has a 1 in every place."""

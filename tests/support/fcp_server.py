@@ -80,7 +80,7 @@ class FcpServer:
         self.tasks = list(tasks)
         self.faults = collections.defaultdict(list)
         self.seen, self.updates, self.violations = [], [], []
-        self.api_key = ""
+        self.api_key, self.populations = "", [POPULATION]
         self.rejects = self.has_spec = False
         self.policies, self.eligibility_task = [], None
         self.windows = {"accepted": (0, 0), "rejected": (0, 0)}
@@ -145,7 +145,7 @@ class FcpServer:
         return assignment | ({task.aggregation: {1: task.min_cohort}} if task.aggregation else {})
 
     def eligibility(self, seen, population):
-        if population != POPULATION:
+        if population not in self.populations:
             return 404
         assert wire.decode(seen.fields[4][0]) in ({1: [1]}, {1: [b"\x01"]}), "gzip, and no other capability"
         assert wire.decode(seen.fields[5][0]) == {1: [1], 2: [1]}
@@ -167,20 +167,23 @@ class FcpServer:
         return reply | ({3: task} if task else {4: {}})
 
     def eligibility_report(self, seen, population, session):
-        assert (population, session) == (POPULATION, "session/1")
+        assert population in self.populations
+        assert session == "session/1"
         return {}
 
     def multiple(self, seen, population, session):
         return {1: [self.assignment_of(task) for task in self.tasks if task.name.encode() in seen.fields[5]]}
 
     def assignment(self, seen, population, session):
-        assert (population, session) == (POPULATION, "session/1")
+        assert population in self.populations
+        assert session == "session/1"
         weights = weights_in(seen)
         tasks = [task for task in self.tasks if task.mode != 2 and (weights is None or weights.get(task.name))]
         return self._operation("StartTaskAssignmentResponse", {1: self.assignment_of(tasks[0])} if tasks else {2: {}})
 
     def report(self, seen, population, session):
-        assert (population, session) == (POPULATION, "task session")
+        assert population in self.populations
+        assert session == "task session"
         assert seen.fields[5] == [b"round/" + seen.fields[6][0]]
         return {}
 
