@@ -1,5 +1,6 @@
 """The server's Gaussian noise."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,8 @@ from fl_client.plan.update_names import DELTA_PREFIX, WEIGHT
 _BIT_DEVIATION_PER_CLIENT = 1 / 20
 _LEAST_BIT_MULTIPLIER = 4
 """In noise multipliers. The bit then costs the deltas at most 3.3% more noise."""
+_DRAWS = 4
+"""TensorFlow's sampler stops at 5.7 deviations, which would add to delta. The scaled sum of four stops at 11.4."""
 
 
 def noisy_means(sums: Mapping[str, Any], norm: Any, multiplier: float) -> dict[str, Any]:
@@ -30,5 +33,7 @@ def noisy_means(sums: Mapping[str, Any], norm: Any, multiplier: float) -> dict[s
 
 def _noised(total: Any, deviation: Any) -> Any:
     # Not tf.random.normal, which would write the builder's global seed into the plan, and so make the noise known.
-    noise = tf.raw_ops.RandomStandardNormal(shape=tf.shape(total), dtype=tf.float64, seed=0, seed2=0)
-    return tf.cast(total, tf.float64) + noise * deviation
+    draws = [
+        tf.raw_ops.RandomStandardNormal(shape=tf.shape(total), dtype=tf.float64, seed=0, seed2=0) for _ in range(_DRAWS)
+    ]
+    return tf.cast(total, tf.float64) + tf.add_n(draws) * (deviation / math.sqrt(_DRAWS))
