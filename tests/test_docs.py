@@ -18,6 +18,8 @@ from tools import op_table
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 ARCHITECTURE = ROOT / "docs" / "architecture.md"
+SERVING = ROOT / "docs" / "serving.md"
+"""tests/serving runs its examples."""
 RUN_ELSEWHERE = ("make", "pip", "python", "flower-superlink", "flower-supernode", "flwr")
 """By .ci/run, tests/fuzz and tests/flower."""
 
@@ -25,6 +27,7 @@ RUN_ELSEWHERE = ("make", "pip", "python", "flower-superlink", "flower-supernode"
 @pytest.fixture
 def clone(tmp_path, monkeypatch):
     (tmp_path / "plans").symlink_to(PLANS)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
     # What the README takes its reader to have.
     keras.Sequential([keras.Input([2]), keras.layers.Dense(2)]).save("model.keras")
@@ -56,7 +59,7 @@ def run_ours(block, capsys):
 @pytest.mark.usefixtures("clone")
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if blocks(page.read_text(), "python", "sh") and page != ARCHITECTURE],
+    [page for page in PAGES if blocks(page.read_text(), "python", "sh") and page not in (ARCHITECTURE, SERVING)],
     ids=lambda page: page.name,
 )
 def test_the_examples_run_in_order(page, server, capsys):
@@ -109,6 +112,7 @@ def test_the_systemd_units_command_runs(server):
     ((_, unit),) = blocks((ROOT / "docs" / "deployment.md").read_text(), "ini")
     (line,) = re.findall(r"^ExecStart=(.*)", on_our_server(unit, server).replace("\\\n", ""), re.MULTILINE)
     line = line.replace("${CREDENTIALS_DIRECTORY}/api-key", "key.txt").replace("${STATE_DIRECTORY}", "state")
+    line = line.replace("/etc/fl-client/policy.toml", "examples/policy.toml")
     process = start_command(*re.sub(r"/var/lib/\S+", "plans/digits/examples.tfrecord", line).split()[1:])
     wait_until(lambda: server.updates, 100)
     process.terminate()

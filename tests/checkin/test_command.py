@@ -95,7 +95,7 @@ def test_a_key_file_as_people_save_it(server, command, capsys, tmp_path, encodin
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        (["--api-key-file", "s3cret"], "Cannot read the API key's file"),
+        (["--api-key-file", "s3cret"], "Cannot read the key's file"),
         (["--examples", "absent.csv"], "absent.csv"),
         (["--tags", "eu"], "The tag 'eu'"),
     ],
