@@ -2,6 +2,9 @@
 PYTHON ?= python3
 BASE := .venv
 DEV := .venv-dev
+QUICK := .venv-quick
+LOWEST := .venv-lowest
+FLEET := .venv-fleet
 TOOLS := .venv-tools
 REFERENCE := .venv-reference
 FLOWER := .venv-flower
@@ -9,14 +12,32 @@ C_SOURCES := setup.py $(wildcard fl_client/runtime/native/c/*)
 INSTALL = -m pip install --quiet --disable-pip-version-check
 # The TFLite converter's log would bury the tables.
 QUIETLY := TF_CPP_MIN_LOG_LEVEL=3
+TEST_TOOLS := hypothesis pytest pytest-xdist
+PYTEST := -m pytest --quiet --numprocesses=auto --maxprocesses=4
+# Skips what needs a package that the environment lacks, and lists only failures.
+PARTIAL := -p tests.partial_install -rfE
+NEED_HEAVY_EXTRAS := tests/authoring tests/flower tests/test_compatibility.py tests/test_docs.py
+NEED_LIGHT_EXTRAS := tests/checkin tests/secagg tests/serving
+# These need Ray or ADIOS2 or take long, and have no mark that says so.
+PARTIAL += $(addprefix --deselect=tests/simulation/,test_server.py::test_androids_cnn_learns \
+	$(addprefix test_simulate.py::test_,every_back_end a_cluster resuming nothing_is_overwritten the_command_is_killed))
 
-.PHONY: demo test lint plans docs protos constraints benchmark clean
+.PHONY: demo fleet-demo test quick lowest lint plans docs protos constraints benchmark clean
 
 demo: $(BASE)/.ready
 	$(BASE)/bin/fl-client run-plan plans/digits/plan.pb
 
+fleet-demo: $(FLEET)/.ready
+	$(FLEET)/bin/python examples/fleet_demo.py
+
 test: $(DEV)/.ready
-	$(DEV)/bin/pytest --quiet --numprocesses=auto --maxprocesses=4
+	$(DEV)/bin/python $(PYTEST)
+
+quick: $(QUICK)/.ready
+	$(QUICK)/bin/python $(PYTEST) $(PARTIAL) -m 'not slow' $(addprefix --ignore=,$(NEED_HEAVY_EXTRAS) $(NEED_LIGHT_EXTRAS))
+
+lowest: $(LOWEST)/.ready
+	$(LOWEST)/bin/python $(PYTEST) $(PARTIAL) $(addprefix --ignore=,$(NEED_HEAVY_EXTRAS))
 
 lint: $(DEV)/.ready
 	$(DEV)/bin/ruff check .
@@ -53,7 +74,8 @@ benchmark: $(BASE)/.ready $(DEV)/.ready $(REFERENCE)/.ready $(FLOWER)/.ready
 	$(DEV)/bin/python -m benchmarks.simulation --kit=$(KIT) --flower-python=$(FLOWER)/bin/python
 
 clean:
-	rm -rf $(BASE) $(DEV) $(TOOLS) $(REFERENCE) $(FLOWER) build dist *.egg-info update.ckp fl_client/runtime/native/*.so
+	rm -rf $(BASE) $(DEV) $(QUICK) $(LOWEST) $(FLEET) $(TOOLS) $(REFERENCE) $(FLOWER)
+	rm -rf build dist *.egg-info update.ckp fl_client/runtime/native/*.so
 
 $(BASE)/.ready: pyproject.toml constraints.txt $(C_SOURCES)
 	$(PYTHON) -m venv $(BASE)
@@ -63,6 +85,24 @@ $(BASE)/.ready: pyproject.toml constraints.txt $(C_SOURCES)
 $(DEV)/.ready: pyproject.toml constraints.txt requirements-dev.txt $(C_SOURCES)
 	$(PYTHON) -m venv $(DEV)
 	$(DEV)/bin/python $(INSTALL) --constraint=constraints.txt --requirement=requirements-dev.txt --editable '.[all]'
+	@touch $@
+
+$(QUICK)/.ready: pyproject.toml constraints.txt $(C_SOURCES)
+	$(PYTHON) -m venv $(QUICK)
+	$(QUICK)/bin/python $(INSTALL) --constraint=constraints.txt $(TEST_TOOLS) --editable .
+	@touch $@
+
+# From empty, as uv keeps a version that is there. trustme is resolved with our floors, lest it raise cryptography.
+$(LOWEST)/.ready: pyproject.toml constraints.txt $(C_SOURCES) | $(TOOLS)/.ready
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/python $(INSTALL) --constraint=constraints.txt $(TEST_TOOLS) psutil
+	$(TOOLS)/bin/uv pip install --quiet --python=$(LOWEST) --resolution=lowest-direct 'trustme>=1.2' \
+		--editable '.[checkin,parquet,serve]'
+	@touch $@
+
+$(FLEET)/.ready: pyproject.toml constraints.txt $(C_SOURCES)
+	$(PYTHON) -m venv $(FLEET)
+	$(FLEET)/bin/python $(INSTALL) --constraint=constraints.txt --editable '.[checkin,serve]'
 	@touch $@
 
 # This protoc's code loads on every protobuf from 5.28 to 7.

@@ -17,6 +17,11 @@ hypothesis.settings.load_profile("seeded")
 pytest.register_assert_rewrite("tests.support")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs(*packages): makes the product use them; see partial_install.py")
+    config.addinivalue_line("markers", "slow: takes seconds, so `make quick` leaves it out")
+
+
 @pytest.fixture(params=["lite", "tensorflow"])
 def engine(request):
     return request.param

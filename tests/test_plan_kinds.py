@@ -245,7 +245,8 @@ def test_structured_query():
     }
 
 
-def answer(rows=3, **vectors):
+def answer(rows=3, **fields):
+    vectors = {name: plan_pb2.ExampleQueryResult.Values(**values) for name, values in fields.items()}
     return plan_pb2.ExampleQueryResult(
         vector_data={"vectors": vectors}, stats={"output_rows_count": rows}
     ).SerializeToString()
@@ -264,7 +265,8 @@ def answer(rows=3, **vectors):
     ],
 )
 def test_vectors_of_each_type(protocol, data_type, field, values, dtype):
-    query = {"output_vector_specs": {"out": {"vector_name": "v", "data_type": data_type}}}
+    vector = plan_pb2.ExampleQuerySpec.OutputVectorSpec(vector_name="v", data_type=data_type)
+    query = {"output_vector_specs": {"out": vector}}
     store = Store([answer(v={field: {"value": values}}), AssertionError("only the first is read")])
     result = succeeded(run_plan(make_kinds.query_plan(query, ["out"], protocol).SerializeToString(), examples=store))
     assert (result.update["out"].tolist(), result.update["out"].dtype, store.closes) == (values, dtype, 1)
@@ -349,9 +351,14 @@ FIELD_15 = b"\x78\1"
         ("digits", lambda p: p.client_persisted_data, b"\x0a\0", "min_sep_policy_current_index"),
         ("secure-aggregation", lambda p: p.phase, b"\x18\5", "minimum_number_of_participants"),
         ("digits", lambda p: p.phase, FIELD_15, "field 15 of ClientPhase"),
-        ("digits", lambda p: p.phase.federated_compute, FIELD_15, "field 15 of FederatedRouter"),
-        ("direct-query", first_query, FIELD_15, "field 15 of Query"),
-        ("example-query", lambda p: first_query(p).output_vector_specs["uses"], FIELD_15, "field 15 of Vector"),
+        ("digits", lambda p: p.phase.federated_compute, FIELD_15, "field 15 of FederatedComputeIORouter"),
+        ("direct-query", first_query, FIELD_15, "field 15 of ExampleQuery"),
+        (
+            "example-query",
+            lambda p: first_query(p).output_vector_specs["uses"],
+            FIELD_15,
+            "field 15 of OutputVectorSpec",
+        ),
         ("example-query", lambda p: aggregations(p)["uses"].tf_v1_checkpoint_aggregation, FIELD_15, "field 15 of"),
     ],
 )

@@ -14,10 +14,10 @@ import fl_client
 from fl_client import Outcome, run_plan
 from fl_client.authoring import graph_parts
 from fl_client.authoring.capturing import new_graph, self_contained
-from fl_client.proto.plan_pb2 import ClientOnlyPlan
+from fl_client.proto.plan_pb2 import ClientOnlyPlan, Plan
 from fl_client.stores.formats.tfrecord import write_records
 from fl_client.stores.tables.examples import example
-from tests.support.paths import DIGITS, assert_update_matches, files_of, shared_case
+from tests.support.paths import DIGITS, PLANS, assert_update_matches, files_of, shared_case
 from tests.support.plans import URI, Feeds, Store, edited, numbers, plan_of, succeeded, summing, total
 
 SECRET = 987654321
@@ -37,6 +37,22 @@ def test_reference_case(name, engine):
         assert_update_matches(result.update, dict(np.load(folder / "expected.npz")))
 
 
+def test_the_reference_case_with_only_its_graph_def():
+    folder = shared_case("android-auc-train")
+    plan = Plan.FromString((folder / "plan.pb").read_bytes())
+    plan.ClearField("client_tflite_graph_bytes")
+    result = succeeded(run_plan(**files_of(folder) | {"plan": plan.SerializeToString()}, engine="lite"))
+    assert_update_matches(result.update, dict(np.load(folder / "expected.npz")))
+
+
+@pytest.mark.parametrize("name", ["appended-slices", "constant-inputs", "digits", "secure-aggregation"])
+def test_a_graph_def_alone_gives_what_the_tflite_graph_gives(name):
+    plan = edited(name, lambda plan: plan.ClearField("tflite_graph"))
+    result = succeeded(run_plan(**files_of(PLANS / name) | {"plan": plan}, engine="lite"))
+    assert_update_matches(result.update, succeeded(run_plan(**files_of(PLANS / name))).update)
+
+
+@pytest.mark.needs("tensorflow")
 def test_both_engines_train_the_digits_plan_alike():
     lite, tensorflow = (succeeded(run_plan(**files_of(DIGITS), engine=name)) for name in ("auto", "tensorflow"))
     assert (lite.engine, tensorflow.engine, lite.example_count) == ("lite", "tensorflow", 1797)

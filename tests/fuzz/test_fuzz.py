@@ -9,6 +9,7 @@ SLOW = {"flatbuffer": 300, "graph_structure": 150, "graph_def": 100, "examples":
 
 
 @pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.slow
 def test_random_damage_raises_only_our_own_errors(name):
     target = TARGETS[name]
     for seed in target.seeds():

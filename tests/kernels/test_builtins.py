@@ -1,5 +1,7 @@
 """TFLite's builtins against LiteRT, through models of one op."""
 
+import importlib.metadata
+
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
@@ -235,6 +237,8 @@ def assert_same_as_litert(model, inputs):
 
 @pytest.mark.parametrize("name", [*CASES, *FALLBACKS])
 def test_builtin(name):
+    if name == "SPARSE_TO_DENSE" and importlib.metadata.version("ai-edge-litert") == "2.1.0":
+        pytest.skip("this LiteRT refuses a scalar value, so it cannot be the oracle")
     for seed in range(10):
         inputs, outputs, options, fields = (CASES | FALLBACKS)[name](Inputs(seed))
         model = one_op_model(name, inputs, outputs, options and getattr(schema, f"{options}OptionsT")(**fields))

@@ -91,6 +91,7 @@ def test_runs_expire_on_a_device_that_is_seldom_used(device):
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.slow
 def test_no_contribution_looks_older_than_it_is(device, seed):
     """The store is full. A clock that is only a little behind leaves no trace, so that is not drawn."""
     draw, day, error, true_days = random.Random(seed), 0, 0, {}

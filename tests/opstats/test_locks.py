@@ -35,7 +35,7 @@ def started(folder, **options):
 
 
 def finish(opstats):
-    opstats.finish(EventKind.COMPUTATION_FINISHED, outcome="SUCCESS", error="", collections={})
+    opstats.end_computation(EventKind.COMPUTATION_FINISHED, outcome="SUCCESS", error="", collections={})
 
 
 def outcomes(folder):

@@ -100,6 +100,7 @@ def test_the_oldest_runs_make_room(tmp_path):
     assert store.read().complete_since > complete_since
 
 
+@pytest.mark.slow
 def test_several_processes_lose_nothing(tmp_path):
     code = "import sys, fl_client; [fl_client.run_plan(b'', state_dir=sys.argv[1]) for _ in range(15)]"
     outputs = [finish(process) for process in [python(code, tmp_path / "new") for _ in range(4)]]

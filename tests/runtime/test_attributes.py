@@ -84,6 +84,7 @@ def test_a_graph_defs_attribute_of_another_kind_is_refused(plan):
         assert re.search(f"attribute '{name}' of node .* must be", run(damaged).message)
 
 
+@pytest.mark.slow
 def test_senseless_values_end_in_an_outcome(plan):
     outcomes = set()
     for _, damaged in with_each_attribute_set(plan, VALUES.__getitem__):

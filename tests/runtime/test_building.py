@@ -23,6 +23,7 @@ sys.exit(pytest.main(["-q", "-x", "-s", "-p", "no:cacheprovider", "tests/runtime
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it preloads GCC's sanitizer into Python")
+@pytest.mark.slow
 def test_the_kernels_under_address_sanitizer(tmp_path):
     library = tmp_path / "_machine.so"
     flags = "-shared -fPIC -O1 -fwrapv -pthread -Wall -Werror -fsanitize=address,undefined -fno-sanitize-recover=all"

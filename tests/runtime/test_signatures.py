@@ -3,6 +3,7 @@
 import inspect
 
 import numpy as np
+import pytest
 
 from fl_client.runtime.kernels import KERNELS
 from fl_client.runtime.readers.attributes import registered_signature
@@ -46,16 +47,19 @@ def test_every_kernel_declares_its_keywords():
     assert {kernel.name: undeclared(kernel) for kernel in functions if undeclared(kernel)} == {}
 
 
+@pytest.mark.needs("tensorflow")
 def test_outputs_are_tensorflows():
     ours = {op: signature_of(op).outputs for op in TENSORFLOW_OPS}
     assert ours == {op: registered_signature(op).outputs for op in TENSORFLOW_OPS}
 
 
+@pytest.mark.needs("tensorflow")
 def test_kinds_and_defaults_are_tensorflows():
     ours = {(op, name): spec for op in TENSORFLOW_OPS for name, spec in signature_of(op).attributes.items()}
     assert ours == {(op, name): registered_signature(op).attributes.get(name) for op, name in ours}
 
 
+@pytest.mark.needs("tensorflow")
 def test_no_attribute_that_a_kernel_reads_is_left_out():
     left_out = {
         (op, name)

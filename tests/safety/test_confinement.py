@@ -53,7 +53,7 @@ def acting(action):
                 return tf.identity(path)
 
         done = tf.io.write_file(target + "/result", graph_parts.examples_of(token, URI).reduce("", act))
-    router = plan_pb2.LocalRouter(input_dir_tensor_name=source.name, output_dir_tensor_name=target.name)
+    router = plan_pb2.LocalComputeIORouter(input_dir_tensor_name=source.name, output_dir_tensor_name=target.name)
     spec = graph_parts.graph_spec(token=token, feeds=[source, target], targets=[done])
     return client_plan(graph, plan_pb2.ClientPhase(tensorflow_spec=spec, local_compute=router)).SerializeToString()
 
@@ -131,6 +131,7 @@ def test_an_op_cannot_pass_for_a_function(trick):
     assert (result.outcome, "MatchingFiles" in result.message) == (Outcome.TENSORFLOW_ERROR, True)
 
 
+@pytest.mark.needs("tensorflow")
 def test_no_allowed_op_takes_a_path_unless_it_runs_as_ours():
     words = ("file", "path", "dir", "url", "address", "prefix", "source", "token", "stream", "target")
     suspects = {

@@ -49,6 +49,7 @@ for moment in itertools.count():
 """
 
 
+@pytest.mark.slow
 def test_killed_at_every_step(tmp_path):
     (start := tmp_path / "start").mkdir()
     succeeded(run_plan(**files_of(DIGITS), output=start / "update", state_dir=start))

@@ -39,6 +39,7 @@ def every_kind_of_run(folder, engine):
 
 
 @pytest.mark.parametrize(("engine", "count"), [("lite", 1000), ("tensorflow", 60)])
+@pytest.mark.slow
 def test_many_runs_leak_nothing(engine, count, tmp_path, monkeypatch):
     summing()  # building it leaves TensorFlow's own temporary files
     (scratch := tmp_path / "scratch").mkdir()

@@ -19,16 +19,15 @@ from fl_client.stores.sources import as_factories
 from tests.support.cli import in_process
 from tests.support.paths import DIGITS, assert_update_matches, files_of, shared_case
 from tests.support.plans import URI, numbers, plan_of, succeeded, summing, total
-from tests.support.tables import OBJECTS, WRITERS, read, refusal, runner_data, source_of, spec, write_csv
+from tests.support.tables import OBJECTS, WRITERS, decoded, read, refusal, runner_data, source_of, spec, write_csv
 
 X, Y = spec("x", shape=(10,)), spec("y", "int64")
 
 
 @functools.cache
-def columns_of(folder, size):
-    features = {"x": tf.io.FixedLenFeature([size], tf.float32), "y": tf.io.FixedLenFeature([], tf.int64)}
-    parsed = tf.io.parse_example(list(read_records(folder / "examples.tfrecord"))[:100], features)
-    return {name: column.numpy() for name, column in parsed.items()}
+def columns_of(folder):
+    rows = [decoded(record) for record in list(read_records(folder / "examples.tfrecord"))[:100]]
+    return {"x": np.float32([row["x"] for row in rows]), "y": np.int64([row["y"][0] for row in rows])}
 
 
 def made_up(count):
@@ -39,7 +38,7 @@ def made_up(count):
 @pytest.mark.parametrize("kind", [*WRITERS, *OBJECTS])
 def test_each_store_gives_the_same_update(kind, tmp_path):
     arguments = files_of(DIGITS) | {"examples": list(read_records(DIGITS / "examples.tfrecord"))[:100]}
-    source = source_of(kind, tmp_path, {"unused": np.array(["secret"] * 100), **columns_of(DIGITS, 64)})
+    source = source_of(kind, tmp_path, {"unused": np.array(["secret"] * 100), **columns_of(DIGITS)})
     result = succeeded(run_plan(**arguments | {"examples": source}))
     assert result.example_count == 100
     assert_update_matches(result.update, succeeded(run_plan(**arguments)).update)
@@ -48,7 +47,7 @@ def test_each_store_gives_the_same_update(kind, tmp_path):
 @pytest.mark.parametrize("kind", [*WRITERS, *OBJECTS])
 def test_each_store_gives_androids_expected_update(kind, tmp_path):
     case = shared_case("android-mlp-train")
-    source = source_of(kind, tmp_path, columns_of(case, 784))
+    source = source_of(kind, tmp_path, columns_of(case))
     result = succeeded(run_plan(**files_of(case) | {"examples": source}))
     assert_update_matches(result.update, np.load(case / "expected.npz"))
 
@@ -86,6 +85,7 @@ def test_a_flipped_bit_fails_the_checksum(kind, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["a.tfrecord", "a.csv", "a.jsonl", "a.json", "a.npz", "a.parquet", "a.db"])
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_rows(kind, tmp_path, monkeypatch):
     monkeypatch.setattr("fl_client.stores.formats.text._CHUNK", 1 << 14)
 
@@ -194,7 +194,7 @@ def test_options_are_checked(tmp_path):
 @pytest.mark.parametrize("kind", WRITERS)
 @pytest.mark.parametrize("flags", [[], ["--plan", DIGITS / "plan.pb"]], ids=["inferred", "for a plan"])
 def test_convert(kind, flags, tmp_path, capsys):
-    columns = columns_of(DIGITS, 64)
+    columns = columns_of(DIGITS)
     source, output = source_of(kind, tmp_path, columns), tmp_path / "out.tfrecord"
     assert in_process(capsys, "convert", source, "--output", output, "--json", *flags).json["example_count"] == 100
     written = read(output)

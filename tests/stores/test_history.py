@@ -11,7 +11,7 @@ from fl_client.opstats.records import Event, EventKind, History, RunRecord
 from fl_client.proto.criteria_pb2 import OpStatsSelectionCriteria
 from fl_client.stores.history import URI, HistoryStore
 from tests.support.plans import numbers, plan_of, succeeded, summing
-from tests.support.tables import values_of
+from tests.support.tables import decoded
 
 
 @plan_of
@@ -63,7 +63,7 @@ def sessions(type_name="fcp.client.opstats.OpStatsSelectionCriteria", more=b"", 
     examples = HistoryStore(lambda: history, RunLabels(task="a")).create_iterator(
         ExampleSelector(collection_uri=URI, criteria=packed)
     )
-    return b"".join(values_of(tf.train.Example.FromString(x).features.feature["session_name"])[0] for x in examples)
+    return b"".join(decoded(x)["session_name"][0] for x in examples)
 
 
 def test_criteria():

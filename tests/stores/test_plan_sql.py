@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fl_client import ExampleSelector, FileStore, Outcome, run_plan
-from fl_client.proto.criteria_pb2 import SelectionCriteria
+from fl_client.proto.criteria_pb2 import SelectionCriteria, SqlQuery
 from tests.support.paths import PLANS
 from tests.support.plans import Store, edited, numbers, succeeded
 from tests.support.tables import COUNT_WORDS, database, sql_plan, words_database
@@ -36,7 +36,7 @@ def test_a_plans_sql_runs_only_where_it_is_allowed(app):
 def test_a_set_of_queries_with_every_type(app):
     queries = {"a": "SELECT n > 2 AS big, n / 4.0 AS part FROM words ORDER BY rowid", "b": "SELECT x'00ff' AS raw"}
     plan = sql_plan(
-        client_queries={"sql_queries": {name: {"raw_sql": sql} for name, sql in queries.items()}},
+        client_queries={"sql_queries": {name: SqlQuery(raw_sql=sql) for name, sql in queries.items()}},
         vectors={"a/big": "BOOL", "a/part": "DOUBLE", "b/raw": "BYTES"},
     )
     update = succeeded(run_plan(plan, examples=FileStore(app, expose=["words"]))).update
@@ -125,7 +125,7 @@ def test_the_answer_is_sqlites_own(tmp_path_factory, types, kind, stored, journa
         "joined": f"SELECT x.id || ':' || y.id AS v FROM {source} x JOIN {source} y ON x.{column} = y.b ORDER BY 1",
     }
     plan = sql_plan(
-        client_queries={"sql_queries": {name: {"raw_sql": sql} for name, sql in queries.items()}},
+        client_queries={"sql_queries": {name: SqlQuery(raw_sql=sql) for name, sql in queries.items()}},
         vectors={f"{name}/v": "STRING" for name in queries},
     )
     update = succeeded(run_plan(plan, examples=FileStore(path, expose=[source]))).update
@@ -181,7 +181,7 @@ def test_the_app_keeps_writing_while_a_plans_sql_runs(app):
         ({"partition_key_config": b""}, "partition_key_config"),
         ({"client_query": {"output_blob_id": 0}}, "output_blob_id"),
         ({"client_query": {"sql_dialect": 2}}, "sql_dialect"),
-        ({"client_queries": {"sql_queries": {"a": {}}}}, "both client_query and client_queries"),
+        ({"client_queries": {"sql_queries": {"a": SqlQuery()}}}, "both client_query and client_queries"),
         ({"more": b"\x78\1"}, "field 15 of SelectionCriteria"),
         ({"more": b"\x0a\2\x78\1"}, "field 15 of SqlQuery"),
     ],

@@ -15,8 +15,11 @@ import tensorflow as tf
 
 from fl_client import ExampleSelector
 from fl_client.common.errors import ExampleIteratorError
+from fl_client.common.extras import is_installed
 from fl_client.datasets.features import FeatureSpec
 from fl_client.proto.criteria_pb2 import SelectionCriteria
+from fl_client.proto.example_pb2 import Example, Feature, Features
+from fl_client.proto.plan_pb2 import ExampleQuerySpec
 from fl_client.stores.formats.tfrecord import write_records
 from fl_client.stores.needs import Needs
 from fl_client.stores.sources import as_factories
@@ -46,10 +49,18 @@ def values_of(feature):
     return list(getattr(feature, feature.WhichOneof("kind")).value)
 
 
+def decoded(serialized_example):
+    """Each feature's values, by TensorFlow's own protos wherever it is installed."""
+    if is_installed("tensorflow"):
+        features = tf.train.Example.FromString(serialized_example).features.feature
+        return {name: values_of(feature) for name, feature in features.items()}
+    parts = Example.FromString(serialized_example).features.serialized
+    features = {name: Feature.FromString(part) for name, part in parts.items()}
+    return {name: list(getattr(feature, feature.WhichOneof("kind")).values) for name, feature in features.items()}
+
+
 def read(source, *features):
-    """The source's examples, decoded by TensorFlow's own protos."""
-    examples = map(tf.train.Example.FromString, serialized(source, *features))
-    return [{name: values_of(feature) for name, feature in each.features.feature.items()} for each in examples]
+    return list(map(decoded, serialized(source, *features)))
 
 
 def refusal(source, *features):
@@ -107,7 +118,9 @@ def words_database(folder):
 def sql_plan(sql=None, *, vectors=None, more=b"", **criteria):
     """An example-query plan with FedSQL criteria. With `vectors={}` it is a direct query."""
     vectors = {"word": "STRING", "uses": "INT32"} if vectors is None else vectors
-    specs = {name: {"vector_name": name, "data_type": kind} for name, kind in vectors.items()}
+    specs = {
+        name: ExampleQuerySpec.OutputVectorSpec(vector_name=name, data_type=kind) for name, kind in vectors.items()
+    }
     if specs:
         plan = query_plan({"output_vector_specs": specs}, list(specs), "tf_v1_checkpoint_aggregation")
     else:
@@ -121,16 +134,10 @@ def sql_plan(sql=None, *, vectors=None, more=b"", **criteria):
 
 
 def runner_data(**collections):
-    """By way of a TensorFlow message with the same wire format: a map from string to a list of bytes."""
-    lists = {f"app:/{name}": {"value": examples} for name, examples in collections.items()}
-    entries = (
-        tf.train.Features.FeatureEntry(key=uri).SerializeToString() + _value(items) for uri, items in lists.items()
-    )
-    return tf.train.BytesList(value=entries).SerializeToString()
-
-
-def _value(items):
-    return b"\x12" + tf.train.BytesList(value=[tf.train.BytesList(**items).SerializeToString()]).SerializeToString()[1:]
+    """By way of a message with the same wire format: a map from string to a list of bytes."""
+    lists = {f"app:/{name}": Feature.Strings(values=examples) for name, examples in collections.items()}
+    entries = (Features(serialized={uri: items.SerializeToString()}) for uri, items in lists.items())
+    return b"".join(entry.SerializeToString() for entry in entries)
 
 
 def _examples(columns):
