@@ -94,8 +94,10 @@ class RunResult:
     @functools.cached_property
     def update(self) -> dict[str, Tensor]:
         """The update's tensors by name. Empty unless the run succeeded."""
-        unlimited = Limits(checkpoint_bytes=len(self.update_bytes or "-"))  # it has passed the output's limit
-        return checkpoints.read_checkpoint(self.update_bytes, limits=unlimited) if self.update_bytes else {}
+        if not self.update_bytes:
+            return {}
+        unlimited = Limits(checkpoint_bytes=len(self.update_bytes))  # it has passed the output's limit
+        return checkpoints.read_checkpoint(self.update_bytes, limits=unlimited)
 
     @functools.cached_property
     def warnings(self) -> tuple[str, ...]:
@@ -115,8 +117,8 @@ class RunResult:
 def _signs_of_divergence(update: Mapping[str, Tensor]) -> list[str]:
     fix = "Lower the learning rate, and look for NaN or very large values in the examples."
     floats = {name: tensor for name, tensor in update.items() if tensor.dtype.kind == "f"}
-    if spoilt := [name for name, tensor in floats.items() if not np.isfinite(tensor).all()]:
-        return [f"The computation diverged: {spoilt[0]!r} in the update is NaN or infinite. {fix}"]
+    if not_finite := [name for name, tensor in floats.items() if not np.isfinite(tensor).all()]:
+        return [f"The computation diverged: {not_finite[0]!r} in the update is NaN or infinite. {fix}"]
     # Plans from build-plan and from TensorFlow Federated send zeros in place of changes that are not finite.
     changes = [tensor for tensor in floats.values() if tensor.size > 1]
     if "weight" in floats and not floats["weight"].any():

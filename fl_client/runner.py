@@ -135,22 +135,22 @@ def run(
 ) -> RunResult:
     """`run_plan`, for callers that hold their options, and whose record may cover more than the computation."""
     with scopes.phase("run_plan"):
-        going = _Run(options, recorder or OpStatsLogger(None, RunLabels()), Interruption(should_abort, options.timeout))
+        state = _Run(options, recorder or OpStatsLogger(None, RunLabels()), Interruption(should_abort, options.timeout))
         try:
-            loaded = going.start(plan)
+            loaded = state.start(plan)
             publishing.check_destination(output, is_directory=loaded.kind == "local")
             if output is None and loaded.kind == "local":
                 raise errors.InvalidArgumentError("A local-compute plan writes a directory. Name one with output=.")
             if inputs and loaded.kind != "local":
                 raise errors.InvalidArgumentError("Only a local-compute plan takes input files. Leave them out.")
-            result = going.watch(lambda: going.compute(loaded, examples, slices, checkpoint, inputs), on_progress)
+            result = state.watch(lambda: state.compute(loaded, examples, slices, checkpoint, inputs), on_progress)
             if output is not None:
-                going.publish(loaded, output)
-            return going.finish(result)
+                state.publish(loaded, output)
+            return state.finish(result)
         except errors.FlClientError as error:
-            return going.finish(going.failure(error))
+            return state.finish(state.failure(error))
         except KeyboardInterrupt:
-            going.finish(RunResult(outcome=Outcome.INTERRUPTED, message="The run got a KeyboardInterrupt."))
+            state.finish(RunResult(outcome=Outcome.INTERRUPTED, message="The run got a KeyboardInterrupt."))
             raise
 
 

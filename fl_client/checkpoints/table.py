@@ -39,7 +39,7 @@ def _read_block(content: bytes, offset: int, size: int) -> memoryview:
 
 
 def _entries(block: memoryview) -> Iterator[tuple[bytes, memoryview]]:
-    """`block` ends in its restart offsets, their count and the compression byte."""
+    """A block's keys and values. It ends in its restart offsets, their count and the compression byte."""
     if len(block) < 5:
         raise ValueError("a block is too short")
     end = len(block) - 5 - 4 * _UINT32.unpack_from(block, len(block) - 5)[0]
@@ -53,7 +53,7 @@ def _entries(block: memoryview) -> Iterator[tuple[bytes, memoryview]]:
 
 
 def write_table(entries: Mapping[bytes, Sequence[Bytes]]) -> bytes:
-    """Each value comes in parts. There is one entry per block, so that a reader pays only for the tensors it wants."""
+    """A table of values that come in parts. With one entry per block, a reader pays only for the tensors it wants."""
     parts: list[Bytes] = []
     size = 0
 

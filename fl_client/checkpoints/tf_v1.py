@@ -44,7 +44,7 @@ def decode(content: bytes) -> list[SavedSlice]:
 
 
 def _decode_large(key: bytes, record: memoryview, catalogue: _Catalogue) -> SavedSlice | None:
-    """Only for a whole tensor that is laid out just as we and TensorFlow write it."""
+    """Decodes quickly, but only a whole tensor that is laid out just as we and TensorFlow write it."""
     entry = catalogue.get(key[1:].partition(b"\0")[0].decode(errors="replace")) if len(record) > _LARGE_BYTES else None
     if entry is None or (dtype := dtype_from_number(entry.dtype)).name not in PACKED_FIELDS:
         return None
@@ -95,7 +95,7 @@ def _encode_slice(part: SavedSlice) -> list[Bytes]:
 
 
 def _before_values(name: str, region: Region, dtype: DType) -> bytes:
-    """A record ends in its values. Passing them through the message classes would copy them three more times."""
+    """The bytes of a record up to its values, which the message classes would copy three more times."""
     size = math.prod(region.shape) * dtype.itemsize
     tensor = field_header(TensorProto.DESCRIPTOR.fields_by_name[PACKED_FIELDS[dtype.name]].number, size)
     data = TableRecord.Data(name=name, slice=_slice_proto(region)).SerializeToString()
@@ -121,7 +121,7 @@ def _catalogue_entry(part: SavedSlice) -> TableRecord.Catalogue.Entry:
 
 
 def _slice_key(part: SavedSlice) -> bytes:
-    """TensorFlow looks a slice up by this key, whose bytes sort as its fields do."""
+    """The key by which TensorFlow looks a slice up. Its bytes sort as its fields do."""
     rank = len(part.region.extents)
     return b"".join(
         [

@@ -28,7 +28,7 @@ EXIT_CODES = {
 
 
 def printable(text: str) -> str:
-    """Names come from plans and files; control characters in them must not drive the terminal."""
+    """Escapes control characters, so that names from plans and files cannot drive the terminal."""
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
@@ -48,7 +48,7 @@ def print_json(document: Any) -> None:
 
 
 def _strict(value: Any) -> Any:
-    """JSON has no NaN or infinity, so those become the strings that Python's `float` reads."""
+    """Replaces NaN and infinity, which JSON lacks, with the strings that Python's `float` reads."""
     if isinstance(value, dict):
         return {key: _strict(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

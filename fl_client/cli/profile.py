@@ -16,13 +16,8 @@ from fl_client.profiling.summary import summarize
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", type=Path, metavar="FILE", help="a profile in either format")
-    add(
-        "--top",
-        type=options.number(int, at_least=1),
-        default=10,
-        metavar="N",
-        help="ops to list (default: %(default)s)",
-    )
+    count = options.number(int, at_least=1)
+    add("--top", type=count, default=10, metavar="N", help="ops to list (default: %(default)s)")
     add(
         "--min-percent",
         type=options.number(float, at_least=0),

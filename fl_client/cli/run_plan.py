@@ -155,9 +155,8 @@ def _print_report(report: dict[str, Any]) -> None:
         ("time", f"{report['seconds']:.2f} s" + (f" on the {report['engine']} engine" if report["engine"] else "")),
     ]
     if report["output"]:
-        rows.append(
-            ("output", report["output"] + (f" ({report['tensor_count']} tensors)" if report["tensor_count"] else ""))
-        )
+        tensors = f" ({report['tensor_count']} tensors)" if report["tensor_count"] else ""
+        rows.append(("output", report["output"] + tensors))
     console.print_table(rows)
     details = [
         (name, f"{value:.6g}" if isinstance(value, float) else value) for name, value in report["scalars"].items()

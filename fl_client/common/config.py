@@ -24,7 +24,7 @@ def read_toml(path: PathLike) -> dict[str, Any]:
 
 
 def normalized(table: Mapping[str, Any]) -> dict[str, Any]:
-    """With keys as Python spells them: letter case does not count, and `-` is `_`."""
+    """The table with keys as Python spells them: letter case does not count, and `-` is `_`."""
     keys = [key.lower().replace("-", "_") for key in table]
     if repeated := [key for key in keys if keys.count(key) > 1]:
         raise InvalidArgumentError(f"The key {repeated[0]!r} is given twice, in two spellings. Remove one.")
@@ -32,7 +32,7 @@ def normalized(table: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def structure(kind: type[_Config], table: Mapping[str, Any], where: str) -> _Config:
-    """The class's validators check the values. `where` opens each error's message."""
+    """The table as a `kind`, whose validators check the values. `where` opens each error's message."""
     fields, values = attrs.fields_dict(kind), normalized(table)  # type: ignore[arg-type]
     for key in values.keys() - fields.keys():
         close = difflib.get_close_matches(key, fields, 1)

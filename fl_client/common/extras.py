@@ -16,7 +16,7 @@ def is_installed(module: str) -> bool:
 
 
 def install_command(extra: str) -> str:
-    """By name only into an interpreter that has us already; elsewhere pip would fetch a stranger's package."""
+    """The command that installs an extra. By name only where we are installed, or pip would fetch a stranger's."""
     import importlib.metadata
 
     has_pip, python = is_installed("pip"), shlex.quote(sys.executable)
@@ -45,6 +45,6 @@ def require_tensorflow(purpose: str) -> Any:
 
 
 def tensorflow_op_definition(op: str) -> Any:
-    """None for an op that the installed TensorFlow does not know. It has no public way to ask."""
+    """The op's OpDef, or None if the installed TensorFlow does not know it. There is no public way to ask."""
     require_tensorflow("Looking up an op")
     return importlib.import_module("tensorflow.python.framework.op_def_registry").get(op)

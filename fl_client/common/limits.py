@@ -23,7 +23,7 @@ def _limit(default: int, most: int = 1 << 60) -> int:
 
 @attrs.frozen(kw_only=True)
 class Limits:
-    """Sizes count after decompression."""
+    """The most that a plan may bring or make. Sizes count after decompression."""
 
     plan_bytes: int = _limit(512 << 20)
     checkpoint_bytes: int = _limit(2 << 30)

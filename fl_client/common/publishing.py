@@ -33,7 +33,7 @@ def publish_file(output: PathLike, content: bytes) -> None:
 
 
 def publish_files(directory: PathLike, files: Iterable[tuple[PathLike, bytes]]) -> None:
-    """A directory that is new, or has only files that these replace, changes in one step.
+    """Writes files into a directory. One that is new, or has only files that these replace, changes in one step.
 
     Any other keeps its other files, and each of these is replaced whole once all are written.
     """

@@ -8,7 +8,7 @@ _TAG = re.compile(r"([\w.-]+)\s*:\s*([\w./-]+)")
 
 
 def parse_tags(text: str) -> frozenset[str]:
-    """Letter case and spaces around the parts do not count."""
+    """The tags in a text. Letter case and spaces around the parts do not count."""
     if not isinstance(text, str):
         raise InvalidArgumentError(f"Tags are one text, as in region:eu,tier:a, not {type(text).__name__}.")
     tags = set()

@@ -52,7 +52,7 @@ class DatasetProvider:
         self.has_opened_a_store = False
 
     def serve(self, factories: Sequence[ExampleIteratorFactory]) -> None:
-        """The factories come late, since they depend on what the plan turns out to parse."""
+        """Sets the factories. They come late, since they depend on what the plan turns out to parse."""
         self._factories = tuple(factories)
 
     def open(self, selector: ExampleSelector) -> DatasetIterator:

@@ -15,6 +15,7 @@ from fl_client.proto.plan_pb2 import ExampleSelector
 _Criteria = TypeVar("_Criteria", bound=Message)
 
 FEDSQL_CRITERIA = "fedsql.SelectionCriteria"
+SLICES_URI = "internal:/federated_select"
 _WITHOUT_AUTHORITY = re.compile(r"([a-zA-Z][\w+.-]*):(?://)?(/(?!/).*)", re.DOTALL)
 _REFUSED_FIELDS = (
     "inner_selection_criteria",

@@ -32,7 +32,7 @@ class Choice:
 def choose(
     options: RunOptions, signatures: Sequence[Signature], graph_def: SerializedGraph, tflite: bytes = b""
 ) -> Choice:
-    """Our own runtime comes first, and on it the TFLite graph. TensorFlow takes a GraphDef that it cannot run."""
+    """Picks an engine and a graph: our runtime, on TFLite if there is any, or TensorFlow for what ours cannot run."""
     lite = LiteEngine()
     if options.engine == "tensorflow":
         if not graph_def.content:

@@ -43,7 +43,7 @@ class ClientGraph:
             return session.run(feeds, self.signature.fetches, self.signature.targets)
 
     def check_input_checkpoint(self, checkpoint: Mapping[str, Tensor] | None) -> None:
-        """Left to the graph, a wrong shape would fail far from its cause, or be broadcast without a word."""
+        """Refuses a checkpoint that does not fit. In the graph, a wrong shape would fail late, or be broadcast."""
         feed = input_checkpoint_feed(self.plan).removesuffix(":0")
         fix = "Use the checkpoint that belongs to this plan."
         for wanted in self.subgraph.analysis.restored:

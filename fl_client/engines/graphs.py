@@ -76,7 +76,7 @@ class Subgraph:
 
 @attrs.define
 class LoadedGraph:
-    """All runs of a graph share this. A race between threads only repeats work."""
+    """A graph's subgraphs, which all its runs share. A race between threads only repeats work."""
 
     _reader: Reader
     _subgraphs: dict[Signature, Subgraph] = attrs.Factory(dict)
@@ -90,5 +90,5 @@ class LoadedGraph:
 
 @functools.lru_cache(CACHED_GRAPHS)
 def load(graph: SerializedGraph, limits: Limits) -> LoadedGraph:
-    """The limits are part of the key, since what was read under one set may not pass another."""
+    """The graph, from the cache. The limits are in the key, since what passed one set may not pass another."""
     return LoadedGraph(graph.reader(graph.content, limits))

@@ -18,7 +18,7 @@ _Result = TypeVar("_Result")
 
 
 class Interruption:
-    """The host's callbacks run on the host's thread, and their exceptions are the host's to handle."""
+    """Watches one run. The host's callbacks run on the host's thread, and their exceptions are the host's to handle."""
 
     def __init__(self, should_abort: Callable[[], bool] | None = None, timeout: float | None = None) -> None:
         self.stop = threading.Event()
@@ -29,8 +29,14 @@ class Interruption:
         self._cancellers: list[Callable[[], None]] = []
 
     def check(self) -> None:
-        if self._is_due():
-            raise CancelledError(self.reason)
+        if self._timeout is not None and time.monotonic() - self._started >= self._timeout:
+            self.reason = f"The run did not finish within its timeout of {self._timeout:g} s."
+        elif self._should_abort is not None and self._should_abort():
+            self.reason = "The run was aborted on request."
+        else:
+            return
+        self.stop.set()
+        raise CancelledError(self.reason)
 
     @contextlib.contextmanager
     def cancelling(self, cancel: Callable[[], None]) -> Iterator[None]:
@@ -70,13 +76,3 @@ class Interruption:
         # A short run can end between two polls, and must not publish a result that was called off.
         self.check()
         return future.result()
-
-    def _is_due(self) -> bool:
-        if self._timeout is not None and time.monotonic() - self._started >= self._timeout:
-            self.reason = f"The run did not finish within its timeout of {self._timeout:g} s."
-        elif self._should_abort is not None and self._should_abort():
-            self.reason = "The run was aborted on request."
-        else:
-            return False
-        self.stop.set()
-        return True

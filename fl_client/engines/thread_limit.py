@@ -20,7 +20,7 @@ def _blas() -> Any:
 
 @contextlib.contextmanager
 def limited_threads(count: int | None) -> Iterator[None]:
-    """The pool belongs to the process, so among concurrent runs the lowest limit holds."""
+    """Limits the threads for the block. The pool belongs to the process, so the lowest limit of all runs holds."""
     if count is None:
         yield
         return

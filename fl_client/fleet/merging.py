@@ -72,9 +72,8 @@ def merge(places: Sequence[Path], output: Path, mode: Mode) -> Merged:
             if len(skipped) == len(paths):
                 raise InvalidArgumentError(f"None of the stores could be read. Name folders that hold an {FILE_NAME}.")
             analysis.rebuild(database, time=mode != "matrix", matrix=mode != "time")
-            devices, runs = (
-                database.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for name in ("devices", "runs")
-            )
+            (devices,) = database.execute("SELECT count(*) FROM devices").fetchone()
+            (runs,) = database.execute("SELECT count(*) FROM runs").fetchone()
     except BaseException:
         if is_new:
             output.unlink(missing_ok=True)
@@ -83,7 +82,7 @@ def merge(places: Sequence[Path], output: Path, mode: Mode) -> Merged:
 
 
 def _stores_at(place: Path) -> list[Path]:
-    """A folder without any gives the path where one should be, so that it is reported as missing."""
+    """The stores at a place. A folder without any gives the path where one should be, to be reported as missing."""
     if not place.is_dir():
         return [place]
     return sorted(place.rglob(FILE_NAME)) or [place / FILE_NAME]
@@ -111,9 +110,8 @@ def _transaction(path: Path) -> Iterator[sqlite3.Connection]:
             if not database.execute("SELECT 1 FROM sqlite_master").fetchall():
                 for statement in _SCHEMA:
                     database.execute(statement)
-            owner, version = (
-                database.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version")
-            )
+            (owner,) = database.execute("PRAGMA application_id").fetchone()
+            (version,) = database.execute("PRAGMA user_version").fetchone()
             if owner != _APPLICATION_ID:
                 raise InvalidArgumentError(f"{path} is no fleet database. Choose another output.")
             if version > FORMAT_VERSION:
@@ -132,12 +130,10 @@ def _add(database: sqlite3.Connection, history: History, name: str) -> None:
         key = (history.device, run.id)
         # An older copy of a store must not undo what a newer one said.
         database.execute("DELETE FROM runs WHERE device = ? AND run = ? AND event_count <= ?", (*key, len(run.events)))
-        if database.execute(
-            "INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*key, *_row(run))
-        ).rowcount:
-            database.executemany(
-                "INSERT INTO phases VALUES (?, ?, ?, ?)", [(*key, *each) for each in run.phase_seconds]
-            )
+        row = (*key, *_row(run))
+        if database.execute("INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row).rowcount:
+            phases = [(*key, *each) for each in run.phase_seconds]
+            database.executemany("INSERT INTO phases VALUES (?, ?, ?, ?)", phases)
             transfers = [(*key, *attrs.astuple(transfer)) for transfer in run.transfers]
             database.executemany("INSERT INTO transfers VALUES (?, ?, ?, ?, ?, ?, ?)", transfers)
 

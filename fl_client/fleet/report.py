@@ -46,13 +46,10 @@ def sections(path: Path) -> dict[str, str]:
             endpoints = rows(
                 f"SELECT endpoint, sum({total}) / 1e6 FROM traffic_matrix GROUP BY 1 ORDER BY 2 DESC LIMIT 8"
             )
-            found["Traffic"] = (
-                charts.bars("megabytes by endpoint", endpoints)
-                + table("SELECT * FROM bandwidth")
-                + _matrix(
-                    rows(f"SELECT device, name, endpoint, {total} FROM traffic_matrix"), [name for name, _ in endpoints]
-                )
-            )
+            cells = rows(f"SELECT device, name, endpoint, {total} FROM traffic_matrix")
+            matrix = _matrix(cells, [name for name, _ in endpoints])
+            bandwidth = table("SELECT * FROM bandwidth")
+            found["Traffic"] = charts.bars("megabytes by endpoint", endpoints) + bandwidth + matrix
         return found
 
 

@@ -23,7 +23,7 @@ _BYTES_PER_ENTRY = 256
 
 
 class Workspace:
-    """Paths arrive as a graph computed them, and may come from examples: errors do not quote them."""
+    """One run's files. Paths arrive as a graph computed them, and may come from examples: errors do not quote them."""
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
@@ -49,7 +49,7 @@ class Workspace:
         return path
 
     def put_slice(self, content: bytes) -> Path:
-        """Each slice has a name of its own, since a graph may hold several paths at once."""
+        """Leaves a slice under a name of its own, since a graph may hold several paths at once."""
         self._slice_bytes += len(content) + _BYTES_PER_ENTRY
         self._limits.check("checkpoint_bytes", self._slice_bytes, "The sum of the plan's slices", CheckpointError)
         return self.put(ROOT / f"slice-{os.urandom(8).hex()}", content)
@@ -97,7 +97,7 @@ class Workspace:
         self._store(_own(path, "write"), [content])
 
     def append(self, path: bytes, content_at: Callable[[int], bytes]) -> None:
-        """`content_at` gets the offset at which its result will start."""
+        """Adds to a file. `content_at` gets the offset at which its result will start."""
         name = _own(path, "write")
         pieces = self._files.get(name, [])
         if isinstance(pieces, Mapping):

@@ -71,16 +71,12 @@ def finalize(profile_id: int | None = None) -> None:
 
 
 def is_in_use() -> bool:
-    """A run is instrumented if any profile is open when it starts, since one may be activated meanwhile."""
+    """Whether any profile is open. A run is instrumented even for a paused one, which may be activated meanwhile."""
     return bool(_open)
 
 
 def opened() -> list[Profile]:
     return list(_open.values())
-
-
-def is_recording() -> bool:
-    return bool(active)
 
 
 def _chosen(profile_id: int | None) -> dict[int, Profile]:

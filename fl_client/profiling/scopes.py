@@ -47,8 +47,8 @@ def _host_frames() -> tuple[Label, ...]:
 
 
 def _inside(outer: _Position, label: Label) -> _Position:
-    """The state goes in right above the op, unless the path has it already."""
-    state = outer.state[0] is not None and Label(outer.state[0], "state")
+    """The position one level further in. The state goes right above an op, unless the path has it already."""
+    state = None if outer.state[0] is None else Label(outer.state[0], "state")
     steps = (state, label) if state and label.kind == "op" and state not in outer.by_scopes else (label,)
     by_stack = outer.by_stack if outer.is_in_engine else _host_frames()
     return _Position(
@@ -61,7 +61,7 @@ def _report(position: _Position, started: int | None, nanoseconds: int, metrics:
         if profile.context == "scopes":
             profile.add(position.by_scopes, started, nanoseconds, metrics)
         else:  # what ran in a host's scope lies under its own frames, and must not count twice
-            profile.add(position.by_stack, started, nanoseconds * position.is_in_engine, metrics)
+            profile.add(position.by_stack, started, nanoseconds if position.is_in_engine else 0, metrics)
 
 
 @contextlib.contextmanager
@@ -106,7 +106,7 @@ def phase(name: str) -> contextlib.AbstractContextManager[Any]:
 
 
 def timed(function: Callable[..., Any], name: str, kind: Kind) -> Callable[..., Any]:
-    """An op's bytes are those of its results."""
+    """Wraps `function` so that each call is recorded. An op's bytes are those of its results."""
     label = Label(name, kind)
 
     def call(*arguments: Any, **keywords: Any) -> Any:
@@ -115,9 +115,8 @@ def timed(function: Callable[..., Any], name: str, kind: Kind) -> Callable[..., 
         try:
             result = function(*arguments, **keywords)
             if kind == "op":
-                size = sum(
-                    getattr(each, "nbytes", 0) for each in (result if isinstance(result, tuple | list) else [result])
-                )
+                results = result if isinstance(result, tuple | list) else [result]
+                size = sum(getattr(each, "nbytes", 0) for each in results)
             return result
         finally:
             _report(position, started, time.perf_counter_ns() - started, {"count": 1, "bytes": size})

@@ -15,9 +15,8 @@ def summarize(path: Path) -> dict[str, Any]:
     """The tree as rows, the slowest child first, and the ops by their own time."""
     try:
         document = json.loads(path.read_bytes())
-        rows = [
-            row for root in (document[TREE_KEY] if isinstance(document, dict) else document) for row in _rows(root, 0)
-        ]
+        roots = document[TREE_KEY] if isinstance(document, dict) else document
+        rows = [row for root in roots for row in _rows(root, 0)]
     except OSError as error:
         raise InvalidArgumentError(f"Cannot read {path}: {reason(error)}.") from error
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):

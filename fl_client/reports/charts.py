@@ -30,9 +30,8 @@ def page(title: str, sections: Mapping[str, str], refresh_seconds: int | None = 
         f'<meta http-equiv="refresh" content="{refresh_seconds}">' if refresh_seconds else "",
         f"<title>{escape(title)}</title><style>{_STYLE}</style>",
     ]
-    return f'<!doctype html><html lang="en">{"".join(head)}<h1>{escape(title)}</h1>{body}</html>'.encode(
-        errors="replace"
-    )
+    document = f'<!doctype html><html lang="en">{"".join(head)}<h1>{escape(title)}</h1>{body}</html>'
+    return document.encode(errors="replace")
 
 
 def write_page(path: Path, title: str, sections: Mapping[str, str]) -> None:
@@ -46,9 +45,8 @@ def _number(value: float) -> str:
 def table(headings: Sequence[str], rows: Sequence[Sequence[object]], most: int = 50) -> str:
     if not rows:
         return ""
-    styles = [
-        ' class="number"' * any(isinstance(cell, int | float) for cell in column) for column in zip(*rows, strict=True)
-    ]
+    are_numeric = (any(isinstance(cell, int | float) for cell in column) for column in zip(*rows, strict=True))
+    styles = [' class="number"' if is_numeric else "" for is_numeric in are_numeric]
 
     def line(tag: str, cells: Sequence[object]) -> str:
         texts = (_number(cell) if isinstance(cell, int | float) else escape(str(cell or "")) for cell in cells)
@@ -85,9 +83,8 @@ def _ticks(values: Sequence[float]) -> list[float]:
     low, high = min(values), max(values)
     rough = (high - low or abs(high) or 1) / 5
     rough = max(rough, 1) if all(isinstance(value, int) for value in values) else rough
-    step = next(
-        size for size in (factor * 10 ** math.floor(math.log10(rough)) for factor in (1, 2, 5, 10)) if size >= rough
-    )
+    magnitude = 10 ** math.floor(math.log10(rough))
+    step = next(factor * magnitude for factor in (1, 2, 5, 10) if factor * magnitude >= rough)
     first = math.floor(low / step)
     return [index * step for index in range(first, max(math.ceil(high / step), first + 1) + 1)]
 
@@ -101,9 +98,8 @@ def lines(title: str, x_label: str, series: Mapping[str, Sequence[tuple[float, f
 
     def at(x: float, y: float) -> tuple[float, float]:
         across, up = (x - xs[0]) / (xs[-1] - xs[0]), (y - ys[0]) / (ys[-1] - ys[0])
-        return round(_LEFT + across * (_WIDTH - _LEFT - _MARGIN), 1), round(
-            _HEIGHT - _BOTTOM - up * (_HEIGHT - _BOTTOM - _MARGIN), 1
-        )
+        width, height = _WIDTH - _LEFT - _MARGIN, _HEIGHT - _BOTTOM - _MARGIN
+        return round(_LEFT + across * width, 1), round(_HEIGHT - _BOTTOM - up * height, 1)
 
     shapes, legend = [_text((_WIDTH + _LEFT) / 2, _HEIGHT - 3, x_label, "middle")], []
     for y in ys:

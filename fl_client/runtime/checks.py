@@ -33,9 +33,8 @@ def check_call(node: Node, arguments: Sequence[Any], results: Sequence[Any], lim
     for result, value in zip(results, node.outputs, strict=True):
         if result.dtype is not value.dtype:
             check_dtype(result.dtype, value.dtype)
-        if (
-            result.size * result.dtype.itemsize > limits.tensor_bytes
-        ):  # a view allocates nothing, but takes for ever to read
+        # A view allocates nothing, but takes for ever to read.
+        if result.size * result.dtype.itemsize > limits.tensor_bytes:
             raise KernelError(f"a tensor {limits.exceeded('tensor_bytes')}")
 
 

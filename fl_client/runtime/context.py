@@ -25,7 +25,7 @@ class Files(Protocol):
     def write(self, path: bytes, content: bytes) -> None: ...
 
     def append(self, path: bytes, content_at: Callable[[int], bytes]) -> None:
-        """`content_at` gets the offset at which its result will start."""
+        """Adds to a file. `content_at` gets the offset at which its result will start."""
 
     def delete_file(self, path: bytes) -> None: ...
 

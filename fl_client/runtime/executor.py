@@ -87,7 +87,7 @@ class _Calls:
     generic: Function | None = None
 
     def is_worth_specializing(self, signature: Signature, at_first_sight: bool) -> bool:
-        """A loop has its full batch and its last one. Further shapes must recur, as ragged data has no end of them."""
+        """Counts a call, and decides. Beyond a loop's full and last batch, a shape must recur: ragged data has many."""
         if len(self.counts) > _MAX_COUNTED_SIGNATURES:
             self.counts.clear()
         self.counts[signature] += 1
@@ -151,9 +151,9 @@ class _Jit:
         if program is None:
             with scopes.phase("compile"):
                 if versions.is_pure:
-                    rehearsal = _Jit(self._executable, attrs.evolve(self._context, is_profiled=False))
-                    residual, _ = trace(graph, arguments, rehearsal.interpreter.apply, disabled)
-                    rehearsal.release()
+                    unprofiled = _Jit(self._executable, attrs.evolve(self._context, is_profiled=False))
+                    residual, _ = trace(graph, arguments, unprofiled.interpreter.apply, disabled)
+                    unprofiled.release()
                 program = compiler.compile_graph(residual, disabled, self._context.check_stop)
             versions.keep(signature, program)
         function = program.instantiate(self.interpreter.bind, self._context)

@@ -41,10 +41,10 @@ class LiteRtOp:
     def is_runnable(self) -> bool:
         """Whether LiteRT has a kernel for this op. Custom ops and calls of subgraphs have none here."""
         tensors = [tensor for tensor in (*self._inputs, *self._outputs) if tensor is not None]
-        options = {**vars(self._operator.builtinOptions or self), **vars(self._operator.builtinOptions2 or self)}
+        tables = filter(None, (self._operator.builtinOptions, self._operator.builtinOptions2))
         if self._code.customCode or any(tensor.type in _UNSUPPORTED_TYPES for tensor in tensors):
             return False
-        if any("subgraph" in name.lower() for name in options):
+        if any("subgraph" in name.lower() for table in tables for name in vars(table)):
             return False
         try:
             self._build([(1,) if value is None else value.shape for value in self._constants])

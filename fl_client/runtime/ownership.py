@@ -15,7 +15,7 @@ _CACHE_LINE = 64
 
 
 def exclusive_copy(value: Any) -> Any:
-    """On a cache line's boundary, or each vector of a weight update would straddle two."""
+    """A copy on a cache line's boundary, or each vector of a weight update would straddle two."""
     if type(value) is not np.ndarray or value.size < MIN_OWNED_SIZE:
         return value
     if value.dtype.hasobject:

@@ -9,7 +9,7 @@ from fl_client.runtime.ir import Node
 
 
 def parsed_features(node: Node, constants: Sequence[Tensor | None]) -> Iterator[FeatureSpec]:
-    """`constants` has the value of each input that is known before the run."""
+    """The features that a node parses. `constants` has the value of each input that is known before the run."""
 
     def keys(*positions: int) -> list[str]:
         known = (constant for position in positions if (constant := constants[position]) is not None)

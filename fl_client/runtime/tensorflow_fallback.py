@@ -47,9 +47,18 @@ def is_pure(node: Node) -> bool:
     return not any(argument.is_ref for argument in (*definition.input_arg, *definition.output_arg))
 
 
+def as_array(value: Any) -> Tensor:
+    """A value from TensorFlow as a tensor. It hands over a scalar string as plain bytes."""
+    return np.asarray(value, STRING if isinstance(value, bytes) else None)
+
+
 def inferred_bytes(tensor: Any) -> int:
-    """Zero if TensorFlow does not know the symbolic tensor's shape."""
+    """A symbolic tensor's size; zero if TensorFlow does not know its shape."""
     return math.prod(tensor.shape) * (tensor.dtype.size or POINTER_BYTES) if tensor.shape.is_fully_defined() else 0
+
+
+def _may_be_shape(argument: Tensor) -> bool:
+    return argument.dtype.kind in "iu" and argument.size <= _LARGEST_SHAPE_OPERAND
 
 
 class TensorFlowOp:
@@ -78,27 +87,19 @@ class TensorFlowOp:
         except self._tf.errors.OpError as error:
             # TensorFlow's message may quote values.
             raise KernelError(f"TensorFlow's kernel rejects these inputs ({type(error).__name__})") from None
-        return tuple(np.asarray(result, STRING if isinstance(result, bytes) else None) for result in results)
+        return tuple(map(as_array, results))
 
     def _check_sizes(self, arguments: Sequence[Tensor], limits: Limits) -> None:
         """Asks TensorFlow's shape inference, which is slow, if the inputs multiplied together come near the limit."""
-        is_shape = [each.dtype.kind in "iu" and each.size <= _LARGEST_SHAPE_OPERAND for each in arguments]
-        numbers = [
-            abs(n) or 1
-            for each, counts in zip(arguments, is_shape, strict=True)
-            if counts
-            for n in each.ravel().tolist()
-        ]
+        numbers = [abs(n) or 1 for each in arguments if _may_be_shape(each) for n in each.ravel().tolist()]
         sizes = [each.size or 1 for each in arguments]
         if math.prod([*numbers, *sizes, max(sizes, default=1), POINTER_BYTES]) <= limits.tensor_bytes:
             return
         tf = self._tf
         with tf.Graph().as_default(), contextlib.suppress(ValueError):  # the kernel will refuse them too
-            known = [
-                tf.constant(each) if counts else tf.compat.v1.placeholder(tf.as_dtype(each.dtype), each.shape)
-                for each, counts in zip(arguments, is_shape, strict=True)
-            ]
-            for result in tf.import_graph_def(
-                self._graph_def, dict(zip(self._feeds, known, strict=True)), self._fetches
-            ):
+            known = {
+                name: tf.constant(x) if _may_be_shape(x) else tf.compat.v1.placeholder(tf.as_dtype(x.dtype), x.shape)
+                for name, x in zip(self._feeds, arguments, strict=True)
+            }
+            for result in tf.import_graph_def(self._graph_def, known, self._fetches):
                 limits.check_tensor(inferred_bytes(result))

@@ -77,9 +77,8 @@ class FileStore(PlanAwareStore, ExampleIteratorFactory):
             return answer(tables, selector, needs, options.text)
         needs.check_selector(selector, is_serialized=kind.read_table is None)
         if kind.read_table:
-            return answer(
-                {"": functools.partial(_each, paths, kind.read_table, options)}, selector, needs, options.text
-            )
+            table = functools.partial(_each, paths, kind.read_table, options)
+            return answer({"": table}, selector, needs, options.text)
         assert kind.read_examples
         return _each(paths, kind.read_examples, selector.collection_uri, needs.limits)
 

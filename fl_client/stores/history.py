@@ -29,11 +29,8 @@ class HistoryStore(ExampleIteratorFactory):
 
     def create_iterator(self, selector: ExampleSelector) -> Iterable[bytes]:
         criteria, history = opstats_criteria(selector), self.read()
-        runs = [
-            run
-            for run in reversed(history.runs)
-            if run.events and self.labels.population in ("", run.labels.population)
-        ]
+        population = self.labels.population
+        runs = [run for run in reversed(history.runs) if run.events and population in ("", run.labels.population)]
         if criteria.last_successful_contribution:
             runs = [run for run in runs if run.labels.task == self.labels.task and run.contributed_at is not None][:1]
         else:

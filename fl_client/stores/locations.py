@@ -51,7 +51,7 @@ def _files_under(folder: Path) -> list[Path]:
 
 
 def _natural_order(path: Path) -> list[tuple[int, str]]:
-    """part-2 comes before part-10."""
+    """A sort key by which part-2 comes before part-10."""
     return [(int(part), part) if part.isdecimal() else (-1, part) for part in re.split(r"(\d+)", str(path))]
 
 

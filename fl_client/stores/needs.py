@@ -44,7 +44,7 @@ class Needs:
         return list(by_name.values())
 
     def vectors_of(self, selector: ExampleSelector) -> list[ExampleQuerySpec.OutputVectorSpec]:
-        """Empty unless `selector` belongs to a structured example query."""
+        """The vectors to fill; none unless `selector` belongs to a structured example query."""
         queries = (query for query in self.queries if query.example_selector in spellings(selector))
         return [vector for query in queries for _, vector in sorted(query.output_vector_specs.items())]
 

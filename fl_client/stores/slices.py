@@ -9,9 +9,10 @@ import attrs
 from fl_client.common.errors import ExampleIteratorError
 from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.datasets.iterator import iterating
+from fl_client.datasets.selectors import SLICES_URI
 from fl_client.proto.plan_pb2 import ExampleSelector
 
-URI = "internal:/federated_select"
+URI = SLICES_URI
 
 
 @attrs.frozen

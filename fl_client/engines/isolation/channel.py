@@ -7,9 +7,11 @@ import enum
 import socket
 import struct
 from pathlib import Path
+from typing import NamedTuple
 
 import attrs
 
+from fl_client.common.errors import ComputationError, InvalidArgumentError
 from fl_client.engines.graphs import SerializedGraph
 from fl_client.engines.interface import Engine
 from fl_client.engines.options import RunOptions
@@ -17,6 +19,7 @@ from fl_client.plan.workspace import Workspace
 
 _HEADER = struct.Struct("<BQQ")
 OUT_OF_MEMORY_EXIT_CODE = 86
+ERRORS = (ComputationError, InvalidArgumentError)
 
 
 class Kind(enum.IntEnum):
@@ -31,7 +34,7 @@ class Kind(enum.IntEnum):
     EXAMPLE = 5
     END = 6
     ERROR = 7
-    """From the host, a store's, which it has recorded itself. From the child, the computation's."""
+    """From the host, a store's, which it has recorded itself. From the child, with its position in `ERRORS`."""
     FILE = 8
     """With the length of a path, then the path and the content."""
     OUTPUT = 9
@@ -50,6 +53,12 @@ class Start:
     """By which the graph will ask for its examples."""
 
 
+class Message(NamedTuple):
+    kind: int
+    number: int
+    content: bytes
+
+
 class Channel:
     def __init__(self, connection: socket.socket, most_bytes: int) -> None:
         self._connection, self._most_bytes = connection, most_bytes
@@ -62,10 +71,10 @@ class Channel:
     def send_file(self, path: Path, content: bytes) -> None:
         self.send(Kind.FILE, len(bytes(path)), bytes(path) + content)
 
-    def receive(self) -> tuple[int, int, bytes]:
-        """Raises ConnectionError if the other side is gone or talks nonsense."""
+    def receive(self) -> Message:
+        """The next message. Raises ConnectionError if the other side is gone or talks nonsense."""
         kind, number, size = _HEADER.unpack(self._exactly(_HEADER.size))
-        return kind, number, self._exactly(size)
+        return Message(kind, number, self._exactly(size))
 
     def close(self) -> None:
         self._incoming.close()

@@ -19,7 +19,7 @@ from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.datasets.provider import DatasetProvider
 from fl_client.engines.interface import Environment
 from fl_client.engines.interruption import Interruption
-from fl_client.engines.isolation.channel import OUT_OF_MEMORY_EXIT_CODE, Channel, Kind, Start
+from fl_client.engines.isolation.channel import ERRORS, OUT_OF_MEMORY_EXIT_CODE, Channel, Kind, Start
 from fl_client.plan.workspace import Workspace
 from fl_client.proto.plan_pb2 import ExampleSelector
 
@@ -28,14 +28,17 @@ _WATCH_SECONDS = 0.02
 
 def main() -> None:
     channel = Channel(socket.socket(fileno=int(sys.argv[2])), sys.maxsize)
-    start: Start = pickle.loads(channel.receive()[2])
+    start: Start = pickle.loads(channel.receive().content)
     try:
         start.engine.prepare()
         _confine_process(start.options.limits.memory_bytes)
         _serve(start, channel)
     except errors.FlClientError as error:
         message = str(error).encode(errors="replace")[: 1 << 15]
-        channel.send(Kind.ERROR, isinstance(error, errors.InvalidArgumentError), message)
+        kind = (
+            errors.InvalidArgumentError if isinstance(error, errors.InvalidArgumentError) else errors.ComputationError
+        )
+        channel.send(Kind.ERROR, ERRORS.index(kind), message)
     except MemoryError:
         os._exit(OUT_OF_MEMORY_EXIT_CODE)
     os._exit(0)
@@ -51,7 +54,7 @@ def _serve(start: Start, channel: Channel) -> None:
     )
     with registry.registered(provider), start.engine.open(start.graph, environment) as session:
         while True:
-            for tensor in session.run(*pickle.loads(channel.receive()[2])):
+            for tensor in session.run(*pickle.loads(channel.receive().content)):
                 limits.check("output_bytes", tensor.nbytes, "An output", errors.ComputationError)
                 channel.send(Kind.OUTPUT, content=tensor_to_proto(tensor).SerializeToString())
             for path, content in start.workspace.written():

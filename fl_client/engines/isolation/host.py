@@ -21,7 +21,7 @@ from fl_client.common.tensors import Tensor, tensor_from_proto
 from fl_client.datasets.iterator import DatasetIterator
 from fl_client.engines.graphs import SerializedGraph
 from fl_client.engines.interface import Engine, Environment, Session
-from fl_client.engines.isolation.channel import OUT_OF_MEMORY_EXIT_CODE, Channel, Kind, Start
+from fl_client.engines.isolation.channel import ERRORS, OUT_OF_MEMORY_EXIT_CODE, Channel, Kind, Start
 from fl_client.profiling import scopes
 from fl_client.proto import plan_pb2, tensor_pb2
 from fl_client.runtime.ir import Graph
@@ -32,7 +32,6 @@ _BOOTSTRAP = """import json, sys
 sys.path[:] = json.loads(sys.argv[1])
 from fl_client.engines.isolation.child import main
 main()"""
-_ERRORS = (errors.ComputationError, errors.InvalidArgumentError)
 _SECONDS_TO_EXIT = 2
 
 
@@ -73,7 +72,7 @@ class IsolatedEngine:
 
 
 def _start(connection: socket.socket) -> "subprocess.Popen[bytes]":
-    """Its output goes nowhere, since native libraries quote the values that they reject.
+    """Starts the child. Its output goes nowhere, since native libraries quote the values that they reject.
 
     In a session of its own, a Ctrl-C reaches only the host. It ends when its stdin does, and so with the host.
     """
@@ -118,7 +117,7 @@ class _Session:
             elif kind == Kind.DONE:
                 return fetched
             else:
-                raise _ERRORS[number](content.decode(errors="replace"))
+                raise ERRORS[number](content.decode(errors="replace"))
 
     def _send_next(self, iterator: DatasetIterator) -> None:
         try:

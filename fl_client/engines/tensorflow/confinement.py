@@ -18,7 +18,7 @@ _KEPT_SETTINGS = (
 
 
 def confine(graph_def: Any) -> None:
-    """Every node counts, in every function, whether or not the run would reach it."""
+    """Refuses or disarms the ops of every node, in every function, whether or not the run would reach it."""
     functions = {function.signature.name for function in graph_def.library.function}
     functions = {name for name in functions if not extras.tensorflow_op_definition(name)}
     refused = set()
@@ -58,7 +58,7 @@ def _disarm(node: Any, nodes: Any, function: Any) -> None:
 
 
 def session_settings(tf: Any, requested: bytes) -> Any:
-    """The plan may tune the optimizer. The rest, such as clusters, logging and thread pools, is not its to choose."""
+    """The session's ConfigProto. The plan may tune the optimizer, but not the rest, such as clusters or logging."""
     from google.protobuf.field_mask_pb2 import FieldMask
 
     settings = tf.compat.v1.ConfigProto()

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fl_client.common.errors import FlClientError
-from fl_client.common.tensors import STRING, string_scalar
+from fl_client.common.tensors import dtype_name, string_scalar
 from fl_client.datasets.iterator import DatasetIterator
 from fl_client.engines.tensorflow.graph_editing import node_lists, rename_references
 from fl_client.proto.graph_pb2 import NodeDef
@@ -21,35 +21,37 @@ from fl_client.runtime.ir import Graph, Node, Origin
 from fl_client.runtime.kernels import KERNELS
 from fl_client.runtime.kernels.datasets import external_dataset
 from fl_client.runtime.readers.attributes import decode_attributes
+from fl_client.runtime.readers.signatures import signature_of
+from fl_client.runtime.tensorflow_fallback import as_array
 
-# Each op's inputs, then its outputs: a dtype, or the attribute that holds the dtypes.
-_SIGNATURES: dict[str, tuple[str, str]] = {
-    "AppendSlices": ("string string string T", ""),
-    "CRC32": ("T", "uint32"),
-    "CreateTaskEligibilityInfo": ("int64 string float32", "string"),
-    "DeleteDir": ("string bool", ""),
-    "DeleteFile": ("string", ""),
-    "DictionaryLookup": ("string", "int64"),
-    "DictionaryReverseLookup": ("int64", "string"),
-    "DictionarySize": ("", "int64"),
-    "ExampleSelectorFuser": ("string string string", "string"),
-    "MakeSlicesSelectorExampleSelector": ("string int32", "string"),
-    "MergeAppendedSlices": ("string", ""),
-    "ReadFile": ("string", "string"),
-    "Restore": ("string string", "dt"),
-    "RestoreSlice": ("string string string", "dt"),
-    "RestoreV2": ("string string string", "dtypes"),
-    "Save": ("string string T", ""),
-    "SaveSlices": ("string string string T", ""),
-    "WriteFile": ("string string", ""),
-    "TensorName": ("InputType", "string"),
+# Each input is a dtype, or the attribute that holds the dtypes. The outputs are in `op_signatures`.
+_INPUTS = {
+    "AppendSlices": "string string string T",
+    "CRC32": "T",
+    "CreateTaskEligibilityInfo": "int64 string float32",
+    "DeleteDir": "string bool",
+    "DeleteFile": "string",
+    "DictionaryLookup": "string",
+    "DictionaryReverseLookup": "int64",
+    "DictionarySize": "",
+    "ExampleSelectorFuser": "string string string",
+    "MakeSlicesSelectorExampleSelector": "string int32",
+    "MergeAppendedSlices": "string",
+    "ReadFile": "string",
+    "Restore": "string string",
+    "RestoreSlice": "string string string",
+    "RestoreV2": "string string string",
+    "Save": "string string T",
+    "SaveSlices": "string string string T",
+    "WriteFile": "string string",
+    "TensorName": "InputType",
 }
-CUSTOM_OPS = frozenset({*_SIGNATURES, "ExternalDataset"})
+CUSTOM_OPS = frozenset({*_INPUTS, "ExternalDataset"})
 _FUNCTION_PREFIX = "fl_client_external_dataset_"
 
 
 class CustomOps:
-    """Keep it alive while the session runs: TensorFlow holds the callbacks only weakly."""
+    """One session's callbacks. Keep it alive while the session runs: TensorFlow holds them only weakly."""
 
     def __init__(self, tf: Any, context: RunContext) -> None:
         self._tf = tf
@@ -62,18 +64,18 @@ class CustomOps:
 
     def replace_in(self, graph_def: Any) -> None:
         for nodes, function in node_lists(graph_def):
-            called_back = {node.name for node in nodes if node.op in _SIGNATURES}
+            called_back = {node.name for node in nodes if node.op in _INPUTS}
             for node in nodes:
                 if node.op == "ExternalDataset":
                     self._become_generator(node, graph_def.library)
-                elif node.op in _SIGNATURES:
+                elif node.op in _INPUTS:
                     self._become_callback(node)
             if function is not None:
                 function.signature.is_stateful |= bool(called_back)
                 rename_references(nodes, function, functools.partial(_callback_output, called_back))
 
     def _become_generator(self, node: Any, library: Any) -> None:
-        """GeneratorDataset starts at the first read, and finalizes also when it is dropped early."""
+        """Makes the node a GeneratorDataset, which starts at the first read and finalizes even if dropped early."""
         origin = Origin(node.name, node.op)
         steps: dict[str, tuple[Callable[..., Any], list[str], str]] = {
             "init_func": (self._open, ["string", "string"], "int64"),
@@ -124,8 +126,8 @@ class CustomOps:
         if kernel.needs_context:
             keywords["run"] = self._context
         callback = self._guarded(functools.partial(kernel.function, **keywords), Origin(node.name, node.op))
-        inputs, outputs = (self._enums(names.split(), node) for names in _SIGNATURES[node.op])
-        self._call(node, callback, inputs, outputs)
+        inputs, outputs = _INPUTS[node.op].split(), _output_types(node.op)
+        self._call(node, callback, self._enums(inputs, node), self._enums(outputs, node))
 
     def _call(self, node: Any, callback: Callable[..., Any], inputs: list[int], outputs: list[int]) -> None:
         with self._callback_holder.as_default():
@@ -148,7 +150,7 @@ class CustomOps:
 
     def _guarded(self, function: Callable[..., Any], origin: Origin) -> Callable[..., Any]:
         def callback(*values: Any) -> Any:
-            arguments = [np.asarray(value, STRING if isinstance(value, bytes) else None) for value in values]
+            arguments = list(map(as_array, values))
             try:
                 result = function(*arguments)
             except StopIteration:
@@ -165,7 +167,13 @@ class CustomOps:
         return callback
 
 
+def _output_types(op: str) -> list[str]:
+    signature = signature_of(op)
+    assert signature is not None
+    return [group.dtype if isinstance(group.dtype, str) else dtype_name(group.dtype) for group in signature.outputs]
+
+
 def _callback_output(called_back: set[str], reference: str) -> str:
-    """Inside a function, a reference spells out the name of the op's output, and PyFunc's is `output`."""
+    """A function's reference to a node's output, under PyFunc's name for that if the node is now a callback."""
     name, *rest = reference.split(":")
     return f"{name}:output:{rest[-1]}" if rest and name in called_back else reference

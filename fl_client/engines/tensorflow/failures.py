@@ -47,13 +47,13 @@ def first_line(error: Exception) -> str:
 
 
 def is_end_of_data(error: Any) -> bool:
-    """Other faults, such as a short read, are OUT_OF_RANGE too."""
+    """Whether an iterator ran out. Other faults, such as a short read, are OUT_OF_RANGE too."""
     return "End of sequence" in _message(error)
 
 
 def explain(error: Exception, graph: Any, environment: Environment) -> ComputationError:
     message = _message(error)
-    if f"{size_guards.TELLTALE_INDEX} is not in [0, 1)" in message:
+    if f"{size_guards.SENTINEL_INDEX} is not in [0, 1)" in message:
         name, reason = "", f"a tensor {environment.options.limits.exceeded('tensor_bytes')}"
     elif not_finite := _NOT_FINITE.match(first_line(error)):
         name, reason = not_finite[1], "it is the first op to produce NaN or infinity"
@@ -68,7 +68,7 @@ def explain(error: Exception, graph: Any, environment: Environment) -> Computati
 
 
 def _message(error: Exception) -> str:
-    """Session.run wraps the kernel's own message in pages of Python stack."""
+    """The kernel's own message, which Session.run wraps in pages of Python stack."""
     original = error.__context__ if isinstance(error.__context__, type(error)) else error
     return str(getattr(original, "message", original))
 
@@ -85,7 +85,7 @@ def _safe_reason(error: Exception) -> str:
 
 
 def _find_operation(graph: Any, name: str) -> Any:
-    """Inlining puts the callers' names in front of a node's own, so the longest matching end wins."""
+    """The operation that an error names. Inlining puts callers' names in front, so the longest matching end wins."""
     from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
 
     def overlap(node: Any) -> int:

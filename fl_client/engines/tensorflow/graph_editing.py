@@ -20,7 +20,7 @@ def rename_references(nodes: Any, function: Any, rename: Callable[[str], str]) -
 
 
 def reference_to(node: Any, function: Any, output: str = "output") -> str:
-    """Inside a function, a reference spells out the name of the op's output."""
+    """How another node names this one's output. Inside a function, that spells out the output's name."""
     return node.name if function is None else f"{node.name}:{output}:0"
 
 

@@ -5,11 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
-import numpy as np
 
 from fl_client.common import extras
 from fl_client.common.errors import ComputationError, FlClientError
-from fl_client.common.tensors import STRING, Tensor
+from fl_client.common.tensors import Tensor
 from fl_client.engines.graphs import SerializedGraph
 from fl_client.engines.interface import Environment, Session
 from fl_client.engines.tensorflow import failures
@@ -23,6 +22,7 @@ from fl_client.profiling import scopes
 from fl_client.runtime.allowed_ops import is_allowed
 from fl_client.runtime.ir import Graph
 from fl_client.runtime.resolver import Support
+from fl_client.runtime.tensorflow_fallback import as_array
 
 
 class TensorFlowEngine:
@@ -85,7 +85,7 @@ class _Session:
             if isinstance(error, tf.errors.OutOfRangeError) and failures.is_end_of_data(error):
                 return []
             raise self._custom_ops.failure or failures.explain(error, self._session.graph, self._environment) from None
-        return [np.asarray(value, STRING if isinstance(value, bytes) else None) for value in fetched]
+        return list(map(as_array, fetched))
 
 
 def _tensor_name(name: str) -> str:

@@ -11,7 +11,7 @@ from fl_client.engines.tensorflow.graph_editing import add_constant, node_lists,
 from fl_client.runtime import sizes
 from fl_client.runtime.tensorflow_fallback import inferred_bytes
 
-TELLTALE_INDEX = 1_918_273_645
+SENTINEL_INDEX = 1_918_273_645
 """How a guard's error is told from the plan's own."""
 _FLOAT64, _INT32, _INT64 = 2, 3, 9
 
@@ -61,7 +61,7 @@ def _guard_function(tf: Any, formula: sizes.Formula) -> Any:
     def fl_client_size_guard(most: Any, *operands: Any) -> Any:
         # An index out of range is a way to fail that has no side effect, so unused ops can still be pruned.
         return tf.gather(
-            [0], TELLTALE_INDEX * tf.cast(tf.reduce_any(formula.count(tf.reduce_prod, *operands) > most), tf.int32)
+            [0], SENTINEL_INDEX * tf.cast(tf.reduce_any(formula.count(tf.reduce_prod, *operands) > most), tf.int32)
         )
 
     signature = [tf.TensorSpec(None, tf.float64)] * (1 + len(formula.shapes) + len(formula.values))

@@ -81,18 +81,12 @@ def identity_n(*values: Any) -> tuple[Any, ...]:
     return values
 
 
-@views(
-    "NoOp",
-    "PrintV2",
-    "DisableCopyOnRead",
-    "DeleteIterator",
-    "DeleteMemoryCache",
-    "DeleteSeedGenerator",
-    "DeleteRandomSeedGenerator",
-    returns_many=True,
-)
+_DELETERS = ("DeleteIterator", "DeleteMemoryCache", "DeleteSeedGenerator", "DeleteRandomSeedGenerator")
+
+
+@views("NoOp", "PrintV2", "DisableCopyOnRead", *_DELETERS, returns_many=True)
 def do_nothing(*_: Any) -> tuple[()]:
-    """PrintV2 is among them because what a plan prints may come from examples."""
+    """Ops without an effect here. PrintV2 is one because what a plan prints may come from examples."""
     return ()
 
 

@@ -19,7 +19,7 @@ _MAX_PATCH_ELEMENTS = 1 << 20
 
 
 def _batch_parts(windows: Windows, input_shape: Shape) -> Iterator[slice]:
-    """Patches repeat each pixel many times, so a large batch is taken in parts."""
+    """The parts in which to take a large batch, since patches repeat each pixel many times."""
     per_example = math.prod(windows.output) * math.prod(windows.size) * input_shape[-1]
     step = max(_MAX_PATCH_ELEMENTS // max(per_example, 1), 1)
     return (slice(start, start + step) for start in range(0, input_shape[0], step))

@@ -110,7 +110,7 @@ def from_range(start: Tensor, stop: Tensor, step: Tensor, *, output_types: tuple
     *("MaxIntraOpParallelismDataset", "PrivateThreadPoolDataset", "AssertCardinalityDataset", "RewriteDataset"),
 )
 def unchanged(source: Dataset, *_: Any) -> Dataset:
-    """These tune how elements are produced, not which. Prefetching would read unasked."""
+    """Ignores the ops that tune how elements are produced, not which. Prefetching would read unasked."""
     return source
 
 
@@ -237,7 +237,7 @@ def zip_(*sources: Dataset) -> Elements:
 
 @acts("CacheDataset", "CacheDatasetV2")
 def cache(source: Dataset, *_: Any) -> Dataset:
-    """Always in memory, so that examples never reach a file. Only a complete pass is kept."""
+    """Caches in memory, so that examples never reach a file. Only a complete pass is kept."""
     complete: list[Element] | None = None
 
     def start() -> Elements:
@@ -265,8 +265,10 @@ def shuffle(
     epoch_seeds = iter(attrs.evolve(master))
 
     def start() -> Elements:
-        reseeded = reshuffle_each_iteration and Philox.from_op_seeds(next(epoch_seeds), next(epoch_seeds))
-        words = iter(reseeded or attrs.evolve(master))
+        if reshuffle_each_iteration:
+            words = iter(Philox.from_op_seeds(next(epoch_seeds), next(epoch_seeds)))
+        else:
+            words = iter(attrs.evolve(master))
         with source.open() as elements:
             buffer = collections.deque(itertools.islice(elements, capacity))
             while buffer:

@@ -9,19 +9,19 @@ import numpy as np
 from fl_client.common.errors import KernelError
 from fl_client.common.tensors import INT64, STRING, Tensor, string_scalar
 from fl_client.datasets.provider import parse_selector
+from fl_client.datasets.selectors import SLICES_URI
 from fl_client.proto import dictionary_pb2, plan_pb2
 from fl_client.proto.graph_pb2 import NodeDef
 from fl_client.runtime.ir import text_bytes
 from fl_client.runtime.kernels.registry import computes
 from fl_client.runtime.kernels.text import each
 
-_SLICES_URI = "internal:/federated_select"
 _SLICES_SELECTOR_TYPE = "type.googleapis.com/google.internal.federated.plan.SlicesSelector"
 
 
 @computes("CRC32")
 def crc32(x: Tensor) -> Tensor:
-    """For strings it covers their bytes; FCP hashes its in-memory pointers there."""
+    """The CRC-32C of a tensor's bytes. Of strings, FCP hashes its in-memory pointers instead."""
     return np.array(google_crc32c.value(b"".join(x.flat) if x.dtype == STRING else x.tobytes()), np.uint32)
 
 
@@ -72,7 +72,7 @@ def fuse_resumption_token(selector: Tensor, type_url: Tensor, content: Tensor) -
 @computes("MakeSlicesSelectorExampleSelector")
 def make_slices_selector(served_at_id: Tensor, keys: Tensor) -> Tensor:
     criteria = plan_pb2.SlicesSelector(served_at_id=served_at_id.item().decode(), keys=keys.ravel().tolist())
-    selector = plan_pb2.ExampleSelector(collection_uri=_SLICES_URI)
+    selector = plan_pb2.ExampleSelector(collection_uri=SLICES_URI)
     selector.criteria.type_url, selector.criteria.value = _SLICES_SELECTOR_TYPE, criteria.SerializeToString()
     return string_scalar(selector.SerializeToString())
 

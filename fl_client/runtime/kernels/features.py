@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fl_client.checkpoints.encoding import encode_varint
+from fl_client.checkpoints.encoding import field_header
 from fl_client.common.errors import KernelError
 from fl_client.common.tensors import FLOAT32, INT64, STRING, DType, Shape, Tensor, dtype_name
 from fl_client.proto.example_pb2 import Feature
@@ -19,12 +19,12 @@ from fl_client.proto.example_pb2 import Feature
 Column: TypeAlias = Sequence[bytes | None]
 
 _KINDS = {FLOAT32: "floats", INT64: "ints", STRING: "strings"}
-_FLOATS_TAG, _INTS_TAG = b"\x12", b"\x1a"
+_FLOATS_FIELD, _INTS_FIELD = Feature.FLOATS_FIELD_NUMBER, Feature.INTS_FIELD_NUMBER
 _DTYPES = {kind: dtype for dtype, kind in _KINDS.items()}
 
 
 def values_of(serialized: bytes | None, key: str, dtype: DType) -> Sequence[Any] | None:
-    """None if the feature is absent or of no kind."""
+    """A feature's values; None if it is absent or of no kind."""
     if not serialized:
         return None
     feature = Feature.FromString(serialized)
@@ -37,26 +37,26 @@ def values_of(serialized: bytes | None, key: str, dtype: DType) -> Sequence[Any]
 
 
 @functools.lru_cache(maxsize=256)
-def _packed_header(field_tag: bytes, size: int) -> bytes:
-    inner = b"\x0a" + encode_varint(size)
-    return field_tag + encode_varint(len(inner) + size) + inner
+def _packed_header(field: int, size: int) -> bytes:
+    inner = field_header(1, size)
+    return field_header(field, len(inner) + size) + inner
 
 
-def _packed_payloads(column: Column, field_tag: bytes, size: int) -> bytearray | None:
+def _packed_payloads(column: Column, field: int, size: int) -> bytearray | None:
     """The features' bytes, joined, if each is one packed list of `size` bytes."""
-    header = _packed_header(field_tag, size)
+    header = _packed_header(field, size)
     start, end = len(header), len(header) + size
     payloads = [raw[start:] for raw in column if raw and len(raw) == end and raw.startswith(header)]
     return bytearray().join(payloads) if len(payloads) == len(column) else None
 
 
 def fixed_length(column: Column, key: str, shape: Shape, default: Tensor) -> Tensor:
-    """An empty `default` makes the feature required."""
+    """A feature of one shape in every example. An empty `default` makes the feature required."""
     count, dtype = math.prod(shape), default.dtype
     # Packed floats, and integers below 128, are already an array: only a header is in the way.
-    if dtype == FLOAT32 and (packed := _packed_payloads(column, _FLOATS_TAG, 4 * count)):
+    if dtype == FLOAT32 and (packed := _packed_payloads(column, _FLOATS_FIELD, 4 * count)):
         return np.ndarray((len(column), *shape), dtype, packed)
-    if dtype == INT64 and (packed := _packed_payloads(column, _INTS_TAG, count)) and packed.isascii():
+    if dtype == INT64 and (packed := _packed_payloads(column, _INTS_FIELD, count)) and packed.isascii():
         return np.ndarray((len(column), *shape), np.uint8, packed).astype(dtype)
     flat: list[Any] = []
     for serialized in column:

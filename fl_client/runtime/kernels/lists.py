@@ -173,7 +173,6 @@ def concatenate(source: TensorList, shape_hint: Tensor, _leading_sizes: Tensor) 
     parts = [source.read(position, shape_hint) for position in range(len(source.items))]
     lengths = np.array([len(part) for part in parts], np.int64)
     if not parts:
-        return zeros(
-            (0, *(_partial_shape(shape_hint) or source.element_shape or ())[1:]), source.element_dtype
-        ), lengths
+        shape = _partial_shape(shape_hint) or source.element_shape or ()
+        return zeros((0, *shape[1:]), source.element_dtype), lengths
     return np.concatenate(parts), lengths

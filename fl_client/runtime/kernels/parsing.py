@@ -48,7 +48,7 @@ class _Batch:
         for key, dtype in zip(_names(keys), dtypes, strict=True):
             values, lengths = features.ragged(self.column(key), key, dtype)
             shape = np.array([len(lengths), lengths.max(initial=0)], INT64)
-            results.append((features.coordinates(lengths)[:, self.single :], values, shape[self.single :]))
+            results.append(_sparse(features.coordinates(lengths), values, shape, single=self.single))
         return _by_part(results)
 
     def ragged(self, keys: Tensor, dtypes: DTypes, split_dtypes: DTypes) -> list[Tensor]:
@@ -59,8 +59,12 @@ class _Batch:
         return _by_part(results)
 
 
+def _sparse(indices: Tensor, values: Tensor, shape: Tensor, *, single: bool) -> tuple[Tensor, ...]:
+    return (indices[:, 1:], values, shape[1:]) if single else (indices, values, shape)
+
+
 def _by_part(results: Sequence[tuple[Tensor, ...]]) -> list[Tensor]:
-    """The ops list the first part of every feature, then the second, and so on."""
+    """The results in the ops' order: the first part of every feature, then the second, and so on."""
     return list(itertools.chain(*zip(*results, strict=True)))
 
 
@@ -182,7 +186,7 @@ class _Sequences:
             inner = features.coordinates(lengths)
             indices = np.concatenate([features.coordinates(step_counts)[inner[:, 0]], inner[:, 1:]], 1)
             shape = np.array([len(step_counts), step_counts.max(initial=0), lengths.max(initial=0)], INT64)
-            results.append((indices[:, self.single :], values, shape[self.single :]))
+            results.append(_sparse(indices, values, shape, single=self.single))
         return _by_part(results)
 
     def ragged(self, keys: Tensor, dtypes: DTypes, split_dtypes: DTypes) -> list[Tensor]:

@@ -42,7 +42,7 @@ def max_pool_gradient(x: Tensor, pooled: Tensor, gradient: Tensor, *, ksize: Sha
 
 @functools.lru_cache(maxsize=64)
 def cells_per_window(input_shape: Shape, size: Shape, dtype: DType, **window: Any) -> Tensor:
-    """Padding does not count towards an average."""
+    """How many cells each window averages. Padding does not count."""
     windows = place_windows(input_shape, size, **window)
     return _fold_taps(np.add, windows.pad(np.ones((1, *windows.input, 1), dtype)), windows)
 

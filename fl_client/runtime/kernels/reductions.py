@@ -47,9 +47,8 @@ def sum_(x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> Tensor:
 def mean(x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> Tensor:
     count = math.prod(x.shape[axis] for axis in axis_tuple(axes, x.ndim))
     if x.dtype.kind in "fc":
-        return (_reduce(np.add, x, axes, keep_dims, dtype=np.promote_types(x.dtype, np.float32)) / count).astype(
-            x.dtype
-        )
+        total = _reduce(np.add, x, axes, keep_dims, dtype=np.promote_types(x.dtype, np.float32))
+        return (total / count).astype(x.dtype)
     return divide(_reduce(np.add, x, axes, keep_dims, dtype=INT64), np.array(max(count, 1))).astype(x.dtype)
 
 
@@ -94,7 +93,7 @@ def arg_min(x: Tensor, axis: Tensor, *, output_type: DType = INT64) -> Tensor:
 
 
 def _without_nan(x: Tensor, substitute: float) -> Tensor:
-    """NumPy lets a NaN win; TensorFlow passes over it."""
+    """Replaces each NaN, which NumPy lets win and TensorFlow passes over."""
     return np.where(x != x, substitute, x) if x.dtype.kind == "f" else x
 
 

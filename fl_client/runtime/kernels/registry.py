@@ -57,9 +57,6 @@ class Kernel:
     def name(self) -> str:
         return self.names[0]
 
-    def may_overwrite(self, position: int) -> bool:
-        return position in self.overwrites
-
     def inputs_that_decide_shapes(self, input_count: int) -> list[int] | None:
         if self.shaped_by is None:
             return None

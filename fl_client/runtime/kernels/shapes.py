@@ -157,13 +157,8 @@ def batch_to_space(x: Tensor, block_shape: Tensor, crops: Tensor) -> Tensor:
     blocks = block_shape.tolist()
     rank, batch = len(blocks), len(x) // int(block_shape.prod())
     split = x.reshape(*blocks, batch, *x.shape[1:])
-    order = (
-        rank,
-        *itertools.chain(*((rank + 1 + axis, axis) for axis in range(rank))),
-        *range(2 * rank + 1, split.ndim),
-    )
+    interleaved = itertools.chain(*((rank + 1 + axis, axis) for axis in range(rank)))
+    order = (rank, *interleaved, *range(2 * rank + 1, split.ndim))
     sizes = [size * block for size, block in zip(x.shape[1:], blocks, strict=False)]
     merged = split.transpose(order).reshape(batch, *sizes, *x.shape[rank + 1 :])
-    return merged[
-        (slice(None), *(slice(low, size - high) for size, (low, high) in zip(sizes, crops.tolist(), strict=True)))
-    ]
+    return merged[:, *(slice(low, size - high) for size, (low, high) in zip(sizes, crops.tolist(), strict=True))]

@@ -31,7 +31,7 @@ def each(function: Callable[..., Any], *tensors: Tensor, dtype: DType = STRING) 
 
 
 def check_text_size(limits: Limits, *parts: Tensor, extra_each: int = 0) -> None:
-    """Strings are no arrays, so their allocator knows no limit. The parts broadcast together."""
+    """Holds the joined parts, which broadcast together, to the limit. The allocator of strings knows none."""
     count = math.prod(np.broadcast_shapes(*(part.shape for part in parts)))
     limits.check_tensor(
         count * extra_each + sum(count // part.size * sum(map(len, part.flat)) for part in parts if count)
@@ -158,7 +158,7 @@ def n_grams(
 
 @functools.lru_cache(maxsize=64)
 def _regex(pattern: bytes) -> Any:
-    """RE2 is TensorFlow's dialect, and no pattern makes it take exponential time."""
+    """Compiles with RE2, which is TensorFlow's dialect and never takes exponential time."""
     import re2
 
     options = re2.Options()

@@ -18,7 +18,7 @@ _MOST_TAPS = 1 << 20
 
 
 def channels_last(attributes: Mapping[str, Any]) -> bool:
-    """TensorFlow's own CPU kernels take no other layout, and slide over space alone."""
+    """Whether the channels come last and the window slides over space alone, as TensorFlow's CPU kernels need."""
     spatial_only = all(attributes.get(name, (1,))[end] == 1 for name in ("strides", "ksize") for end in (0, -1))
     return attributes.get("data_format", "NHWC") in ("NHWC", "NDHWC") and spatial_only
 

@@ -30,9 +30,8 @@ def assemble(
     """The program, and the instructions that it kept."""
     used = dict.fromkeys(operand.buffer for instruction in instructions for operand in instruction.operands)
     constants = [buffer for buffer in used if buffer.constant is not None]
-    memory = _Memory(
-        instructions, [*constants, *inputs], {buffer: inputs[buffer] for buffer in inputs if buffer in donated}, results
-    )
+    donated_shapes = {buffer: shape for buffer, shape in inputs.items() if buffer in donated}
+    memory = _Memory(instructions, [*constants, *inputs], donated_shapes, results)
     kept = [instruction for instruction in instructions if not memory.is_copy_onto_itself(instruction)]
     program = native.module.Program(
         (memory.scratch_size, *(buffer.byte_count for buffer in (*constants, *inputs, *memory.new))),
@@ -46,7 +45,7 @@ def assemble(
 
 
 class _Memory:
-    """A buffer takes the place of a dead one if it can, so weights are updated where they are."""
+    """The buffers' places. One takes that of a dead one if it can, so weights are updated where they are."""
 
     def __init__(
         self,
@@ -122,7 +121,7 @@ def _encode(instruction: Instruction, places: dict[Buffer, _Place]) -> tuple[Any
 def _share_temporaries(
     steps: Sequence[Step], places: dict[Buffer, _Place]
 ) -> tuple[Sequence[Operand], tuple[Any, ...]]:
-    """The fewer tiles are in use, the better they stay in the cache."""
+    """Encodes the steps with as few temporary tiles as it can, so that they stay in the cache."""
     last_reader = {operand: step for step in steps for operand in step.inputs}
     operands: list[Operand] = []
     numbers: dict[Operand, int] = {}

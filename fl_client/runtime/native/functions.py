@@ -61,17 +61,13 @@ def tile(x: Symbol, multiples: Sequence[int]) -> Symbol:
 def reduce(
     variant: int, x: Symbol, axis: Any = 0, dtype: Any = None, keepdims: bool = False, initial: Any = None
 ) -> Symbol:
-    """`initial` can only be the identity, as far as the kernels go."""
+    """A ufunc's `reduce`. `initial` can only be the identity, as far as the kernels go."""
     if dtype is not None and dtype != x.dtype:
         raise UnsupportedError
     axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
     kept = [1 if at in axes else size for at, size in enumerate(x.shape) if keepdims or at not in axes]
-    runs = [
-        (is_reduced, math.prod(size for _, size in run))
-        for is_reduced, run in itertools.groupby(
-            ((at in axes, size) for at, size in enumerate(x.shape) if size > 1), lambda pair: pair[0]
-        )
-    ]
+    groups = itertools.groupby((at for at, size in enumerate(x.shape) if size > 1), lambda at: at in axes)
+    runs = [(is_reduced, math.prod(x.shape[at] for at in run)) for is_reduced, run in groups]
     if not any(is_reduced for is_reduced, _ in runs):
         return x.reshape(kept)
     if x.dtype != FLOAT32:
@@ -81,7 +77,7 @@ def reduce(
 
 
 def _factors(x: Symbol) -> list[Symbol]:
-    """A sum of products can read the factors, so that the products need not be stored."""
+    """The factors of `x` if it is a product, so that a sum can read them and it need not be stored."""
     maker = x.recorder.makers.get(x.buffer)
     if maker and maker.name in ("multiply", "square") and x.in_order().is_whole:
         operands = maker.inputs if maker.name == "multiply" else maker.inputs * 2
@@ -98,9 +94,8 @@ def _reduce_runs(variant: int, factors: list[Symbol], runs: list[tuple[bool, int
     views = [factor.reshape([size for _, size in runs]).with_dense_rows().transpose(order) for factor in factors]
     result = views[0].empty([size for is_reduced, size in runs if not is_reduced])
     operands = [view.operand(rows=len(rows), depth=len(outer) - len(rows)) for view in (views[0], views[-1])]
-    result.recorder.instruction(
-        Kind.REDUCE if is_last_reduced else Kind.FOLD, variant, result.operand(rows=len(rows)), *operands
-    )
+    kind = Kind.REDUCE if is_last_reduced else Kind.FOLD
+    result.recorder.instruction(kind, variant, result.operand(rows=len(rows)), *operands)
     return result
 
 

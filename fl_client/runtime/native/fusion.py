@@ -52,7 +52,7 @@ class _Scheduler:
                 self._issue_steps(self.waiting[buffer])
 
     def _issue_steps(self, last: Step) -> None:
-        """With a stack of its own, since chains can be thousands of steps long."""
+        """Issues a step and those that feed it, without recursion, since chains can be thousands of steps long."""
         stack = [last]
         while stack:
             if stack[-1] is not last and stack[-1].result.buffer not in self.waiting:

@@ -1,7 +1,6 @@
 """Instructions over buffers that have no place in memory yet. c/machine.h defines what they do."""
 
 import enum
-import math
 from typing import NamedTuple
 
 import attrs
@@ -62,10 +61,6 @@ class Operand(NamedTuple):
         """For an elementwise step, which goes through the items in the layout's order."""
         *rows, (width, step) = merged(layout.axes) or [(1, 1)]
         return cls(buffer, layout.offset, (), tuple(rows), (), width, step)
-
-    @property
-    def item_count(self) -> int:
-        return self.width * math.prod(size for size, _ in self.batch + self.rows + self.depth)
 
     @property
     def is_whole(self) -> bool:

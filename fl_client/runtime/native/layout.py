@@ -40,9 +40,8 @@ class Layout(NamedTuple):
         return not axes or (len(axes) == 1 and axes[0][1] == 1)
 
     def transposed(self, order: Sequence[int]) -> "Layout":
-        return Layout(
-            tuple(self.shape[axis] for axis in order), tuple(self.strides[axis] for axis in order), self.offset
-        )
+        shape = tuple(self.shape[axis] for axis in order)
+        return Layout(shape, tuple(self.strides[axis] for axis in order), self.offset)
 
     def broadcast(self, shape: Shape) -> "Layout":
         if shape == self.shape:
@@ -51,7 +50,7 @@ class Layout(NamedTuple):
         return Layout(shape, (*[0] * (len(shape) - len(self.shape)), *strides), self.offset)
 
     def reshaped(self, shape: Shape) -> "Layout | None":
-        """None if it takes a copy."""
+        """The same items in another shape; None if that takes a copy."""
         runs, strides = list(merged(self.axes)), []
         for size in reversed(shape):
             left, stride = runs.pop() if runs else (1, 1)
@@ -63,7 +62,7 @@ class Layout(NamedTuple):
         return Layout(shape, tuple(reversed(strides)), self.offset)
 
     def indexed(self, index: Sequence[Any]) -> "Layout":
-        """By integers, slices, None and an ellipsis."""
+        """A view by integers, slices, None and an ellipsis."""
         index = [*index] if ... in index else [*index, ...]
         at = index.index(...)
         index[at : at + 1] = [slice(None)] * (len(self.shape) - sum(item is not None for item in index) + 1)

@@ -21,21 +21,21 @@ _LARGEST_EXACT_FLOAT = 1 << 24
 
 
 def lower(recorder: Recorder, node: Node, inputs: Sequence[Symbol | None]) -> list[Symbol]:
-    """`inputs` has None for each constant."""
+    """Records the node, and returns its outputs. `inputs` has None for each constant."""
     kernel, recorder.node = KERNELS[node.op], node
     some = next((symbol for symbol in inputs if symbol is not None), None)
     if some is None or kernel.stateful:
         raise UnsupportedError
     function = _LOWERINGS.get(node.op, kernel.function)
     stay_arrays = kernel.inputs_that_decide_shapes(len(inputs)) or ()
-    arguments = [
-        symbol.viewed(symbol.layout)
-        if symbol is not None
-        else some.like(value.constant)
-        if node.op in _LOWERINGS and position not in stay_arrays
-        else value.constant
-        for position, (value, symbol) in enumerate(zip(node.inputs, inputs, strict=True))
-    ]
+    arguments = []
+    for position, (value, symbol) in enumerate(zip(node.inputs, inputs, strict=True)):
+        if symbol is not None:
+            arguments.append(symbol.viewed(symbol.layout))
+        elif node.op in _LOWERINGS and position not in stay_arrays:
+            arguments.append(some.like(value.constant))
+        else:
+            arguments.append(value.constant)
     try:
         result = function(*arguments, **node.attributes)
     except (TypeError, ValueError, LookupError) as error:  # NumPy refuses a symbol, or the inputs are an odd case

@@ -41,20 +41,21 @@ def product(a: Symbol, b: Symbol, start: Symbol | None = None, variant: int = AS
         out = out if start is None else out.assign(start)
         return contract(out, batched(a), batched(b.with_dense_rows()), batch=len(batch), variant=variant)
     if swapped <= by_dots:
-        result = contract(
-            a.empty((*batch, width, rows)), batched(b.mT), batched(a.mT.with_dense_rows()), batch=len(batch)
-        ).mT
+        out = a.empty((*batch, width, rows))
+        result = contract(out, batched(b.mT), batched(a.mT.with_dense_rows()), batch=len(batch)).mT
     else:
         result = _dots(batched(a.with_dense_rows()), batched(b.mT.with_dense_rows()))
-    return result if start is None else start + result if variant == ADD else start - result
+    if start is None:
+        return result
+    return start + result if variant == ADD else start - result
 
 
 def _cost_of_dense_rows(x: Symbol) -> float:
     if x.shape[-1] == 1 or x.layout.strides[-1] == 1:
         return 0
     # An unrolled loop uses the same weights in every step, and one copy serves them all.
-    x.recorder.sightings[x.buffer, x.layout] += 1
-    return math.prod(x.shape[-2:]) / x.recorder.sightings[x.buffer, x.layout] ** 2
+    x.recorder.use_counts[x.buffer, x.layout] += 1
+    return math.prod(x.shape[-2:]) / x.recorder.use_counts[x.buffer, x.layout] ** 2
 
 
 def _dots(rows: Symbol, columns: Symbol) -> Symbol:

@@ -33,7 +33,7 @@ def _operations() -> dict[tuple[str, str], int]:
 
 
 class Recorder:
-    """A buffer is written by one node only, and is complete before another reads it."""
+    """The record so far. A buffer is written by one node only, and is complete before another reads it."""
 
     def __init__(self) -> None:
         self.record: list[Step | Instruction] = []
@@ -41,7 +41,7 @@ class Recorder:
         """The one being recorded."""
         self.makers: dict[Buffer, Step] = {}
         """For buffers that hold just the result of one step."""
-        self.sightings: collections.Counter[Hashable] = collections.Counter()
+        self.use_counts: collections.Counter[Hashable] = collections.Counter()
         self._made: dict[Hashable, Any] = {}
 
     def once(self, key: Hashable, make: Callable[[], _Made]) -> _Made:
@@ -55,7 +55,7 @@ class Recorder:
         return Buffer(dtype, size, constant)
 
     def constant(self, array: Tensor) -> tuple[Buffer, Layout]:
-        """Repeats are kept once, so that a tensor of zeros is a scalar."""
+        """A buffer for an array. Repeats are kept once, so that a tensor of zeros is a scalar."""
         if array.dtype not in TYPE_CODES or not array.size:
             raise UnsupportedError
         compact = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]

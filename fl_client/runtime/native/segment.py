@@ -19,7 +19,7 @@ from fl_client.runtime.kernels.registry import computes
 from fl_client.runtime.native import lowerings
 from fl_client.runtime.native.assembly import assemble
 from fl_client.runtime.native.fusion import fuse
-from fl_client.runtime.native.instructions import Buffer, Instruction
+from fl_client.runtime.native.instructions import Buffer, Instruction, Kind
 from fl_client.runtime.native.layout import Layout
 from fl_client.runtime.native.recorder import Recorder
 from fl_client.runtime.native.symbols import Symbol
@@ -47,7 +47,7 @@ class _Compiled:
         """Each instruction's name, count and bytes in a profile. An op that takes several counts with its last."""
         last = set({each.nodes[-1]: each for each in self.instructions}.values())
         return [
-            (Label(_name(each), "op"), int(each in last), _bytes(each) if each in last else 0)
+            (Label(_name(each), "op"), 1 if each in last else 0, _bytes(each) if each in last else 0)
             for each in self.instructions
         ]
 
@@ -78,15 +78,14 @@ class Segment:
             is_own = not (symbol.buffer in given or symbol.buffer in results or symbol.buffer.constant is not None)
             results[(symbol if is_own and symbol.in_order().is_whole else symbol.copy()).buffer] = symbol.shape
         instructions = fuse(recorder.record, results, joins=self.joins_steps)
-        return _Compiled(
-            *assemble(instructions, given, {inputs[position].buffer for position in self.donated}, results)
-        )
+        donated = {inputs[position].buffer for position in self.donated}
+        return _Compiled(*assemble(instructions, given, donated, results))
 
     def run(self, machine: "native.module.Machine", inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-        """The careful way: for inputs in any layout, with a profile, or to explain a failure."""
+        """Runs it the careful way: for inputs in any layout, with a profile, or to explain a failure."""
         orders, arrays = self._arranged(inputs)
         compiled = self.program(orders)
-        timings = np.zeros(len(compiled.instructions), np.int64) if registry.is_recording() else None
+        timings = np.zeros(len(compiled.instructions), np.int64) if registry.active else None
         outcome = compiled.program.run(machine, arrays, timings)
         assert outcome is not None
         if isinstance(outcome, int):
@@ -112,9 +111,9 @@ class Segment:
 
 
 def failure(instruction: Instruction) -> Exception:
-    """If the machine was cancelled instead, the runner knows, and reports that."""
+    """Why the machine stopped at an instruction. If it was cancelled instead, the runner knows, and reports that."""
     node = instruction.nodes[0]
-    if instruction.kind.name not in ("GATHER", "SCATTER"):
+    if instruction.kind not in (Kind.GATHER, Kind.SCATTER):
         return CancelledError("The run was stopped.")
     return failures.explain(KernelError(lowerings.range_error(node, instruction.variant)), node, node.inputs)
 

@@ -19,9 +19,8 @@ from fl_client.runtime.native.symbols import Symbol
 def _padded(x: Symbol, before: Shape, sizes: Shape, value: float) -> Symbol:
     def pad() -> Symbol:
         result = x.empty((len(x), *sizes, x.shape[-1])).assign(np.float32(value))
-        result[
-            (slice(None), *(slice(low, low + size) for low, size in zip(before, x.shape[1:-1], strict=True)))
-        ].assign(x)
+        interior = (slice(low, low + size) for low, size in zip(before, x.shape[1:-1], strict=True))
+        result[:, *interior].assign(x)
         return result
 
     if x.dtype != FLOAT32:
@@ -46,12 +45,8 @@ def _fold(variant: int, out: Symbol, x: Symbol, y: Symbol | None = None) -> Symb
     """`out` is (*rows, width), and the others broadcast to (*rows, *depth, width)."""
     rows = out.ndim - 1
     inputs = (x, x if y is None else y.with_dense_rows().broadcast(x.shape))
-    out.recorder.instruction(
-        Kind.FOLD,
-        variant,
-        out.operand(rows=rows),
-        *(each.operand(rows=rows, depth=x.ndim - out.ndim) for each in inputs),
-    )
+    operands = (each.operand(rows=rows, depth=x.ndim - out.ndim) for each in inputs)
+    out.recorder.instruction(Kind.FOLD, variant, out.operand(rows=rows), *operands)
     return out
 
 
@@ -69,9 +64,7 @@ def _phases(gradient: Symbol, result: Symbol, windows: Windows) -> Iterator[tupl
     padded = _padded(gradient, lows, tuple(low + end for low, end in zip(lows, ends, strict=True)), 0.0)
     batch_step, *steps, _ = Layout.dense(padded.shape).strides
     for phase in itertools.product(*(range(min(stride, extent)) for extent, _, stride, *_ in axes)):
-        part = result[
-            (slice(None), *(slice(first, None, stride) for first, stride in zip(phase, windows.strides, strict=True)))
-        ]
+        part = result[:, *(slice(first, None, stride) for first, stride in zip(phase, windows.strides, strict=True))]
         offset, counts, within, taps = padded.layout.offset, [], [], []
         for first, (_, size, stride, gap, before), low, step in zip(phase, axes, lows, steps, strict=True):
             reaching = [tap for tap in range(size) if (first + before - tap * gap) % stride == 0]
@@ -140,10 +133,8 @@ def depthwise_filter_gradient(x: Symbol, filter_shape: Tensor, gradient: Symbol,
 
 def depthwise_input_gradient(input_shape: Tensor, filters: Symbol, gradient: Symbol, **window: Any) -> Symbol:
     shape = tuple(input_shape.tolist())
-    windows, result = (
-        place_windows(shape, filters.shape[:2], **window),
-        gradient.empty((*shape[:-1], gradient.shape[-1])),
-    )
+    windows = place_windows(shape, filters.shape[:2], **window)
+    result = gradient.empty((*shape[:-1], gradient.shape[-1]))
     weights = filters.reshape(*windows.size, -1).with_dense_rows()
     for part, view, taps in _phases(gradient, result, windows):
         _fold(PRODUCTS, part, view, weights[taps])

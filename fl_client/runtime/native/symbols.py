@@ -102,12 +102,12 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         return Symbol(self.recorder, *self.recorder.constant(np.asarray(value, dtype)))
 
     def assign(self, value: Any) -> "Symbol":
-        """Only for a buffer that the node itself has made."""
+        """Overwrites the items. Only for a buffer that the node itself has made."""
         self.recorder.step("copy", self.in_order(), [self.like(value).broadcast(self.shape).in_order()])
         return self
 
     def copy(self) -> "Symbol":
-        """One that the node may go on to change."""
+        """A copy that the node may go on to change."""
         return self.empty(self.shape).assign(self)
 
     def dense(self) -> "Symbol":

@@ -55,7 +55,7 @@ TRANSLATORS: dict[str, Translator] = {}
 
 
 def translate(builtin: Builtin) -> list[Node] | None:
-    """None if the builtin, or this use of it, is left to LiteRT."""
+    """The nodes for a builtin. None if it, or this use of it, is left to LiteRT."""
     if builtin.origin.op in TRANSLATORS:
         TRANSLATORS[builtin.origin.op](builtin)
     return builtin.nodes or None

@@ -101,7 +101,7 @@ class _Library:
         self.limits.check("tensor_bytes", expanded, "What the plan's constants expand to", ComputationError)
 
     def may_inline(self, callee: Graph) -> bool:
-        """Functions that each call the next one twice would grow without bound, so at some point calls stay calls."""
+        """Whether there is room for a copy. Functions that each call the next one twice would grow without bound."""
         if self._spare_copies > 0:
             self._spare_copies -= sum(1 + len(node.inputs) + len(node.outputs) for node in callee.nodes)
         return self._spare_copies > 0

@@ -63,7 +63,7 @@ class Signature:
 
 
 def signature_of(op: str) -> Signature | None:
-    """None for an op that is not in our table."""
+    """The op's signature; None if it is not in our table."""
     return _parse(entries()[op]) if op in entries() else None
 
 

@@ -39,7 +39,7 @@ _DAMAGE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, As
 
 
 class TfLiteReader:
-    """A flatbuffer has one main function, whatever is asked of it. Its outputs pair with the fetches by position."""
+    """Gives a flatbuffer's main function, whatever is asked of it. Its outputs pair with the fetches by position."""
 
     def __init__(self, content: bytes, limits: Limits) -> None:
         self._main = read_tflite(content, limits)
@@ -82,7 +82,7 @@ class _ModelReader:
         return self.graph(self._index_by_name[name])
 
     def spend(self, cost: int) -> None:
-        """Any number of tables may point at the same bytes, so a small file could be read without end."""
+        """Bounds the work of reading, since any number of tables may point at the same bytes."""
         self._budget -= cost
         if self._budget < 0:
             raise ValueError("it refers to the same data over and over")
@@ -92,7 +92,7 @@ class _ModelReader:
         return _text(raw)
 
     def numbers(self, vector: Tensor | int) -> list[int]:
-        """The accessors return 0 for an absent vector."""
+        """A vector's items. The accessors return 0 for an absent one."""
         self.spend(0 if isinstance(vector, int) else vector.nbytes)
         return [] if isinstance(vector, int) else vector.tolist()
 
@@ -129,21 +129,15 @@ class _SubgraphReader:
         inputs = tuple(map(self._define, self._model.numbers(subgraph.InputsAsNumpy())))
         operators = map(subgraph.Operators, range(subgraph.OperatorsLength()))
         nodes = tuple(node for operator in operators for node in self._read_operator(operator))
-        return Graph(
-            self._model.text(subgraph.Name()),
-            inputs,
-            nodes,
-            tuple(map(self._use, self._model.numbers(subgraph.OutputsAsNumpy()))),
-        )
+        outputs = tuple(map(self._use, self._model.numbers(subgraph.OutputsAsNumpy())))
+        return Graph(self._model.text(subgraph.Name()), inputs, nodes, outputs)
 
     def _read_operator(self, operator: Any) -> list[Node]:
         self._model.spend(_OBJECT_COST + operator.CustomOptionsLength())
         code = self._model.operator_codes[operator.OpcodeIndex()]
         op = _text(code.customCode) or _BUILTIN_NAMES.get(max(code.builtinCode, code.deprecatedBuiltinCode), "UNKNOWN")
-        input_indices, output_indices = (
-            self._model.numbers(operator.InputsAsNumpy()),
-            self._model.numbers(operator.OutputsAsNumpy()),
-        )
+        input_indices = self._model.numbers(operator.InputsAsNumpy())
+        output_indices = self._model.numbers(operator.OutputsAsNumpy())
         slots = [None if index < 0 else self._use(index) for index in input_indices]
         inputs = tuple(value for value in slots if value is not None)
         outputs = tuple(map(self._define, output_indices))
@@ -190,9 +184,8 @@ class _SubgraphReader:
         quantization = tensor.Quantization()
         if quantization is not None and (quantization.ScaleLength() or quantization.DetailsType()):
             self._quantized.add(index)
-        return Value(
-            DTYPES[tensor.Type()], name=name, declared_shape=_declared_shape(tensor, self._model.numbers)
-        ), tensor
+        shape = _declared_shape(tensor, self._model.numbers)
+        return Value(DTYPES[tensor.Type()], name=name, declared_shape=shape), tensor
 
     def _define(self, index: int) -> Value:
         value = self._values[index] = self._declare(index)[0]
@@ -210,7 +203,7 @@ class _SubgraphReader:
 
 
 def _declared_shape(tensor: Any, numbers: Callable[[Any], list[int]]) -> Shape | None:
-    """A tensor of unknown rank is declared as a scalar, so only `has_rank` vouches for a scalar."""
+    """The shape, or None for an unknown rank. That looks like a scalar, so only `has_rank` vouches for one."""
     if max(tensor.ShapeSignatureLength(), tensor.ShapeLength()) > MAX_RANK:
         raise ValueError(f"a tensor has more than {MAX_RANK} dimensions")
     shape = numbers(tensor.ShapeSignatureAsNumpy()) or numbers(tensor.ShapeAsNumpy())
@@ -221,9 +214,8 @@ def _constant_array(declared: Value, shape: Shape, data: bytes, is_variable: boo
     assert declared.dtype is not None
     if declared.dtype == HANDLE or min(shape, default=0) < 0 or not (data or is_variable or 0 in shape):
         raise ValueError(f"tensor {declared.name!r} is read before anything writes it")
-    limits.check(
-        "tensor_bytes", math.prod(shape) * declared.dtype.itemsize, f"Constant {declared.name!r}", ComputationError
-    )
+    size = math.prod(shape) * declared.dtype.itemsize
+    limits.check("tensor_bytes", size, f"Constant {declared.name!r}", ComputationError)
     if not data:
         return np.broadcast_to(zeros((), declared.dtype), shape)
     if declared.dtype != STRING:

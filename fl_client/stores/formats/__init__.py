@@ -50,7 +50,7 @@ _CONTROL = re.compile(r"[\0-\x08\x0e-\x1f]")
 
 
 def format_of(path: Path) -> Format:
-    """A signature decides, then the name, so that a damaged file is reported as what it was meant to be."""
+    """A file's format: by its signature, then its name, so that a damaged file is reported as what it should be."""
     with reading(path):
         if path.exists() and not path.is_file():
             return TFRECORD  # a pipe can be read only once

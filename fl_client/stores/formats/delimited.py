@@ -155,7 +155,7 @@ def _is_filled(cells: Sequence[str]) -> bool:
 
 
 def _find_layout(path: Path, options: Options, wanted: Wanted) -> _Layout:
-    """The header is the row that names the most features. Where none does, the table's shape decides."""
+    """Finds the header: the row that names the most features or, where none does, that the table's shape suggests."""
     with open_text(path, options.encoding) as file:
         sample = _sample(_lines(file, path, itertools.count().__next__, wanted.limits))
     delimiters = options.delimiter or _NO_DELIMITER + _DELIMITERS

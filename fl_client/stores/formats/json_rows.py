@@ -108,13 +108,13 @@ def read_document(path: Path, options: Options, wanted: Wanted) -> Rows:
 
 
 def _aligned(columns: dict[str, Any]) -> dict[str, Any]:
-    """pandas writes each column as an object, with the rows' labels as its keys."""
+    """The columns as lists. pandas writes each as an object, with the rows' labels as its keys."""
     labels = dict.fromkeys(label for column in columns.values() if isinstance(column, dict) for label in column)
     return {name: list(map(cells.get, labels)) if isinstance(cells, dict) else cells for name, cells in columns.items()}
 
 
 def _records(stream: _Stream) -> Generator[tuple[int, Any], None, None]:
-    """Rows count by line in JSON Lines, and by position in an array."""
+    """Numbered rows. They count by line in JSON Lines, and by position in an array."""
     count = 0
     while stream.peek():
         if not stream.skip("["):

@@ -15,7 +15,7 @@ _CHUNK_ROWS = 256
 
 
 def column_names(table: Any) -> Sequence[Any] | None:
-    """None unless `table` is a pandas, Polars or Arrow table, or a structured array."""
+    """The columns' names; None unless `table` is a pandas, Polars or Arrow table, or a structured array."""
     if isinstance(table, np.ndarray):
         return table.dtype.names
     is_frame = hasattr(table, "columns") and hasattr(table, "shape")

@@ -37,9 +37,8 @@ def read(path: Path, options: Options, wanted: Wanted) -> Rows:
                 )
                 for position in wanted.positions(header) or range(len(entries))[:1]
             }
-            count = memory.row_count(
-                header, {at: array.shape[0] if array.shape else None for at, array in arrays.items()}
-            )
+            lengths = {position: array.shape[0] if array.shape else None for position, array in arrays.items()}
+            count = memory.row_count(header, lengths)
             yield from memory.zipped(header, {position: array.cells() for position, array in arrays.items()}, count)
     except (zipfile.BadZipFile, ValueError, NotImplementedError, RuntimeError, SyntaxError, tokenize.TokenError):
         raise damaged(path, "it is no sound .npz archive") from None
@@ -55,9 +54,8 @@ class _Array:
     @classmethod
     def open(cls, file: IO[bytes], entry: zipfile.ZipInfo, path: Path, limits: Limits) -> "_Array":
         npy = np.lib.format
-        array = cls(
-            file, *(npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0)(file)
-        )
+        read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+        array = cls(file, *read_header(file))
         if array.dtype.hasobject:
             raise ExampleIteratorError(
                 f"An array in {path} is a pickle, and loading one can run code. "
@@ -77,12 +75,11 @@ class _Array:
         for start in range(0, count, step):
             rows = min(step, count - start)
             data = self._gather(start, rows) if is_transposed else self.file.read(rows * width * item)
-            yield from memory.cells_of(
-                np.ndarray((rows, *row_shape), self.dtype, data, order="F" if self.is_fortran else "C")
-            )
+            part: Any = np.ndarray((rows, *row_shape), self.dtype, data, order="F" if self.is_fortran else "C")
+            yield from memory.cells_of(part)
 
     def _gather(self, start: int, rows: int) -> bytearray:
-        """In Fortran order a row is strewn over the whole array, so each slice of rows takes a pass of its own."""
+        """Some rows of an array in Fortran order. They are strewn over all of it, so each call takes a whole pass."""
         count, item, data = self.shape[0], self.dtype.itemsize, bytearray()
         origin = self.file.tell()
         for _ in range(math.prod(self.shape[1:])):

@@ -14,9 +14,8 @@ _BUFFER_BYTES = 1 << 16  # without a buffer, Arrow reads a whole column chunk at
 
 
 def read(path: Path, options: Options, wanted: Wanted) -> Rows:
-    arrow, parquet = (
-        extras.require(module, extra="parquet", purpose="Reading Parquet") for module in ("pyarrow", "pyarrow.parquet")
-    )
+    arrow = extras.require("pyarrow", extra="parquet", purpose="Reading Parquet")
+    parquet = extras.require("pyarrow.parquet", extra="parquet", purpose="Reading Parquet")
     with reading(path), path.open("rb") as source:
         try:
             file = parquet.ParquetFile(

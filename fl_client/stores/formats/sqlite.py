@@ -174,7 +174,7 @@ def _has_rowids(database: sqlite3.Connection, table: str, columns: Sequence[str]
 
 
 def _in_pages(database: sqlite3.Connection, columns: str, table: str) -> Iterator[Sequence[Any]]:
-    """Holds no lock between pages, and ends at what was the last row, so that a busy app cannot keep it going."""
+    """The rows, with no lock between pages. It ends at what was the last, so that a busy app cannot keep it going."""
     ((first, last),) = database.execute(f"SELECT (SELECT min(_rowid_) FROM {table}), max(_rowid_) FROM {table}")
     select = f"SELECT {columns}, _rowid_ FROM {table} WHERE _rowid_ BETWEEN ? AND ? ORDER BY _rowid_ LIMIT {_PAGE_ROWS}"
     while last is not None and first <= last and (page := database.execute(select, (first, last)).fetchall()):

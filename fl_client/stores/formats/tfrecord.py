@@ -22,13 +22,13 @@ _BUFFER_SIZE = 1 << 16
 
 
 def read_records(path: Path, limits: Limits | None = None) -> Generator[bytes, None, None]:
-    """Raises ExampleIteratorError for a damaged file, so that it never passes as a shorter one."""
+    """Yields the records. Raises ExampleIteratorError for a damaged file, so that it never passes as a shorter one."""
     with reading(path), path.open("rb", _BUFFER_SIZE) as file, _decompressed(file) as stream:
         yield from _records(stream, path, limits or Limits())
 
 
 def write_records(path: PathLike, records: Iterable[bytes]) -> int:
-    """Returns how many it wrote. A name that ends in .gz gets a gzipped file."""
+    """Writes the records, and returns how many. A name that ends in .gz gets a gzipped file."""
     count = 0
     with contextlib.ExitStack() as stack:
         file: Any = stack.enter_context(atomic_writer(path))
@@ -77,7 +77,7 @@ def _damaged(path: Path, number: int, *, truncated: bool) -> ExampleIteratorErro
 
 
 def _decompressed(file: Any) -> contextlib.AbstractContextManager[Any]:
-    """The content decides, not the name. A length can look like a magic number, but then its checksum fits."""
+    """The file, unpacked if its content says so. A length can look like a magic number, but then its checksum fits."""
     start = file.peek(_HEADER.size)[: _HEADER.size]
     if len(start) >= 2 and not is_header(start):
         if start.startswith(b"\x1f\x8b"):

@@ -84,11 +84,8 @@ def _literal(word: str) -> Any:
 
 def convert(cells: Sequence[Any] | Tensor, dtype: DType, notation: Notation) -> list[Any] | Tensor:
     """An array if all are present. Otherwise a list, with None for each one that is missing."""
-    if (
-        len(cells) >= _WORTH_AN_ARRAY
-        and dtype != STRING
-        and (array := _convert_at_once(cells, dtype, notation)) is not None
-    ):
+    is_worth_an_array = len(cells) >= _WORTH_AN_ARRAY and dtype != STRING
+    if is_worth_an_array and (array := _convert_at_once(cells, dtype, notation)) is not None:
         return array
     converted = []
     for position, cell in enumerate(cells.tolist() if isinstance(cells, np.ndarray) else cells):
@@ -101,7 +98,7 @@ def convert(cells: Sequence[Any] | Tensor, dtype: DType, notation: Notation) -> 
 
 
 def _convert_at_once(cells: Sequence[Any] | Tensor, dtype: DType, notation: Notation) -> Tensor | None:
-    """None leaves anything unusual to the path that can explain it."""
+    """The cells as an array. None leaves anything unusual to the path that can explain it."""
     try:
         if isinstance(cells[0], str):
             texts = notation.all_plain(list(cells))

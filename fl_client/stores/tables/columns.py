@@ -120,7 +120,7 @@ def _feed(feature: FeatureSpec, header: Header, whole: Sequence[int], parts: Seq
         return ExampleIteratorError(f"{place} cannot give {expectations([feature])}: {problem}. Fix the columns.")
 
     numbers, positions = [number for number, _ in parts], [position for _, position in parts]
-    if len(whole) + bool(parts) > 1 or len(set(numbers)) < len(numbers):
+    if len(whole) > 1 or (whole and parts) or len(set(numbers)) < len(numbers):
         rivals = [*whole, *positions[:1]] if whole else [at for number, at in parts if numbers.count(number) > 1]
         raise refusal(f"columns {rivals[0] + 1} and {rivals[1] + 1} could each be it")
     if whole:

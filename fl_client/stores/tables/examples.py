@@ -36,9 +36,8 @@ def serialize(row: TypedRow) -> bytes:
     context, sequences = [], []
     for spec, values in row:
         if spec.layout == "sequence":
-            sequences.append(
-                _entry(spec.name, b"".join(_field(b"\x0a", _feature(step, spec.dtype)) for step in values))
-            )
+            steps = b"".join(_field(b"\x0a", _feature(step, spec.dtype)) for step in values)
+            sequences.append(_entry(spec.name, steps))
         else:
             context.append(_entry(spec.name, _feature(values, spec.dtype)))
     return _field(b"\x0a", b"".join(context)) + (_field(b"\x12", b"".join(sequences)) if sequences else b"")

@@ -32,7 +32,7 @@ class _Column:
     first_places: dict[_Kind, str] = attrs.Factory(dict)
 
     def dtype(self) -> DType:
-        """Raises where a few odd cells would turn numbers into text."""
+        """The column's dtype. Raises where a few odd cells would turn numbers into text."""
         counts = self.counts
         odd: list[_Kind] = ["text", "symbol", "code"] if counts["float"] else ["text", "symbol"]
         places = [place for kind, place in self.first_places.items() if kind in odd]

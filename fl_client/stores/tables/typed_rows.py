@@ -52,7 +52,7 @@ def _located(error: BadCellError, feed: Feed, header: Header, number: int) -> Ex
 
 
 def _values(feed: Feed, row: Sequence[Any], notation: Notation) -> Any:
-    """None leaves the feature out, so that the graph uses its default."""
+    """A feature's values in a row. None leaves it out, so that the graph uses its default."""
     feature, size = feed.feature, size_of(feed.feature)
     if feed.is_spread:
         items: Any = [row[position] for position in feed.positions]

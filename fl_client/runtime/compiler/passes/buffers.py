@@ -76,6 +76,9 @@ class _Aliasing:
     def escapes(self, root: Value) -> bool:
         return root in self.retained or root in self.returned
 
+    def is_exclusive(self, output: Value) -> bool:
+        return output in self.owned and self.returned[output] == 1 and output not in self.retained
+
     def dies_at(self, value: Value, index: int) -> bool:
         return value in self.owned and self.last_use[value] == index and not self.escapes(value)
 
@@ -85,7 +88,7 @@ def _may_be_owned(value: Value) -> bool:
 
 
 def _pass_ownership_through_last_call(graph: Graph) -> Graph:
-    """A loop body often ends in a branch that does the real work, and should get to work in place."""
+    """Lets the last call work in place, since a loop body often ends in a branch that does the real work."""
     calls = [index for index, node in enumerate(graph.nodes) if node.op in _CALLS]
     if not calls or not graph.exclusive:
         return graph
@@ -94,18 +97,15 @@ def _pass_ownership_through_last_call(graph: Graph) -> Graph:
     used_later = tuple(value for node in graph.nodes[index + 1 :] for value in node.inputs)
     before = _Aliasing(graph.with_nodes(graph.nodes[:index], (*call.inputs, *used_later, *graph.outputs)))
     donated = frozenset(
-        position
-        for position, value in enumerate(call.inputs[_CALLS[call.op] :])
-        if value in before.owned and before.returned[value] == 1 and value not in before.retained
+        position for position, value in enumerate(call.inputs[_CALLS[call.op] :]) if before.is_exclusive(value)
     )
     wanted = {graph.outputs[position] for position in graph.exclusive}
     exclusive = frozenset(position for position, value in enumerate(call.outputs) if value in wanted)
     attributes: dict[str, Any] = {
         name: attrs.evolve(callee, donated=donated, exclusive=exclusive) for name, callee in call.attributes.items()
     }
-    return graph.with_nodes(
-        [*graph.nodes[:index], attrs.evolve(call, attributes=attributes), *graph.nodes[index + 1 :]]
-    )
+    call = attrs.evolve(call, attributes=attributes)
+    return graph.with_nodes([*graph.nodes[:index], call, *graph.nodes[index + 1 :]])
 
 
 def _copy_shared_outputs(graph: Graph) -> Graph:
@@ -114,15 +114,14 @@ def _copy_shared_outputs(graph: Graph) -> Graph:
     nodes, outputs = list(graph.nodes), list(graph.outputs)
     for position in sorted(graph.exclusive):
         value = outputs[position]
-        proven = value in aliasing.owned and aliasing.returned[value] == 1 and value not in aliasing.retained
-        if _may_be_owned(value) and not proven:
+        if _may_be_owned(value) and not aliasing.is_exclusive(value):
             outputs[position] = Value(value.dtype, value.shape)
             nodes.append(Node("_ExclusiveCopy", (value,), (outputs[position],), {}, Origin(graph.name, "copy")))
     return graph.with_nodes(nodes, outputs)
 
 
 def _donate_to_segments(graph: Graph) -> Graph:
-    """A segment may put its results where its dead inputs were."""
+    """Lets each segment put its results where its dead inputs were."""
     aliasing, nodes = _Aliasing(graph), list(graph.nodes)
     # These may be in scratch buffers, which a result must not be.
     in_scratch = {value for node in nodes if KERNELS[node.op].accepts_out for value in node.outputs}
@@ -137,9 +136,8 @@ def _donate_to_segments(graph: Graph) -> Graph:
                 and _may_be_owned(value)
                 and value not in in_scratch
             )
-            nodes[index] = attrs.evolve(
-                node, attributes={"segment": attrs.evolve(node.attributes["segment"], donated=donated)}
-            )
+            segment = attrs.evolve(node.attributes["segment"], donated=donated)
+            nodes[index] = attrs.evolve(node, attributes={"segment": segment})
     return graph.with_nodes(nodes)
 
 
@@ -176,7 +174,7 @@ def _overwritable_inputs(node: Node, index: int, aliasing: _Aliasing) -> list[Va
     return [
         value
         for position, value in enumerate(node.inputs)
-        if KERNELS[node.op].may_overwrite(position)
+        if position in KERNELS[node.op].overwrites
         and aliasing.dies_at(value, index)
         and (value.shape, value.dtype) == (result.shape, result.dtype)
         and not any(value in aliasing.roots(other) for i, other in enumerate(node.inputs) if i != position)

@@ -37,7 +37,7 @@ class ListForwarder:
             return outputs
         if all(traced.is_constant for traced in inputs[1:]) and (read := self._read(node, items, inputs, outputs)):
             return read
-        if (written := self._write(node, items, inputs, outputs[0])) is not None:
+        if (written := self._write(node, items, inputs)) is not None:
             self._items[outputs[0].value] = written
         return outputs
 
@@ -60,7 +60,7 @@ class ListForwarder:
             return self._emit(node, "Pack", [item for item in items if item], 1, axis=0)
         return None
 
-    def _write(self, node: Node, items: Items, inputs: Sequence[Traced], output: Traced) -> Items | None:
+    def _write(self, node: Node, items: Items, inputs: Sequence[Traced]) -> Items | None:
         if node.op == "TensorListPushBack":
             return (*items, inputs[1])
         if node.op == "TensorListSetItem" and inputs[1].is_constant and (index := inputs[1].actual.item()) < len(items):

@@ -39,7 +39,5 @@ def lower_slice(match: Match) -> Replacement:
 @RULES.on("Sum")
 def lower_sum(match: Match) -> Replacement:
     source, axes = match.inputs
-    keep_dims = bool(match.attributes.get("keep_dims"))
-    return match.emit(
-        "_Sum", source, axes=reductions.axis_tuple(axes.constant, len(shape_of(source))), keep_dims=keep_dims
-    )
+    summed = reductions.axis_tuple(axes.constant, len(shape_of(source)))
+    return match.emit("_Sum", source, axes=summed, keep_dims=bool(match.attributes.get("keep_dims")))

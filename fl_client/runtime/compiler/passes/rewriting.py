@@ -67,7 +67,7 @@ class Match:
         return self._rewriter.add(Node(op, inputs, (output,), attributes, self.node.origin))[0]
 
     def absorb(self, producer: Node) -> None:
-        """What is emitted from here on does the producer's work too, and errors and profiles should say so."""
+        """Names the producer in errors and profiles of what is emitted from here on, which does its work too."""
         origin = Origin(self.node.origin.name, f"{producer.origin.op}+{self.node.origin.op}")
         self.node = attrs.evolve(self.node, origin=origin)
 

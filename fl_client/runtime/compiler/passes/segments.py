@@ -52,7 +52,7 @@ def form_segments(graph: Graph, *, joins_steps: bool) -> Graph:
 
 
 def _phases(graph: Graph, sides: dict[Node, _Side]) -> dict[int, list[Node]]:
-    """NumPy has the even phases, and C the odd ones. Effects keep their order."""
+    """The nodes by phase. NumPy has the even phases, and C the odd ones. Effects keep their order."""
     phases: dict[int, list[Node]] = collections.defaultdict(list)
     ready: dict[Value, int] = {}
     last_effect = 0
@@ -76,7 +76,7 @@ def _with_their_views(members: list[Node], views: dict[Value, Node]) -> set[Node
 
 
 def _side_of(node: Node, tried: dict[Hashable, _Side]) -> _Side:
-    """Found by trying. An unrolled loop has the same node many times over."""
+    """Where the node runs, found by trying once: an unrolled loop has the same node many times over."""
     if not (node.outputs and has_known_shapes(node)):
         return _Side.NUMPY
     types = ((value.dtype, value.shape) if value.constant is None else value_key(value) for value in node.inputs)

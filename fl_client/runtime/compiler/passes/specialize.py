@@ -72,9 +72,8 @@ class _Tracer:
 
     def _unroll(self, node: Node, state: list[Traced]) -> Sequence[Traced]:
         cond, body = node.attributes["cond"], node.attributes["body"]
-        ends_as_declared = _fits(body, len(state), node.outputs) and _agree(
-            [each.value for each in state], node.outputs
-        )
+        values = [each.value for each in state]
+        ends_as_declared = _fits(body, len(state), node.outputs) and _agree(values, node.outputs)
         if ends_as_declared and _fits(cond, len(state), [Value()]):
             while self._budget > 0 and not any(map(has_effects, cond.nodes)):
                 (go_on,) = self.inline(cond, state)
@@ -103,14 +102,13 @@ class _Tracer:
         deciding = kernel.inputs_that_decide_shapes(len(inputs))
         exact = deciding is not None and shapes_known and all(inputs[index].is_constant for index in deciding)
         outputs = [Value(result.dtype, result.shape if exact or result.dtype == HANDLE else None) for result in results]
-        self.nodes.append(
-            Node(node.op, tuple(traced.value for traced in inputs), tuple(outputs), node.attributes, node.origin)
-        )
+        values = tuple(traced.value for traced in inputs)
+        self.nodes.append(Node(node.op, values, tuple(outputs), node.attributes, node.origin))
         return [Traced(output, result) for output, result in zip(outputs, results, strict=True)]
 
 
 def _fits(graph: Graph, input_count: int, outputs: Sequence[Value]) -> bool:
-    """A malformed call is left to its kernel, which reports it."""
+    """Whether a call matches its function. A malformed one is left to its kernel, which reports it."""
     return len(graph.inputs) == input_count and _agree(graph.outputs, outputs)
 
 
