@@ -349,7 +349,6 @@ FIELD_15 = b"\x78\1"
     [
         ("example-query", lambda p: p.phase.example_query_spec, b"\x12\0", "privacy_id_config"),
         ("digits", lambda p: p.client_persisted_data, b"\x0a\0", "min_sep_policy_current_index"),
-        ("secure-aggregation", lambda p: p.phase, b"\x18\5", "minimum_number_of_participants"),
         ("digits", lambda p: p.phase, FIELD_15, "field 15 of ClientPhase"),
         ("digits", lambda p: p.phase.federated_compute, FIELD_15, "field 15 of FederatedComputeIORouter"),
         ("direct-query", first_query, FIELD_15, "field 15 of ExampleQuery"),

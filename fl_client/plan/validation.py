@@ -39,9 +39,6 @@ def validate(plan: plan_pb2.ClientOnlyPlan, limits: Limits) -> str:
 def _refuse_restrictions(plan: plan_pb2.ClientOnlyPlan) -> None:
     parts = (plan.phase, plan.client_persisted_data)
     fields = [field for part in parts for field in unsupported_fields(part, _REFUSED_FIELDS, _SKIPPED_FIELDS)]
-    # Without secure aggregation, it is the server that keeps to this minimum.
-    if plan.phase.minimum_number_of_participants > 0 and plan.phase.federated_compute.aggregations:
-        fields.append("minimum_number_of_participants")
     if fields:
         raise InvalidArgumentError(
             f"The plan sets {fields[0]}, which fl-client cannot honour and which may restrict what the device sends. "

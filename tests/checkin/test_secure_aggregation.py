@@ -131,6 +131,11 @@ def test_the_tasks_minimum_cohort_holds_at_every_step(server, device, least, dro
     assert abort_codes(server) == [12]
 
 
+def test_the_plans_minimum_holds_too(server, device):
+    server.tasks[0].plan += wire.encode({2: {3: 5}})
+    assert "fewer than the task's minimum of 5" in device.check_in(server, EXAMPLES).message
+
+
 def test_a_cohort_of_just_the_minimum_will_do(server, device):
     server.tasks[0].min_cohort, server.cohort.drops = 3, {1: Step.MASKED_INPUT}
     succeeded(device.check_in(server, EXAMPLES))
