@@ -5,6 +5,7 @@ DEV := .venv-dev
 QUICK := .venv-quick
 LOWEST := .venv-lowest
 FLEET := .venv-fleet
+ACCOUNTING := .venv-accounting
 TOOLS := .venv-tools
 REFERENCE := .venv-reference
 FLOWER := .venv-flower
@@ -22,7 +23,7 @@ NEED_LIGHT_EXTRAS := tests/checkin tests/secagg tests/serving
 PARTIAL += $(addprefix --deselect=tests/simulation/,test_server.py::test_androids_cnn_learns \
 	$(addprefix test_simulate.py::test_,every_back_end a_cluster resuming nothing_is_overwritten the_command_is_killed))
 
-.PHONY: demo fleet-demo test quick lowest lint plans docs protos constraints benchmark clean
+.PHONY: demo fleet-demo test quick lowest accounting lint plans docs protos constraints benchmark clean
 
 demo: $(BASE)/.ready
 	$(BASE)/bin/fl-client run-plan plans/digits/plan.pb
@@ -38,6 +39,9 @@ quick: $(QUICK)/.ready
 
 lowest: $(LOWEST)/.ready
 	$(LOWEST)/bin/python $(PYTEST) $(PARTIAL) $(addprefix --ignore=,$(NEED_HEAVY_EXTRAS))
+
+accounting: $(ACCOUNTING)/.ready
+	$(ACCOUNTING)/bin/python tools/check_accounting.py
 
 lint: $(DEV)/.ready
 	$(DEV)/bin/ruff check .
@@ -72,9 +76,11 @@ benchmark: $(BASE)/.ready $(DEV)/.ready $(REFERENCE)/.ready $(FLOWER)/.ready
 	$(QUIETLY) $(DEV)/bin/python -m benchmarks.abort_latency
 	$(DEV)/bin/python -m benchmarks.stores
 	$(DEV)/bin/python -m benchmarks.simulation --kit=$(KIT) --flower-python=$(FLOWER)/bin/python
+	$(DEV)/bin/python -m benchmarks.serving --kit=$(KIT)
+	$(DEV)/bin/python -m benchmarks.secure_aggregation
 
 clean:
-	rm -rf $(BASE) $(DEV) $(QUICK) $(LOWEST) $(FLEET) $(TOOLS) $(REFERENCE) $(FLOWER)
+	rm -rf $(BASE) $(DEV) $(QUICK) $(LOWEST) $(FLEET) $(ACCOUNTING) $(TOOLS) $(REFERENCE) $(FLOWER)
 	rm -rf build dist *.egg-info update.ckp fl_client/runtime/native/*.so
 
 $(BASE)/.ready: pyproject.toml constraints.txt $(C_SOURCES)
@@ -103,6 +109,11 @@ $(LOWEST)/.ready: pyproject.toml constraints.txt $(C_SOURCES) | $(TOOLS)/.ready
 $(FLEET)/.ready: pyproject.toml constraints.txt $(C_SOURCES)
 	$(PYTHON) -m venv $(FLEET)
 	$(FLEET)/bin/python $(INSTALL) --constraint=constraints.txt --editable '.[checkin,serve]'
+	@touch $@
+
+$(ACCOUNTING)/.ready:
+	$(PYTHON) -m venv $(ACCOUNTING)
+	$(ACCOUNTING)/bin/python $(INSTALL) dp-accounting==0.6.0
 	@touch $@
 
 # This protoc's code loads on every protobuf from 5.28 to 7.
