@@ -1,7 +1,7 @@
 """A device's part in FCP's secure aggregation over HTTP. It needs the `cryptography` library."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
 import attrs
@@ -45,6 +45,15 @@ def upload_securely(
     except errors.FlClientError as error:
         cohort.abort(error)
         raise
+
+
+@contextlib.contextmanager
+def _input_may_count() -> Iterator[None]:
+    """Once the masked input's upload has begun, the others' shares are enough to put it in the sum."""
+    try:
+        yield
+    except errors.ServerAbortedError as error:
+        raise LateAbortError(f"{error} The update may be in the cohort's sum.", error.code) from None
 
 
 @attrs.frozen(repr=False)
@@ -116,14 +125,13 @@ class _Cohort:
         self.terms.check_size(sharers)
 
         masked = client.mask(shares, inputs).SerializeToString()
-        dropouts = self.context.wait_for(self._submit(masked, checkpoint)).unmasking_server_request
+        with _input_may_count():
+            dropouts = self.context.wait_for(self._submit(masked, checkpoint)).unmasking_server_request
         self.terms.check_size(sharers - len(dropouts.dead_3_client_ids))
 
         revealed = http.UnmaskRequest(unmasking_client_response=client.unmask(dropouts))
-        try:
+        with _input_may_count():
             self.context.wait_for(self.service.post("unmask", f"{self.path}:unmask", revealed))
-        except errors.ServerAbortedError as error:  # the others' shares may have been enough
-            raise LateAbortError(f"{error} The update may be in the cohort's sum.", error.code) from None
 
     def _step(self, kind: str, request: Message, response_type: type[_Response]) -> _Response:
         path = f"{self.path}:{kind.replace('_', '')}"

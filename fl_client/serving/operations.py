@@ -15,6 +15,8 @@ from fl_client.serving import wire
 MOST_OPERATIONS = 100_000
 _SECONDS_UNPOLLED = 120
 _POLLS_PER_SECOND, _SHORTEST_POLLING_SECONDS = 1000, 0.2
+_SUBMISSION = "operations/submission-"
+"""How the name of a submission starts, so that it is known for one even when it has been forgotten."""
 Answer: TypeAlias = Callable[[], Message | None]
 """Gives an operation's response, or None while there is none. It may raise `RequestError`."""
 
@@ -40,19 +42,20 @@ class Operations:
         """The more devices wait, the less often each is to ask."""
         return max(len(self._by_name) / _POLLS_PER_SECOND, _SHORTEST_POLLING_SECONDS)
 
-    def start(self, answer: Answer, metadata: Message | None = None) -> fcp.Operation:
+    def start(self, answer: Answer, metadata: Message | None = None, *, is_submission: bool = False) -> fcp.Operation:
         if (response := answer()) is not None:
             return fcp.Operation(done=True, response=wire.packed(response))
         self._forget_abandoned()
         if len(self._by_name) >= MOST_OPERATIONS:
             raise wire.RequestError(503, "Too many devices are waiting.")
-        self._by_name[name := f"operations/{wire.new_token()}"] = _Operation(
-            answer, wire.packed(metadata) if metadata else None
-        )
+        name = (_SUBMISSION if is_submission else "operations/") + wire.new_token()
+        self._by_name[name] = _Operation(answer, wire.packed(metadata) if metadata else None)
         return fcp.Operation(name=name, metadata=self._by_name[name].metadata)
 
     def poll(self, name: str) -> fcp.Operation:
         if (operation := self._by_name.get(name)) is None:
+            if name.startswith(_SUBMISSION):  # after ABORTED, a device whose input is in a sum would take part again
+                raise wire.RequestError(404, "The server has forgotten the submission. The update may have counted.")
             raise wire.round_is_over()
         operation.polled = time.monotonic()
         self._by_name.move_to_end(name)

@@ -183,10 +183,11 @@ class Service:
         current, place = self.place(request)
         await current.abort(place, ABORTED_BY_DEVICE)
 
-    def start_operation(self, answer: Answer, metadata: Callable[..., Message]) -> Message:
-        return self.operations.start(
-            answer, metadata(polling_interval=pacing.duration(self.operations.polling_seconds()))
-        )
+    def start_operation(
+        self, answer: Answer, metadata: Callable[..., Message], *, is_submission: bool = False
+    ) -> Message:
+        interval = pacing.duration(self.operations.polling_seconds())
+        return self.operations.start(answer, metadata(polling_interval=interval), is_submission=is_submission)
 
     def forwarding(self, request: Request) -> fcp.ForwardingInfo:
         """Every phase stays with this server, at the address by which the device reached it."""

@@ -96,7 +96,7 @@ class SecureService:
         cohort, place = self._cohort(request)
         kind = fcp.SubmitSecureAggregationResultResponse
         answer = _next(cohort, place, Step.MASKED_INPUT, kind, "unmasking_server_request")
-        return self._service.start_operation(answer, fcp.SubmitSecureAggregationResultMetadata)
+        return self._service.start_operation(answer, fcp.SubmitSecureAggregationResultMetadata, is_submission=True)
 
     async def unmask(self, request: Request) -> None:
         message = await wire.read_message(request, fcp.UnmaskRequest)

@@ -155,7 +155,7 @@ def test_the_server_can_abort_at_every_step(server, device, step):
     server.faults[step] = [failed_operation(10, "too few") if is_operation else 409]
     assert device.check_in(server, EXAMPLES).outcome is Outcome.SERVER_ABORTED
     assert abort_codes(server) == []
-    may_be_in_the_sum = step == "secure_unmask"
+    may_be_in_the_sum = step in ("secure_upload", "secure_submit", "secure_unmask")
     assert (device.runs[0].contributed_at is not None) == may_be_in_the_sum
 
 

@@ -16,7 +16,7 @@ from fl_client.secagg import VectorSpec
 from fl_client.secagg.client import SecAggClient
 from fl_client.stores.formats.tfrecord import read_records, write_records
 from tests.support.paths import DIGITS, PLANS
-from tests.support.raw_device import RawDevice
+from tests.support.raw_device import RawDevice, http
 
 PRIVATE = PLANS / "digits-private"
 EXAMPLES = list(read_records(DIGITS / "examples.tfrecord"))
@@ -43,19 +43,21 @@ def take_part(url, examples, silent_from=None, repeats=1):
         threshold=start.protocol_execution_info.minimum_surviving_clients_for_reconstruction,
     )
     if silent_from == "advertisekeys":
-        return
+        return None
     keys = call(
         "advertisekeys", fcp.AdvertiseKeysRequest(advertise_keys=client.advertise_keys()), fcp.AdvertiseKeysResponse
     )
     if silent_from == "sharekeys":
-        return
+        return None
     shares = client.share_keys(keys.share_keys_server_request)
     shared = call("sharekeys", fcp.ShareKeysRequest(share_keys_client_response=shares), fcp.ShareKeysResponse)
     if silent_from == "submit":
-        return
+        return None
     masked = client.mask(shared.masked_input_collection_server_request, inputs)
     for _ in range(repeats):
         device.post(f"/upload/v1/media/{start.masked_result_resource.resource_name}", masked).raise_for_status()
+    if silent_from == "polling":
+        return device.call(f"{path}:submit", b"", checkin_pb2.Operation)
     submitted = call("submit", b"", fcp.SubmitSecureAggregationResultResponse)
     if silent_from != "unmask":
         if silent_from == "a late unmask":
@@ -113,6 +115,14 @@ def test_a_device_whose_input_is_in_the_sum_is_not_told_that_it_was_aborted(secu
     for future in in_parallel(take_part, [server.url] * 3, SHARES[:3], [None, None, "a late unmask"]):
         future.result()
     assert server.round(1).outcomes == {"SUCCESS": 3}
+
+
+def test_a_forgotten_submission_is_not_answered_as_aborted(secure, monkeypatch):
+    server = secure(clients_per_round=3)
+    submitting, *_ = in_parallel(take_part, [server.url] * 3, SHARES[:3], ["polling", "submit", "submit"])
+    monkeypatch.setattr("fl_client.serving.operations._SECONDS_UNPOLLED", 0)
+    http().get(f"{server.url}/metrics").raise_for_status()  # counting the waiting devices forgets the silent ones
+    assert http().get(f"{server.url}/v1/{submitting.result().name}").status_code == 404
 
 
 def test_at_the_deadline_those_who_wait_form_a_cohort(secure):
