@@ -47,6 +47,8 @@ class Population:
                     task_assignment_mode=_MODES[task.config.assignment],
                     eligibility_policy_indices=range(first, len(spec.eligibility_policies)),
                 )
+        for index, policy in enumerate(spec.eligibility_policies):
+            policy.name = f"{policy.name} {index}"  # of policies with one name, FCP's client applies only the last
         return spec
 
     def seconds_until_worth_returning(self) -> float:

@@ -133,6 +133,13 @@ def test_tokens_and_downloads_end_with_the_round_and_the_plan_stays_cacheable(se
     assert first.task.plan.client_cache_id == second.task.plan.client_cache_id != ""
 
 
+def test_each_eligibility_policy_has_a_name_of_its_own(serve):
+    greeting = RawDevice(serve(min_examples=5).url).check_in().greeting
+    content = greeting.eligibility_eval_task.population_eligibility_spec.inline_resource.data
+    names = [policy.name for policy in fcp.PopulationEligibilitySpec.FromString(content).eligibility_policies]
+    assert len(set(names)) == len(names) == 4
+
+
 def test_a_device_that_applies_no_policies_is_kept_away_until_the_round_is_over(serve):
     device = RawDevice(serve(deadline=100).url, native=False).join()
     assert device.task is not None
