@@ -10,6 +10,8 @@ from fl_client.proto import checkin_pb2 as fcp
 
 SHORTEST_SECONDS = 0.5
 LONGEST_SECONDS = 6 * 3600
+_LONGEST_DURATION_SECONDS = 315_576_000_000
+"""The most that a protobuf `Duration` holds."""
 
 
 @attrs.define
@@ -30,11 +32,11 @@ class Pacer:
 
 
 def duration(seconds: float) -> Duration:
-    whole, fraction = divmod(min(seconds, LONGEST_SECONDS), 1)
+    whole, fraction = divmod(min(seconds, _LONGEST_DURATION_SECONDS), 1)
     return Duration(seconds=int(whole), nanos=int(fraction * 1e9))
 
 
-def window(seconds: float) -> fcp.RetryWindow:
+def window(seconds: float, *, longest: float = LONGEST_SECONDS) -> fcp.RetryWindow:
     """A device draws its delay from it."""
     least = max(seconds, SHORTEST_SECONDS)
-    return fcp.RetryWindow(delay_min=duration(least), delay_max=duration(1.5 * least))
+    return fcp.RetryWindow(delay_min=duration(min(least, longest)), delay_max=duration(min(1.5 * least, longest)))

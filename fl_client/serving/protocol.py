@@ -3,6 +3,7 @@
 import datetime
 import functools
 import hmac
+import math
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -91,7 +92,7 @@ class Service:
         else:  # the device cannot tell which rounds it has had, so it stays away until this one is over
             response.no_eligibility_eval_configured.SetInParent()
             longest_round = max(task.config.deadline for task in population.tasks) + LONGEST_WAIT_SECONDS
-            response.retry_window_if_accepted.CopyFrom(pacing.window(max(seconds, longest_round)))
+            response.retry_window_if_accepted.CopyFrom(pacing.window(max(seconds, longest_round), longest=math.inf))
         return response
 
     async def report_eligibility_eval_result(self, request: Request) -> None:

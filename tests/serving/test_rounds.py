@@ -140,10 +140,11 @@ def test_each_eligibility_policy_has_a_name_of_its_own(serve):
     assert len(set(names)) == len(names) == 4
 
 
-def test_a_device_that_applies_no_policies_is_kept_away_until_the_round_is_over(serve):
-    device = RawDevice(serve(deadline=100).url, native=False).join()
+@pytest.mark.parametrize("deadline", [100, 2 * pacing.LONGEST_SECONDS])
+def test_a_device_that_applies_no_policies_is_kept_away_until_the_round_is_over(serve, deadline):
+    device = RawDevice(serve(deadline=deadline).url, native=False).join()
     assert device.task is not None
-    assert device.greeting.retry_window_if_accepted.delay_min.seconds >= 100
+    assert device.greeting.retry_window_if_accepted.delay_min.seconds >= deadline
 
 
 def test_such_a_device_gets_no_task_that_has_policies(serve):
