@@ -121,8 +121,14 @@ class OpenRound:
             if self.place(place.token).counted is None:
                 self._unsubmitted[place] = update
             if len(self._unsubmitted) > self._max_uploads:
+                await self._make_room()
+
+    async def _make_room(self) -> None:
+        """Takes the oldest update only under the lock, so that its `submit` finds it either held or counted."""
+        async with self.folding:
+            if len(self._unsubmitted) > self._max_uploads:
                 oldest = next(iter(self._unsubmitted))
-                await self._count(oldest, Report(SUCCESS, update=self._unsubmitted.pop(oldest)))
+                await self._count_alone(oldest, Report(SUCCESS, update=self._unsubmitted.pop(oldest)))
 
     @contextlib.asynccontextmanager
     async def turn_to_upload(self, place: Place) -> AsyncIterator[None]:

@@ -1,6 +1,9 @@
 """Who gets into a round, and which updates count."""
 
+import asyncio
+import collections
 import json
+import types
 
 import numpy as np
 import pytest
@@ -8,6 +11,7 @@ import pytest
 from fl_client import InvalidArgumentError, checkpoints, read_checkpoint
 from fl_client.proto import checkin_pb2 as fcp
 from fl_client.serving import pacing
+from fl_client.serving.open_round import OpenRound
 from tests.support.paths import DIGITS
 from tests.support.raw_device import RawDevice, digits_update, http
 
@@ -107,6 +111,24 @@ def test_uploads_that_wait_to_be_submitted_are_folded_in_when_memory_is_short(se
     assert [device.start_upload().upload().status_code for device in devices] == [200] * 4
     assert [device.submit().status_code for device in devices] == [200] * 4
     assert server.round(1).outcomes == {"SUCCESS": 4}
+
+
+def test_a_submission_that_waits_for_its_turn_succeeds_when_memory_is_short():
+    async def read(_):
+        return b"update"
+
+    async def submit_during_another_upload():
+        sums = types.SimpleNamespace(most_update_bytes=9, outcomes=collections.Counter(), receive=lambda report: report)
+        current = OpenRound(sums, "task", types.SimpleNamespace(max_uploads=1, places=9, clients_per_round=9))
+        first, second = current.admit("first"), current.admit("second")
+        await current.upload(first, read)
+        async with current.folding:
+            calls = asyncio.gather(current.submit(first), current.upload(second, read))
+            await asyncio.sleep(0.05)  # until both wait for the lock
+        await calls
+        return first.counted.outcome, second.counted
+
+    assert asyncio.run(submit_during_another_upload()) == ("SUCCESS", None)
 
 
 def test_a_device_waits_for_a_round_that_is_about_to_open(serve, monkeypatch):
