@@ -25,7 +25,7 @@ STEPS = ["advertisekeys", "sharekeys", "submit", "unmask"]
 
 
 def take_part(url, examples, silent_from=None, repeats=1):
-    """As FCP's client does, up to the step at which it falls silent."""
+    """As FCP's client does, up to the step at which it falls silent. Silent from "polling", it returns the operation."""
     device = RawDevice(url).join()
     path = device.client.replace("/aggregations/", "/secureaggregations/")
 
@@ -64,6 +64,7 @@ def take_part(url, examples, silent_from=None, repeats=1):
             time.sleep(3)
         revealed = client.unmask(submitted.unmasking_server_request)
         device.post(f"{path}:unmask", fcp.UnmaskRequest(unmasking_client_response=revealed)).raise_for_status()
+    return None
 
 
 def in_parallel(function, *columns):
