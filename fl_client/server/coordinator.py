@@ -15,6 +15,7 @@ from fl_client import checkpoints
 from fl_client.common import validators
 from fl_client.common.errors import ComputationError, InvalidArgumentError
 from fl_client.common.tensors import Tensor
+from fl_client.plan.update_names import DELTA_PREFIX, SECURE_PREFIX
 from fl_client.proto import checkin_pb2
 from fl_client.server.clipping import Clipping
 from fl_client.server.evaluation import Evaluate, Evaluation, open_held_out
@@ -209,6 +210,21 @@ def _overflows(new_state: bytes, old_state: bytes) -> bool:
     return any(name not in old or is_finite(old[name]) for name in spoilt)
 
 
+def _check_evaluation(evaluation: _Stage, training: ServerPlan) -> None:
+    """What devices send for an evaluation has none of the training's noise, limits or secure aggregation."""
+    outputs = [*evaluation.phase.update_tensors, *evaluation.plan.client.phase.tensorflow_spec.output_tensor_specs]
+    if any(output.name.removeprefix(SECURE_PREFIX).startswith(DELTA_PREFIX) for output in outputs):
+        raise InvalidArgumentError(
+            "The evaluation plan is a training plan: devices would send their changes to the model. "
+            "Build one with build-plan --kind eval."
+        )
+    if training.is_secure and not evaluation.plan.is_secure:
+        _log.warning(
+            "The evaluation plan has no secure aggregation, so the server sees each device's metrics. "
+            "To hide them, build it with --secure-aggregation."
+        )
+
+
 @contextlib.contextmanager
 def open_coordinator(
     plan: ServerPlan,
@@ -227,6 +243,7 @@ def open_coordinator(
         if evaluation and evaluation.examples is None:
             other = load_server_plan(evaluation.plan, plan.options.limits)
             on_devices = _Stage(other, stack.enter_context(other.open_phase()), other.clipping(), is_evaluation=True)
+            _check_evaluation(on_devices, plan)
             on_devices.checkpoint(state)  # a plan that does not fit is refused before any device has worked
         elif evaluation:
             score_held_out = stack.enter_context(open_held_out(evaluation, training.phase, plan.options))

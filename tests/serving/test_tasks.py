@@ -10,7 +10,7 @@ from fl_client import InvalidArgumentError, Outcome
 from fl_client.common.extras import install_command
 from fl_client.stores.formats.tfrecord import read_records
 from tests.support.cli import finish, in_process, python
-from tests.support.paths import DIGITS, shared_case
+from tests.support.paths import DIGITS, PLANS, shared_case
 from tests.support.waiting import wait_until
 
 EXAMPLES = list(read_records(DIGITS / "examples.tfrecord"))
@@ -84,6 +84,17 @@ def test_evaluation_on_devices_and_on_a_file_agree(serve, check_in, eval_plan, t
     assert on_devices.round(1).evaluation == {}
     assert on_devices.round(2).evaluation == pytest.approx(on_file.round(2).evaluation)
     assert on_file.round(2).evaluation["metrics/accuracy"] > 0.2
+
+
+@pytest.mark.parametrize("name", ["digits", "digits-private"])
+def test_devices_are_not_given_a_training_plan_to_evaluate_with(serve, name):
+    with pytest.raises(InvalidArgumentError, match="is a training plan"):
+        serve(clients_per_round=3, eval_plan=PLANS / name / "server_plan.pb")
+
+
+def test_an_evaluation_in_the_clear_beside_secure_training_gets_a_warning(serve, eval_plan, caplog):
+    serve(server_plan=PLANS / "digits-private/server_plan.pb", clients_per_round=3, eval_plan=eval_plan)
+    assert "The evaluation plan has no secure aggregation" in caplog.text
 
 
 def test_several_tasks_and_populations(serve, check_in, tmp_path):
