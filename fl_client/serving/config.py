@@ -70,6 +70,15 @@ class TaskConfig:
     def cohorts(self) -> CohortPolicy:
         return CohortPolicy(cohort_size=self.cohort_size, min_cohort=self.min_cohort)
 
+    def refuse_secure_options(self) -> None:
+        """For a task with no secure plan, on which they would have no effect."""
+        for name in ("cohort_size", "min_cohort", "step_timeout"):
+            if getattr(self, name) != attrs.fields_dict(TaskConfig)[name].default:
+                raise InvalidArgumentError(
+                    f"{name} needs a plan with secure aggregation. "
+                    "Leave it out, or build the plan with --secure-aggregation."
+                )
+
     @property
     def places(self) -> int:
         """How many devices a round admits at a time."""

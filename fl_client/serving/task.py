@@ -66,6 +66,8 @@ class ServedTask:
         self.plans = {plan.digest: ServedPlan.of(plan) for plan in coordinator.device_plans()}
         if any(plan.is_secure for plan in coordinator.device_plans()):
             config.cohorts().check(config.clients_per_round)
+        else:
+            config.refuse_secure_options()
         self._data_policies = _data_policies(config, coordinator.plan)
         # A round that a crash cut short runs again under a new name, so that its devices may take part again.
         self._start_id = secrets.token_hex(3)
