@@ -69,7 +69,8 @@ class ServedTask:
         else:
             config.refuse_secure_options()
         self._data_policies = _data_policies(config, coordinator.plan)
-        # A round that a crash cut short runs again under a new name, so that its devices may take part again.
+        # A round that a crash cut short runs again under a new name, so that its devices may take part again,
+        # unless participation limits or min_period keep them out.
         self._start_id = secrets.token_hex(3)
         self._is_stopped = False
 
