@@ -130,8 +130,20 @@ def test_the_answer_is_sqlites_own(tmp_path_factory, types, kind, stored, journa
     )
     update = succeeded(run_plan(plan, examples=FileStore(path, expose=[source]))).update
     with closing(sqlite3.connect(path)) as oracle:
+        oracle.execute("PRAGMA automatic_index = OFF")  # with one, SQLite 3.40 loses rows of a join under RTRIM
         expected = {f"{name}/v": [v.encode() for (v,) in oracle.execute(sql)] for name, sql in queries.items()}
     assert {name: vector.tolist() for name, vector in update.items()} == expected
+
+
+@pytest.mark.parametrize(("column", "condition"), [("COLLATE RTRIM", ""), ("", "COLLATE rtrim")])
+def test_a_join_that_ignores_trailing_spaces_loses_no_rows(app, column, condition):
+    database(
+        app,
+        f"""CREATE TABLE t (a {column}, b); INSERT INTO t VALUES ('cat', 'cat'), ('cat ', 'cat');
+        CREATE VIEW v AS SELECT * FROM t;""",
+    )
+    plan = sql_plan(f"SELECT 'all' AS word, count(*) AS uses FROM v x JOIN v y ON x.a = y.b {condition}")
+    assert succeeded(run_plan(plan, examples=FileStore(app, expose=["v"]))).update["uses"].tolist() == [4]
 
 
 @pytest.mark.parametrize(

@@ -122,6 +122,10 @@ def check_query(database: sqlite3.Connection, sql: str, origin: str) -> None:
 
 
 def start_query(database: sqlite3.Connection, sql: str, origin: str) -> tuple[Header, sqlite3.Cursor]:
+    # In SQLite 3.40, an automatic index filters text by its length, so a join under COLLATE RTRIM loses rows.
+    declarations = database.execute("SELECT 1 FROM sqlite_master WHERE sql LIKE '%collate%rtrim%'").fetchall()
+    if declarations or re.search(r"collate\W+rtrim", sql, re.IGNORECASE):
+        database.execute("PRAGMA automatic_index = OFF")
     check_query(database, sql, origin)
     cursor = database.execute(sql)
     return Header(origin, [column[0] for column in cursor.description or ()]), cursor
