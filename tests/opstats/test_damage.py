@@ -54,6 +54,7 @@ def eligibility_inputs(history):
     return contributions, history.complete_since, history.contributions_since
 
 
+@pytest.mark.slow
 def test_flipped_bits(store):
     content, before = store.path.read_bytes(), eligibility_inputs(store.read())
     in_use = [bit for bit in range(len(content) * 8) if content[bit // 8]]

@@ -66,7 +66,12 @@ def integers(*values):
     return constant(values, np.int32)
 
 
-@pytest.mark.parametrize("seed", range(25))
+def seeds(count):
+    """`make quick` takes the first five."""
+    return [*range(5), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(5, count))]
+
+
+@pytest.mark.parametrize("seed", seeds(25))
 def test_products(seed, disabled):
     rng = np.random.default_rng(seed)
     rows, depth, width = rng.choice([*SIZES, 600, 1100], 3)
@@ -87,7 +92,7 @@ def test_a_zero_input_does_not_hide_a_nan_gradient(disabled):
     compare(disabled, "_SubtractProduct", np.ones((50, 100), np.float32), np.zeros((50, 2), np.float32), gradient)
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", seeds(25))
 def test_sliding_windows(seed, disabled):
     rng = np.random.default_rng(seed)
     channels, filters, multiplier = *rng.choice(SIZES[:-2], 2), rng.integers(1, 3)
@@ -110,7 +115,7 @@ def test_sliding_windows(seed, disabled):
         compare(disabled, "AvgPoolGrad", integers(*x.shape), floats(rng, *pooled.shape), **pool)
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", seeds(15))
 def test_reductions_and_broadcasts(seed, disabled):
     rng = np.random.default_rng(seed)
     x = floats(rng, 3, *rng.choice(SIZES[1:], 2))

@@ -59,6 +59,7 @@ def test_many_runs_leak_nothing(engine, count, tmp_path, monkeypatch):
     assert memory < (8 if engine == "lite" else 30) << 20
 
 
+@pytest.mark.slow
 def test_a_run_leaves_its_arrays_to_no_garbage_collector():
     def held_after_a_run():
         succeeded(run_plan(**files_of(DIGITS)))
