@@ -15,6 +15,7 @@ import fl_client
 from fl_client.stores.formats.tfrecord import read_records, write_records
 
 DIGITS = Path(__file__).resolve().parents[1] / "plans" / "digits"
+POLICY = Path(__file__).resolve().with_name("policy.toml")
 DEVICES, ROUNDS, GOAL = 5, 14, 0.9
 KILL_DEVICE_AFTER, KILL_SERVER_AFTER = 3, 7
 
@@ -49,6 +50,8 @@ class Fleet:
             self.folder / f"shares/{number}.tfrecord",
             "--state-dir",
             self.folder / f"device-{number}",
+            "--policy",
+            POLICY,
         ]
         return self._start(
             "check-in", "--server", self._url, *files, "--forever", stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
