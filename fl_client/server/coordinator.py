@@ -212,8 +212,9 @@ def _overflows(new_state: bytes, old_state: bytes) -> bool:
 
 def _check_evaluation(evaluation: _Stage, training: ServerPlan) -> None:
     """What devices send for an evaluation has none of the training's noise, limits or secure aggregation."""
-    outputs = [*evaluation.phase.update_tensors, *evaluation.plan.client.phase.tensorflow_spec.output_tensor_specs]
-    if any(output.name.removeprefix(SECURE_PREFIX).startswith(DELTA_PREFIX) for output in outputs):
+    names = [tensor.name for tensor in evaluation.phase.update_tensors]
+    names += [spec.name for spec in evaluation.plan.client.phase.tensorflow_spec.output_tensor_specs]
+    if any(name.removeprefix(SECURE_PREFIX).startswith(DELTA_PREFIX) for name in names):
         raise InvalidArgumentError(
             "The evaluation plan is a training plan: devices would send their changes to the model. "
             "Build one with build-plan --kind eval."

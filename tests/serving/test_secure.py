@@ -25,7 +25,7 @@ STEPS = ["advertisekeys", "sharekeys", "submit", "unmask"]
 
 
 def take_part(url, examples, silent_from=None, repeats=1):
-    """As FCP's client does, up to the step at which it falls silent. Silent from "polling", it returns the operation."""
+    """As FCP's client does, up to the step at which it falls silent. At "polling", it returns the operation."""
     device = RawDevice(url).join()
     path = device.client.replace("/aggregations/", "/secureaggregations/")
 
