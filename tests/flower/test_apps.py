@@ -219,13 +219,15 @@ def test_an_update_is_refused_unless_its_node_confirms_the_limits(train):
 
 def test_an_evaluation_is_outside_the_limits(train, tmp_path):
     node = {**GOOD, "state-dir": str(tmp_path / "node")}
-    rounds = train(Grid(node), rounds=2, **{"max-participations": 1, "eval-plan": str(DIGITS / "server_plan.pb")})
+    plans = {"plan": build(tmp_path / "train"), "eval-plan": build(tmp_path / "eval", kind="eval")}
+    rounds = train(Grid(node), rounds=2, **{"max-participations": 1, **plans})
     assert [(each["applied"], bool(each["evaluation"])) for each in rounds] == [(True, True), (False, True)]
 
 
 def test_a_secure_plan_is_not_sent(train, tmp_path):
     secure, grid = build(tmp_path / "secure", clip_norm=1, secure_aggregation=True), Grid(GOOD)
-    for config in ({"plan": secure}, {"plan": build(tmp_path / "plain"), "eval-plan": secure}):
+    secure_eval = build(tmp_path / "eval", kind="eval", secure_aggregation=True)
+    for config in ({"plan": secure}, {"plan": build(tmp_path / "plain"), "eval-plan": secure_eval}):
         with pytest.raises(fl_client.InvalidArgumentError, match="needs secure aggregation"):
             train(grid, **config)
     assert grid.sent == []
