@@ -16,7 +16,7 @@ from fl_client.stores.tables.typed_rows import Table, typed_rows
 
 
 def answer(
-    tables: Mapping[str, Table], selector: ExampleSelector, needs: Needs, text_columns: Sequence[str] = ()
+    tables: Mapping[str, Table], selector: ExampleSelector, needs: Needs, text_columns: Sequence[str] | None = None
 ) -> Generator[bytes, None, None]:
     """The examples, or one query result. Several tables come from a set of SQL queries, and give `query/column`."""
     if needs.rows_to_count is not None:

@@ -130,6 +130,11 @@ PRICES = "item,count,price\n{}tea,3,1.5\nmilk,4,2.5\nrice,5,0.25\n{}"
         ("", "Total,,", "row 5 looks like a row of totals"),
         ("", "Yhteensä,12,4.25", "row 5 looks like a row of totals"),
         ("", ",12,4.25", "row 5 looks like a row of totals"),
+        ("", "Total,12,4.25\nAverage,4,1.42", "row 5 looks like a row of totals"),
+        ("", "Total,12,4.25\nPrices of May,,", "row 5 looks like a row of totals"),
+        ("", "Subtotal,12,4.25\nsalt,1,1", "row 5 looks like a row of totals"),
+        ("", "Average,4,1.42", "row 5 looks like a row of totals"),
+        ("Total,12,4.25\n", "", "row 2 looks like a row of totals"),
         (",pieces,EUR\n", "", "row 2, column 2 is not a number"),
         ("", "salt,1,#DIV/0!", "row 5, column 3 is not a number"),
         ("", "salt,about 1,1", "row 5, column 2 is not a number"),
@@ -147,6 +152,28 @@ def test_a_last_row_that_says_total_is_judged_by_its_numbers_if_the_plan_reads_t
     features = spec("item", "string"), spec("count", "int64")
     assert read(saved(PRICES.format("", "total,1,1")), *features)[-1] == {"item": [b"total"], "count": [1]}
     assert "row of totals" in refusal(saved(PRICES.format("", "total,12,4.25")), *features)
+
+
+def test_a_row_of_totals_in_json(tmp_path):
+    (path := tmp_path / "a.json").write_text(json.dumps([{"name": "tea", "a": 15}, {"name": "Total", "a": 15}]))
+    assert "row 2 looks like a row of totals" in refusal(path)
+
+
+def test_a_programs_own_rows_may_say_total():
+    assert read([{"word": "total", "uses": 3}]) == [{"word": [b"total"], "uses": [3]}]
+
+
+def test_a_total_of_rounded_numbers(saved):
+    assert "row 7 looks like a row of totals" in refusal(saved("item,a\n" + "tea,1.33\n" * 5 + ",6.67"))
+
+
+def test_rounding_does_not_make_a_sum_of_any_number(saved):
+    assert len(read(saved("item,a\n" + "tea,1.5\ntea,-1.5\n" * 50 + ",0.5"))) == 101
+
+
+def test_a_column_that_is_declared_text_may_say_total(saved):
+    path = saved(PRICES.format("mean,1,1\n", "total,1,1"))
+    assert len(read(f"{path}?text=item")) == 5
 
 
 def test_a_short_series_is_no_sum(saved):

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import decimal
 import functools
 import importlib.util
 import io
@@ -29,6 +30,8 @@ _NO_DELIMITER = "\x1f"
 _SAMPLE_ROWS = 40
 _SAMPLE_CHARACTERS = 1 << 20
 _SUMMED_COLUMNS = 3
+_MOST_ROUNDING = 0.01
+"""As a share of a total. In a long column, the terms' rounding alone would let any number pass for their sum."""
 _TOTAL = re.compile(r"\s*(grand )?(totals?|sum|summe|gesamt):?\s*", re.IGNORECASE)
 _NUMERIC = re.compile(r"\s*[\[+-]*[\d.,]*\d[\d.,eE+\s\]-]*")
 
@@ -85,17 +88,21 @@ def read(path: Path, options: Options, wanted: Wanted) -> Rows:
         for number, row in rows:
             yield header, number, row
     label = next((position for position, cell in enumerate(row) if _TOTAL.fullmatch(cell)), None)
-    # Where a plan reads that cell, "total" may be a word like any other, and the numbers decide.
-    is_totals = label is not None and not _is_filled(row[:label]) and (wanted.features is None or label not in used)
-    if not is_totals and (wanted.features is None or label is not None or not row[0].strip()):
-        is_totals = _adds_up(row, (above for at, above in body() if at < number), header.notation)
+    # Where a plan reads that cell, or it is declared text, "total" may be a word like any other: the numbers decide.
+    if wanted.features is None:
+        used = [at for at, name in enumerate(layout.names) if name.strip() in options.text]
+    is_totals = label is not None and not _is_filled(row[:label]) and label not in used
+    is_marked = label is not None or not row[0].strip()
+    if not is_totals and (wanted.features is None or is_marked):
+        above = (cells for at, cells in body() if at < number)
+        is_totals = _adds_up(row, above, header.notation, may_be_rounded=is_marked)
     if is_totals:
         raise ExampleIteratorError(
             f"{path}, row {number} looks like a row of totals. Delete it or, if it is an example, move it up."
         )
 
 
-def _adds_up(last: Sequence[str], above: Iterator[Sequence[str]], notation: Notation) -> bool:
+def _adds_up(last: Sequence[str], above: Iterator[Sequence[str]], notation: Notation, *, may_be_rounded: bool) -> bool:
     """Whether the first numbers in the `last` row are the sums of their columns, of too many terms for chance."""
 
     def value(cell: str) -> float:
@@ -104,15 +111,27 @@ def _adds_up(last: Sequence[str], above: Iterator[Sequence[str]], notation: Nota
         except BadCellError:
             return 0
 
+    def rounding(cell: str) -> float:
+        """Half a unit of the last decimal place. Whole numbers count as exact."""
+        exponent = decimal.Decimal(notation.plain(cell)).as_tuple().exponent
+        return 10.0**exponent / 2 if isinstance(exponent, int) and exponent < 0 else 0
+
+    def is_sum(at: int) -> bool:
+        total = value(last[at])
+        return math.isclose(sums[at], total, rel_tol=1e-6, abs_tol=min(slack[at], _MOST_ROUNDING * abs(total)))
+
     positions = [position for position, cell in enumerate(last) if value(cell)][:_SUMMED_COLUMNS]
     sums, term_count = dict.fromkeys(positions, 0.0), 0
+    slack = dict.fromkeys(positions, 0.0)
     for row in above:
         for position in positions:
             if term := value(row[position]):
                 sums[position] += term
+                if may_be_rounded and math.isfinite(term):
+                    slack[position] += rounding(row[position])
                 term_count += 1
     is_enough = term_count > 2 * max(len(positions), 2)
-    return is_enough and all(math.isclose(sums[at], value(last[at]), rel_tol=1e-6) for at in positions)
+    return is_enough and all(map(is_sum, positions))
 
 
 def _body(

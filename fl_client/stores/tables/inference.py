@@ -16,6 +16,7 @@ from fl_client.datasets.features import FeatureSpec
 from fl_client.stores.tables import cells
 from fl_client.stores.tables.columns import Wanted, numbered_groups
 from fl_client.stores.tables.notation import BadCellError, Notation
+from fl_client.stores.tables.rows import Header
 from fl_client.stores.tables.typed_rows import TEXT_FIX, Table
 
 _Kind: TypeAlias = Literal["integer", "float", "code", "text", "symbol"]
@@ -23,6 +24,7 @@ _CODE = re.compile(r"\s*(0\d|\+\d{7,}\s*$|\d{19})")
 """Digits that are no quantity, such as 007, a phone number or a long id."""
 _AMOUNT = re.compile(r"[+-]?[$€£¥(]?-?\d+([., ]\d{3})?([.,]\d+)? ?[%€)-]?")
 """A number that we may fail to read, such as 1,234 or (5%). It should stop the conversion, not pass as text."""
+_SUMMARY = re.compile(r"\s*((grand |sub[ -]?)?totals?|sum|summe|gesamt|average|avg|mean):?\s*", re.IGNORECASE)
 
 
 @attrs.define
@@ -45,11 +47,16 @@ class _Column:
         return FLOAT32 if counts["float"] else INT64
 
 
-def infer_features(table: Table, text_columns: Sequence[str], limits: Limits) -> list[FeatureSpec]:
-    """A feature for each column. It reads the whole table, since any row can change a column's type."""
+def infer_features(table: Table, text_columns: Sequence[str] | None, limits: Limits) -> list[FeatureSpec]:
+    """A feature for each column. It reads the whole table, since any row can change a column's type.
+
+    `text_columns` is None for a program's own objects. They have no such option, so all their rows are examples.
+    """
     columns: dict[str, _Column] = collections.defaultdict(_Column)
     with contextlib.closing(table(Wanted(None, limits))) as rows:
         for header, number, row in rows:
+            if text_columns is not None:
+                _check_is_example(header, number, row, text_columns)
             for position, (name, cell) in enumerate(zip(header.names, row, strict=False), 1):
                 column = columns[name.strip()]
                 items = cells.spelled_list(cell) if isinstance(cell, str) else cell
@@ -60,6 +67,7 @@ def infer_features(table: Table, text_columns: Sequence[str], limits: Limits) ->
                     if kind not in column.first_places:
                         column.first_places[kind] = f"{header.place(number)}, column {position}"
     columns.pop("", None)
+    text_columns = text_columns or ()
     if columns and (absent := [name for name in text_columns if name not in columns]):
         raise ExampleIteratorError(f"{header.origin} has no column {absent[0]!r}. Correct the option text.")
     dtypes = {name: STRING if name in text_columns else column.dtype() for name, column in columns.items()}
@@ -81,6 +89,20 @@ def infer_features(table: Table, text_columns: Sequence[str], limits: Limits) ->
         )
         for name, dtype in dtypes.items()
     ]
+
+
+def _check_is_example(header: Header, number: int, row: Sequence[Any], text_columns: Sequence[str]) -> None:
+    """Refuses a row that has only a word such as Total, and then numbers."""
+    filled = (at for at, cell in enumerate(row[: len(header.names)]) if not cells.is_missing(cell, FLOAT32))
+    first = next(filled, None)
+    if first is None or not isinstance(row[first], str) or not _SUMMARY.fullmatch(row[first]):
+        return
+    kinds = {_kind(row[at], header.notation) for at in filled} - {"symbol"}
+    if kinds and "text" not in kinds and header.names[first].strip() not in text_columns:
+        raise ExampleIteratorError(
+            f"{header.place(number)} looks like a row of totals or averages. Delete it or, if it is an example, "
+            f"add ?text=COLUMN_NAME to the file's name, with the name of column {first + 1}."
+        )
 
 
 def _kinds(items: Any, notation: Notation) -> list[_Kind]:
