@@ -24,10 +24,11 @@ def limited_threads(count: int | None) -> Iterator[None]:
     if count is None:
         yield
         return
-    with _lock:
-        _requests.append(count)
-        _apply()
+    count = int(count)  # threadpoolctl refuses NumPy's integers
     try:
+        with _lock:
+            _requests.append(count)
+            _apply()
         yield
     finally:
         with _lock:
