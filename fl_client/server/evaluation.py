@@ -1,6 +1,7 @@
 """Scores a state on held-out examples, as one client that has them all. The coordinator has devices do it otherwise."""
 
 import contextlib
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -15,6 +16,8 @@ from fl_client.plan.loading import load_plan
 from fl_client.result import Outcome
 from fl_client.server.phase import BadUpdateError, ServerPhase
 from fl_client.server.server_plan import load_server_plan
+
+_log = logging.getLogger(__name__)
 
 Evaluate: TypeAlias = Callable[[bytes], Mapping[str, Tensor]]
 """From a state to its scores."""
@@ -47,6 +50,8 @@ def open_held_out(held_out: Evaluation, training: ServerPhase, options: RunOptio
         result = runner.run(plan, options, examples=held_out.examples, checkpoint=checkpoint)
         if result.outcome is not Outcome.SUCCESS or not result.example_count:
             raise ComputationError(f"The evaluation failed: {result.message or ' '.join(result.warnings)}")
+        for warning in result.warnings:
+            _log.warning("In the evaluation on held-out examples: %s", warning)
         return result.update
 
     def through_its_own_phase(state: bytes) -> Mapping[str, Tensor]:
