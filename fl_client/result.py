@@ -13,6 +13,10 @@ from fl_client.common.limits import Limits
 from fl_client.common.tensors import Tensor
 from fl_client.opstats.records import CollectionStats
 from fl_client.plan.routers import Eligibility, SecureTensor
+from fl_client.plan.update_names import DELTA_PREFIX
+
+_DIVERGENCE_FIX = "Lower the learning rate, and look for NaN or very large values in the examples."
+_ALL_ZEROS = f"The update is all zeros, as plans make it when training has diverged. {_DIVERGENCE_FIX}"
 
 
 class Outcome(enum.Enum):
@@ -109,20 +113,30 @@ class RunResult:
             f"The plan got no examples from {f'collection {uri!r}' if uri else 'its source'}. Check that it has data."
             for uri in empty
         ]
-        if self.example_count:
+        if self.example_count and self.engine != "example_query":
             warnings += _signs_of_divergence(checkpoints.decode(self.update_bytes, "") if self.update_bytes else {})
+            if _has_only_zero_deltas(self.secure_tensors):
+                warnings.append(_ALL_ZEROS)
         return tuple(warnings)
 
 
 def _signs_of_divergence(update: Mapping[str, Tensor]) -> list[str]:
-    fix = "Lower the learning rate, and look for NaN or very large values in the examples."
     floats = {name: tensor for name, tensor in update.items() if tensor.dtype.kind == "f"}
     if not_finite := [name for name, tensor in floats.items() if not np.isfinite(tensor).all()]:
-        return [f"The computation diverged: {not_finite[0]!r} in the update is NaN or infinite. {fix}"]
+        return [f"The computation diverged: {not_finite[0]!r} in the update is NaN or infinite. {_DIVERGENCE_FIX}"]
     # Plans from build-plan and from TensorFlow Federated send zeros in place of changes that are not finite.
     changes = [tensor for tensor in floats.values() if tensor.size > 1]
     if "weight" in floats and not floats["weight"].any():
-        return [f"Training diverged, so the plan sends no change, with weight 0. {fix}"]
+        return [f"Training diverged, so the plan sends no change, with weight 0. {_DIVERGENCE_FIX}"]
+    if "weight" in floats and "metrics/loss" in floats:
+        return []  # with a weight and a finite loss, zeros mean that there was nothing to learn
     if changes and not any(tensor.any() for tensor in changes):
-        return [f"The update is all zeros, as plans make it when training has diverged. {fix}"]
+        return [_ALL_ZEROS]
     return []
+
+
+def _has_only_zero_deltas(tensors: Mapping[str, SecureTensor]) -> bool:
+    """Whether all changes are the quantizer's zero, which is the middle of a range of bits, so a power of two."""
+    deltas = [x.values for name, x in tensors.items() if DELTA_PREFIX in name and x.values.size > 1]
+    extremes = {int(extreme) for delta in deltas for extreme in (delta.min(), delta.max())}
+    return len(extremes) == 1 and extremes.pop().bit_count() == 1

@@ -1,12 +1,17 @@
 """A success that is of no use says why."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
 from fl_client import run_plan, testing
+from fl_client.engines.options import RunOptions
+from fl_client.server.evaluation import Evaluation, open_held_out
 from tests.support.cli import in_process
 from tests.support.paths import DIGITS, files_of, shared_case
 from tests.support.plans import succeeded
+from tests.support.tables import sql_plan, words_database
 
 
 def test_a_good_run_has_none():
@@ -30,6 +35,20 @@ def test_androids_plan_that_diverged():
     examples = [testing.example(x=[np.nan] * 784, y=1)] * 3
     (warning,) = succeeded(run_plan(**case | {"examples": examples})).warnings
     assert "diverged" in warning
+
+
+def test_a_querys_zeros_are_no_divergence(tmp_path):
+    plan = sql_plan("SELECT 0.0 AS weight FROM words", vectors={"weight": "FLOAT"})
+    result = run_plan(plan, examples=f"{words_database(tmp_path)}?expose=words")
+    assert succeeded(result).warnings == ()
+
+
+def test_those_of_an_evaluation_are_logged(caplog):
+    training = mock.Mock(start_round=lambda state: state)
+    held_out = Evaluation(DIGITS / "plan.pb", [testing.example(x=[np.nan] * 64, y=1)] * 40)
+    with open_held_out(held_out, training, RunOptions()) as evaluate:
+        evaluate((DIGITS / "checkpoint.ckp").read_bytes())
+    assert "diverged" in caplog.text
 
 
 def test_the_command_shows_them(tmp_path, capsys):

@@ -122,6 +122,18 @@ def test_with_noise_a_client_that_diverges_still_counts(plan_for, secure):
     assert finished.result.metrics == {"metrics/loss": 1, "server/left_out": 1}
 
 
+@either_way
+def test_a_client_that_diverges_is_warned_though_metrics_are_withheld(plan_for, secure):
+    folder = plan_for(secure, **BARELY_NOISY, withhold_metrics=True)
+    assert result_of(folder, client(0.5)).warnings == ()
+    (warning,) = result_of(folder, client(np.inf)).warnings
+    assert "diverged" in warning
+
+
+def test_a_client_with_nothing_to_learn_has_not_diverged(plan_for):
+    assert result_of(plan_for(False, **BARELY_NOISY), client(0.0)).warnings == ()
+
+
 def test_with_noise_a_total_that_does_not_fit_is_left_out(plan_for):
     huge = [{"x": np.zeros(SIZE), "y": [1e7]}]
     finished = one_round(plan_for(True, **BARELY_NOISY), [client(0.5), huge])
