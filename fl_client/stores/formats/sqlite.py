@@ -121,11 +121,15 @@ def check_query(database: sqlite3.Connection, sql: str, origin: str) -> None:
         raise ExampleIteratorError(f"{origin} cannot run: {problem}. It must be one SELECT.") from None
 
 
-def start_query(database: sqlite3.Connection, sql: str, origin: str) -> tuple[Header, sqlite3.Cursor]:
-    # In SQLite 3.40, an automatic index filters text by its length, so a join under COLLATE RTRIM loses rows.
+def _keep_rtrim_rows(database: sqlite3.Connection, sql: str = "") -> None:
+    """In SQLite 3.40, an automatic index filters text by its length, so a join under COLLATE RTRIM loses rows."""
     declarations = database.execute("SELECT 1 FROM sqlite_master WHERE sql LIKE '%collate%rtrim%'").fetchall()
     if declarations or re.search(r"collate\W+rtrim", sql, re.IGNORECASE):
         database.execute("PRAGMA automatic_index = OFF")
+
+
+def start_query(database: sqlite3.Connection, sql: str, origin: str) -> tuple[Header, sqlite3.Cursor]:
+    _keep_rtrim_rows(database, sql)
     check_query(database, sql, origin)
     cursor = database.execute(sql)
     return Header(origin, [column[0] for column in cursor.description or ()]), cursor
@@ -140,6 +144,7 @@ def read(path: Path, options: Options, wanted: Wanted) -> Rows:
         rows: Iterable[Sequence[Any]]
         if options.query is None:
             table = _chosen_table(database, options, path)
+            _keep_rtrim_rows(database)  # the table may be a view with a join
             names = [column[0] for column in database.execute(f"SELECT * FROM {quoted(table)} LIMIT 0").description]
             header = Header(str(path) if options.table is None else f"{path}, table {options.table!r}", names)
             used = set(wanted.positions(header))
