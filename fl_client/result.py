@@ -16,7 +16,7 @@ from fl_client.plan.routers import Eligibility, SecureTensor
 from fl_client.plan.update_names import DELTA_PREFIX
 
 _DIVERGENCE_FIX = "Lower the learning rate, and look for NaN or very large values in the examples."
-_ALL_ZEROS = f"The update is all zeros, as plans make it when training has diverged. {_DIVERGENCE_FIX}"
+_ALL_ZEROS = f"The update is all zeros. Unless there was nothing to learn, training has diverged. {_DIVERGENCE_FIX}"
 
 
 class Outcome(enum.Enum):
@@ -128,8 +128,6 @@ def _signs_of_divergence(update: Mapping[str, Tensor]) -> list[str]:
     changes = [tensor for tensor in floats.values() if tensor.size > 1]
     if "weight" in floats and not floats["weight"].any():
         return [f"Training diverged, so the plan sends no change, with weight 0. {_DIVERGENCE_FIX}"]
-    if "weight" in floats and "metrics/loss" in floats:
-        return []  # with a weight and a finite loss, zeros mean that there was nothing to learn
     if changes and not any(tensor.any() for tensor in changes):
         return [_ALL_ZEROS]
     return []

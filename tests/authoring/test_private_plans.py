@@ -130,8 +130,9 @@ def test_a_client_that_diverges_is_warned_though_metrics_are_withheld(plan_for, 
     assert "diverged" in warning
 
 
-def test_a_client_with_nothing_to_learn_has_not_diverged(plan_for):
-    assert result_of(plan_for(False, **BARELY_NOISY), client(0.0)).warnings == ()
+def test_the_warning_allows_that_there_was_nothing_to_learn(plan_for):
+    (warning,) = result_of(plan_for(False, **BARELY_NOISY), client(0.0)).warnings
+    assert "nothing to learn" in warning
 
 
 def test_with_noise_a_total_that_does_not_fit_is_left_out(plan_for):
