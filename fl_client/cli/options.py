@@ -77,21 +77,16 @@ def add_computation(parser: argparse.ArgumentParser) -> None:
     add_limits(parser)
 
 
-def _group(parser: argparse._ActionsContainer, title: str) -> argparse._ArgumentGroup:
-    """A new group, or `parser` if it is one already, since argparse does not nest them."""
-    return parser if isinstance(parser, argparse._ArgumentGroup) else parser.add_argument_group(title)
-
-
-def add_privacy(parser: argparse._ActionsContainer) -> None:
-    add, real = _group(parser, "differential privacy").add_argument, number(float, at_least=0)
+def add_privacy(parser: argparse.ArgumentParser) -> None:
+    add, real = parser.add_argument_group("differential privacy").add_argument, number(float, at_least=0)
     add("--delta", type=real, metavar="D", help="the delta at which epsilon is reported (default: %(default)s)")
     add("--max-epsilon", type=real, metavar="E", help="stop before a round that would take epsilon past this")
     add("--max-participations", type=number(int, at_least=1), metavar="N", help="the most rounds for one device")
     add("--min-separation", type=number(int, at_least=0), metavar="R", help="rounds that a device sits out after one")
 
 
-def add_cohorts(parser: argparse._ActionsContainer) -> argparse._ArgumentGroup:
-    group = _group(parser, "secure aggregation")
+def add_cohorts(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    group = parser.add_argument_group("secure aggregation")
     add, count = group.add_argument, number(int, at_least=1)
     add("--cohort-size", type=count, metavar="N", help="the most clients in one cohort (default: %(default)s)")
     add("--min-cohort", type=count, metavar="N", help="the fewest clients in a sum (default: a majority of the cohort)")

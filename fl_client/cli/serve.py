@@ -66,10 +66,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--eval-every", type=count, metavar="R", help="rounds between evaluations (default: %(default)s)"
     )
 
-    group = parser.add_argument_group("privacy")
-    options.add_privacy(group)
-    options.add_cohorts(group)
-    group.add_argument(
+    options.add_privacy(parser)
+    options.add_cohorts(parser).add_argument(
         "--step-timeout",
         type=number,
         metavar="SECONDS",
