@@ -19,9 +19,6 @@ PYTEST := -m pytest --quiet --numprocesses=auto --maxprocesses=4
 PARTIAL := -p tests.partial_install -rfE
 NEED_HEAVY_EXTRAS := tests/authoring tests/flower tests/test_compatibility.py tests/test_docs.py
 NEED_LIGHT_EXTRAS := tests/checkin tests/secagg tests/serving
-# These need Ray or ADIOS2 or take long, and have no mark that says so.
-PARTIAL += $(addprefix --deselect=tests/simulation/,test_server.py::test_androids_cnn_learns \
-	$(addprefix test_simulate.py::test_,every_back_end a_cluster resuming nothing_is_overwritten the_command_is_killed))
 
 .PHONY: demo fleet-demo test quick lowest accounting lint plans docs protos constraints benchmark clean
 

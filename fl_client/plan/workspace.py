@@ -111,7 +111,9 @@ class Workspace:
         folder = _own(path, "delete")
         inside = [name for name in self._files if folder in name.parents]
         if recursively or not inside:
-            self._folders = {name for name in self._folders if not name.is_relative_to(folder)}
+            deleted = {name for name in self._folders if name.is_relative_to(folder)}
+            self._folders -= deleted
+            self._written_bytes -= _BYTES_PER_ENTRY * len(deleted - {OUTPUT_DIRECTORY})
             for name in inside:
                 self._remove(name)
 

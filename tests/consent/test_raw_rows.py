@@ -7,6 +7,7 @@ import pytest
 
 from fl_client import load_plan
 from fl_client.consent.raw_rows import aggregates, why_raw
+from fl_client.proto.criteria_pb2 import SqlQuery
 from tests.support.paths import PLANS
 from tests.support.queries import COUNTS, ROWS, fill, query_plan, sql_selector
 
@@ -101,7 +102,9 @@ def test_what_gathers_rows_or_is_in_doubt(sql):
         (query_plan(sql_selector(COUNTS), sql_selector(ROWS)), "may not aggregate"),
         (
             query_plan(
-                sql_selector("", client_queries={"sql_queries": {"a": {"raw_sql": COUNTS}, "b": {"raw_sql": ROWS}}})
+                sql_selector(
+                    "", client_queries={"sql_queries": {"a": SqlQuery(raw_sql=COUNTS), "b": SqlQuery(raw_sql=ROWS)}}
+                )
             ),
             "may not aggregate",
         ),

@@ -141,7 +141,6 @@ def test_a_deleted_file_gives_its_room_back():
     assert files_in(workspace) == {"b": bytes(10)}
 
 
-@pytest.mark.xfail(reason="a folder still counts against output_bytes once it is deleted", strict=True)
 def test_a_deleted_folder_gives_its_room_back():
     workspace = holding("a/b", output_bytes=2 * ENTRY)
     workspace.delete_directory(own("a"), recursively=True)

@@ -87,6 +87,7 @@ def test_a_phase_without_graphs_on_each_clients_own_table(tmp_path):
     assert result.rounds[0].outcomes == {"SUCCESS": 2, "INSUFFICIENT_DATA": 1}
 
 
+@pytest.mark.slow
 def test_androids_cnn_learns():
     case = shared_case("android-cnn-train")
     rounds = testing.simulate_rounds(

@@ -150,6 +150,7 @@ def test_the_test_stores():
 OPTIONS = {"clients": 8, "clients_per_round": 6, "seed": 3, "dropout": 0.2}
 
 
+@pytest.mark.needs("ray")
 def test_every_back_end_gives_the_same_result():
     def listen_only_on_loopback(_):
         processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
@@ -163,6 +164,7 @@ def test_every_back_end_gives_the_same_result():
     assert (addresses - {"::1"}, ray.is_initialized()) == ({"127.0.0.1"}, False)
 
 
+@pytest.mark.needs("ray")
 def test_a_cluster_that_is_already_running(tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_AUTH_TOKEN", "shared-with-the-command")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # which joins on loopback too
@@ -179,6 +181,7 @@ def steps_of(path, name):
         return [stream.read(name) for _ in stream.steps()]
 
 
+@pytest.mark.needs("adios2")
 def test_resuming_and_the_history(tmp_path):
     whole = digits(**OPTIONS, rounds=5)
     history = {"output": tmp_path / "out", "history": tmp_path / "h.bp", "history_weights": True}
@@ -200,6 +203,7 @@ def test_resuming_and_the_history(tmp_path):
         digits(history=tmp_path / "other.bp", history_parameters={"AggregationType": "nonsense"})
 
 
+@pytest.mark.needs("adios2")
 def test_nothing_is_overwritten(tmp_path):
     digits(output=tmp_path / "out", history=tmp_path / "h.bp")
     (tmp_path / "server_state.ckp").write_text("mine")
@@ -220,6 +224,7 @@ def test_a_state_that_was_committed_but_not_yet_renamed(tmp_path):
     assert digits(output=tmp_path).state_bytes == digits().state_bytes
 
 
+@pytest.mark.needs("adios2")
 def test_the_command_is_killed_and_resumes(tmp_path, capsys):
     command = ["simulate", DIGITS / "server_plan.pb", "--examples", DIGITS / "examples.tfrecord", "--json"]
     command += ["--clients", 9, "--clients-per-round", 3, "--history"]

@@ -22,7 +22,7 @@ def query_plan(*selectors):
     """It sends the column `n` of each selector's result."""
     plan = plan_pb2.ClientOnlyPlan()
     for number, selector in enumerate(selectors):
-        vectors = {f"n{number}": {"vector_name": "n", "data_type": "INT64"}}
+        vectors = {f"n{number}": plan_pb2.ExampleQuerySpec.OutputVectorSpec(vector_name="n", data_type="INT64")}
         plan.phase.example_query_spec.example_queries.add(example_selector=selector, output_vector_specs=vectors)
         plan.phase.federated_example_query.aggregations[f"n{number}"].tf_v1_checkpoint_aggregation.SetInParent()
     return plan.SerializeToString()
