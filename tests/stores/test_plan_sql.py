@@ -146,15 +146,6 @@ def test_a_join_that_ignores_trailing_spaces_loses_no_rows(app, column, conditio
     assert succeeded(run_plan(plan, examples=FileStore(app, expose=["v"]))).update["uses"].tolist() == [4]
 
 
-def test_nor_does_such_a_join_in_a_view_that_is_read_as_a_table(app):
-    database(
-        app,
-        """CREATE TABLE t (a COLLATE RTRIM, b); INSERT INTO t VALUES ('cat', 'cat'), ('cat ', 'cat');
-        CREATE VIEW v AS SELECT 'all' AS word, count(*) AS uses FROM t x JOIN t y ON x.a = y.b;""",
-    )
-    assert succeeded(run_plan(sql_plan(), examples=f"{app}?table=v")).update["uses"].tolist() == [4]
-
-
 @pytest.mark.parametrize(
     ("sql", "words"),
     [

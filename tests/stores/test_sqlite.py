@@ -31,6 +31,15 @@ def test_a_table_or_a_query_is_named_if_there_are_several(app):
     assert "table 'words', row 1, column 1" in refusal(FileStore(app, table="words"), spec("word"))
 
 
+def test_a_views_join_that_ignores_trailing_spaces_loses_no_rows(app):
+    database(
+        app,
+        """CREATE TABLE t (a COLLATE RTRIM, b); INSERT INTO t VALUES ('cat', 'cat'), ('cat ', 'cat');
+        CREATE VIEW pairs AS SELECT count(*) AS n FROM t x JOIN t y ON x.a = y.b;""",
+    )
+    assert read(FileStore(app, table="pairs"), N) == [{"n": [4]}]
+
+
 def test_the_command_takes_a_uri_and_options(app, tmp_path, capsys):
     (plan := tmp_path / "plan.pb").write_bytes(summing())
     for source in (f"{app}?table=words", f"{URI}={app}?query=SELECT n FROM words WHERE 1=1"):
