@@ -21,7 +21,7 @@ def client_plan(graph: Any, phase: plan_pb2.ClientPhase) -> plan_pb2.ClientOnlyP
     """A plan that holds `graph` both as a GraphDef and as a TFLite flatbuffer."""
     graph_def = self_contained(graph)
     tflite = _with_real_flex_ops(_convert(graph, graph_def, phase.tensorflow_spec))
-    _put_real_nodes(graph_def)
+    put_real_nodes(graph_def)
     return plan_pb2.ClientOnlyPlan(
         phase=phase, graph=graph_def.SerializeToString(deterministic=True), tflite_graph=tflite
     )
@@ -52,7 +52,8 @@ def _convert(graph: Any, graph_def: Any, spec: plan_pb2.TensorflowSpec) -> bytes
         raise InvalidArgumentError(f"TensorFlow cannot convert the graph to TFLite: {lines[0][-400:]}") from error
 
 
-def _put_real_nodes(graph_def: Any) -> None:
+def put_real_nodes(graph_def: Any) -> None:
+    """Replaces each PyFunc that stands in for one of FCP's ops."""
     for nodes, function in node_lists(graph_def):
         output_names = {}
         for node in nodes:

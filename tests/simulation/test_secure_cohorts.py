@@ -78,9 +78,9 @@ def test_data_that_fails_every_client_stops_the_simulation(plans):
         testing.simulate_rounds(plans / "secure", [testing.example(y=1)] * 4)
 
 
-def test_a_clients_warning_reaches_the_round(plans):
+def test_why_a_client_failed_reaches_the_round(plans):
     rows = [testing.example(x=[value, 0.0], y=1) for value in (0.0, 1.0, 2.0, float("nan"))]
-    assert "diverged" in testing.simulate_rounds(plans / "secure", rows, rounds=1).rounds[0].message
+    assert "is NaN" in testing.simulate_rounds(plans / "secure", rows, rounds=1).rounds[0].message
 
 
 def test_a_resume_keeps_its_cohorts(run, tmp_path):
