@@ -13,7 +13,6 @@ import threadpoolctl
 import fl_client
 from fl_client import Outcome, run_plan
 from fl_client.authoring import graph_parts
-from fl_client.authoring.capturing import new_graph, self_contained
 from fl_client.authoring.conversion import put_real_nodes
 from fl_client.proto.plan_pb2 import ClientOnlyPlan, Plan
 from fl_client.stores.formats.tfrecord import write_records
@@ -85,11 +84,11 @@ def test_auto_falls_back_to_the_graph_def():
 
 
 def test_auto_leaves_to_tensorflow_what_our_runtime_cannot_run():
-    with new_graph() as graph:
+    with tf.Graph().as_default() as graph:
         feeds = Feeds()
         _, doubled = while_loop_v1(lambda i, _: i < 3, lambda i, x: (i + 1, 2 * x), (0, total(feeds.numbers())))
         save = graph_parts.save(feeds.output_path, {"sum": doubled}, "save")
-    put_real_nodes(graph_def := self_contained(graph))
+    put_real_nodes(graph_def := graph.as_graph_def())
     plan = ClientOnlyPlan(graph=graph_def.SerializeToString(), phase=feeds.phase([save])).SerializeToString()
     result = succeeded(run_plan(plan, examples=numbers(2)))
     assert (result.engine, result.update) == ("tensorflow", {"sum": 16})
