@@ -12,7 +12,6 @@ from fl_client.engines.graphs import SerializedGraph, Signature
 from fl_client.engines.interface import Engine, Environment, Session
 from fl_client.engines.lite import LiteEngine
 from fl_client.engines.options import RunOptions
-from fl_client.engines.tensorflow import TensorFlowEngine
 
 
 @attrs.frozen
@@ -29,6 +28,12 @@ class Choice:
         return engine.open(self.graph, environment)
 
 
+def _tensorflow_engine() -> Engine:
+    from fl_client.engines.tensorflow import TensorFlowEngine  # most runs do not wait for its import
+
+    return TensorFlowEngine()
+
+
 def choose(
     options: RunOptions, signatures: Sequence[Signature], graph_def: SerializedGraph, tflite: bytes = b""
 ) -> Choice:
@@ -37,12 +42,12 @@ def choose(
     if options.engine == "tensorflow":
         if not graph_def.content:
             raise InvalidArgumentError("The plan has no GraphDef for the tensorflow engine. Use the lite engine.")
-        return Choice(TensorFlowEngine(), graph_def)
+        return Choice(_tensorflow_engine(), graph_def)
     if tflite:
         return Choice(lite, SerializedGraph.tflite(tflite))
     if options.engine == "auto" and extras.is_installed("tensorflow"):
         loaded = graphs.load(graph_def, options.limits)
         surveys = (lite.survey(loaded.subgraph(signature).graph) for signature in signatures)
         if not all(support.can_run for survey in surveys for support in survey.values()):
-            return Choice(TensorFlowEngine(), graph_def)
+            return Choice(_tensorflow_engine(), graph_def)
     return Choice(lite, graph_def)

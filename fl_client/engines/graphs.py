@@ -10,7 +10,6 @@ from fl_client.common.limits import Limits
 from fl_client.runtime.analysis import Analysis, analyse
 from fl_client.runtime.executor import Executable
 from fl_client.runtime.ir import Graph
-from fl_client.runtime.readers.graphdef import GraphDefReader
 from fl_client.runtime.readers.tflite import TfLiteReader
 from fl_client.runtime.resolver import resolve
 
@@ -22,6 +21,12 @@ class Reader(Protocol):
 
     def graph(self, feeds: Sequence[str], fetches: Sequence[str], targets: Sequence[str]) -> Graph:
         """A graph whose inputs are named after feeds, and whose outputs are the fetches."""
+
+
+def _graph_def_reader(content: bytes, limits: Limits) -> Reader:
+    from fl_client.runtime.readers.graphdef import GraphDefReader  # a TFLite plan does not wait for its import
+
+    return GraphDefReader(content, limits)
 
 
 @attrs.frozen
@@ -41,7 +46,7 @@ class SerializedGraph:
 
     @classmethod
     def graph_def(cls, content: bytes, session_config: bytes = b"") -> "SerializedGraph":
-        return cls(content, GraphDefReader, session_config, may_end_early=True)
+        return cls(content, _graph_def_reader, session_config, may_end_early=True)
 
 
 def _sorted(names: Sequence[str]) -> tuple[str, ...]:

@@ -15,7 +15,8 @@ from fl_client.stores.formats.failures import reading
 
 _CHUNK = 1 << 20
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
-_SURELY_UTF8 = re.compile("[\x80-\u017f\u2000-\ud7ff\ue000-\uffff]")  # others arise by chance in Windows-1252
+# Other characters arise by chance in Windows-1252. Such ranges are slow to compile, so that waits until they are needed.
+_SURELY_UTF8 = "[\x80-\u017f\u2000-\ud7ff\ue000-\uffff]"
 
 
 def open_bytes(path: Path) -> Any:
@@ -34,7 +35,8 @@ def _encoding_of(path: Path, version: object) -> str:
     with io.TextIOWrapper(open_bytes(path), encoding, "surrogateescape") as text:
         while not has_utf8 and (chunk := text.read(_CHUNK)):
             if not chunk.isascii():
-                has_utf8, has_other = bool(_SURELY_UTF8.search(chunk)), has_other or bool(_NOT_UTF8.search(chunk))
+                has_utf8 = bool(re.search(_SURELY_UTF8, chunk))
+                has_other = has_other or bool(_NOT_UTF8.search(chunk))
     return "cp1252" if has_other and not has_utf8 else encoding
 
 
