@@ -15,7 +15,7 @@ from fl_client.stores.formats.failures import reading
 
 _CHUNK = 1 << 20
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
-# Other characters arise by chance in Windows-1252. Such ranges are slow to compile, so that waits until they are needed.
+# Other characters arise by chance in Windows-1252. Such ranges are slow to compile, so that waits for a need.
 _SURELY_UTF8 = "[\x80-\u017f\u2000-\ud7ff\ue000-\uffff]"
 
 
