@@ -18,6 +18,7 @@ from fl_client.common.tensors import Tensor
 from fl_client.datasets import registry
 from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.datasets.provider import DatasetProvider
+from fl_client.datasets.selectors import SLICES_URI
 from fl_client.engines import example_query
 from fl_client.engines.client_graph import ClientGraph, needs_of
 from fl_client.engines.interface import Engine, Environment
@@ -203,7 +204,7 @@ class _Run:
         with scopes.phase("read graph"):
             given = as_factories(examples, needs_of(plan, self._options, self._interruption.stop))
         own_history = history.HistoryStore(self._recorder.earlier_runs, self._recorder.labels)
-        slice_store = slice_stores.SliceStore(slices or named(given, slice_stores.URI), self._workspace.put_slice)
+        slice_store = slice_stores.SliceStore(slices or named(given, SLICES_URI), self._workspace.put_slice)
         self._provider.serve([slice_store, named(given, history.URI) or own_history, *given])
         with contextlib.closing(self._provider):
             try:

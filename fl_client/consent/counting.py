@@ -9,12 +9,12 @@ from google.protobuf.message import DecodeError
 
 from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.datasets.iterator import iterating
-from fl_client.datasets.selectors import FEDSQL_CRITERIA
+from fl_client.datasets.selectors import FEDSQL_CRITERIA, SLICES_URI
 from fl_client.engines.client_graph import needs_of
 from fl_client.engines.options import RunOptions
 from fl_client.plan.loading import Plan
 from fl_client.proto.plan_pb2 import ExampleQueryResult, ExampleSelector
-from fl_client.stores import history, slices
+from fl_client.stores import history
 from fl_client.stores.needs import Needs
 from fl_client.stores.sources import Examples, as_factories, named
 
@@ -37,7 +37,7 @@ class ExampleCounter:
         """The examples to run the plan on. A read that outlasts the block is stopped."""
         needs = needs_of(plan, options, threading.Event())
         factories = as_factories(examples, needs)
-        internal = [named(factories, history.URI), named(factories, slices.URI)]
+        internal = [named(factories, history.URI), named(factories, SLICES_URI)]
         try:
             yield [x if x in internal else _Counted(x, self, needs) for x in factories]
         finally:

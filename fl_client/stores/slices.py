@@ -12,8 +12,6 @@ from fl_client.datasets.iterator import iterating
 from fl_client.datasets.selectors import SLICES_URI
 from fl_client.proto.plan_pb2 import ExampleSelector
 
-URI = SLICES_URI
-
 
 @attrs.frozen
 class SliceStore(ExampleIteratorFactory):
@@ -22,7 +20,7 @@ class SliceStore(ExampleIteratorFactory):
     put: Callable[[bytes], Path]
 
     def can_handle(self, selector: ExampleSelector) -> bool:
-        return selector.collection_uri == URI
+        return selector.collection_uri == SLICES_URI
 
     def should_collect_stats(self) -> bool:
         return False
@@ -30,7 +28,7 @@ class SliceStore(ExampleIteratorFactory):
     def create_iterator(self, selector: ExampleSelector) -> Iterator[bytes]:
         if self.source is None:
             raise ExampleIteratorError(
-                f"The plan reads slices from a server. Check in to one, or give examples= a factory for {URI!r}."
+                f"The plan reads slices from a server. Check in to one, or give examples= a factory for {SLICES_URI!r}."
             )
         with iterating(self.source.create_iterator(selector)) as contents:
             yield from (os.fsencode(self.put(content)) for content in contents)

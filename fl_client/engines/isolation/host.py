@@ -19,6 +19,7 @@ from fl_client.common.files import reason
 from fl_client.common.limits import Limits
 from fl_client.common.tensors import Tensor, tensor_from_proto
 from fl_client.datasets.iterator import DatasetIterator
+from fl_client.datasets.selectors import SLICES_URI
 from fl_client.engines.graphs import SerializedGraph
 from fl_client.engines.interface import Engine, Environment, Session
 from fl_client.engines.isolation.channel import ERRORS, OUT_OF_MEMORY_EXIT_CODE, Channel, Kind, Start
@@ -26,7 +27,6 @@ from fl_client.profiling import scopes
 from fl_client.proto import plan_pb2, tensor_pb2
 from fl_client.runtime.ir import Graph
 from fl_client.runtime.resolver import Support
-from fl_client.stores import slices
 
 _BOOTSTRAP = """import json, sys
 sys.path[:] = json.loads(sys.argv[1])
@@ -128,7 +128,7 @@ class _Session:
         if example is None:
             self._channel.send(Kind.END)
             return
-        if iterator.collection_uri == slices.URI:  # the example is the path of a file, which the child needs too
+        if iterator.collection_uri == SLICES_URI:  # the example is the path of a file, which the child needs too
             path = Path(os.fsdecode(example))
             self._channel.send_file(path, self._environment.workspace.take(path) or b"")
         self._channel.send(Kind.EXAMPLE, content=example)
