@@ -13,6 +13,7 @@ from fl_client.checkpoints.slices import SavedSlice, assemble
 from fl_client.common.errors import CheckpointError
 from fl_client.common.files import PathLike, reason, write_atomically
 from fl_client.common.limits import Limits, or_default
+from fl_client.common.mapping import Bytes
 from fl_client.common.tensors import Tensor, as_tensor
 
 CheckpointFormat: TypeAlias = Literal["tf_v1", "fcv1"]
@@ -38,10 +39,10 @@ def write_checkpoint(
         raise CheckpointError(f"Cannot write checkpoint {os.fspath(path)}: {reason(error)}.") from error
 
 
-def detect_format(content: bytes) -> Literal["tf_v1", "appended_slices", "fcv1"] | None:
-    if content.startswith(fcv1.MAGIC):
+def detect_format(content: Bytes) -> Literal["tf_v1", "appended_slices", "fcv1"] | None:
+    if content[: len(fcv1.MAGIC)] == fcv1.MAGIC:
         return "fcv1"
-    if content.endswith(table.MAGIC):
+    if content[-len(table.MAGIC) :] == table.MAGIC:
         return "tf_v1"
     return "appended_slices" if appended.is_appended(content) else None
 

@@ -4,12 +4,13 @@ import struct
 
 from fl_client.checkpoints import table, tf_v1
 from fl_client.checkpoints.slices import SavedSlice
+from fl_client.common.mapping import Bytes
 
 _OFFSET = struct.Struct("=q")
 
 
-def is_appended(content: bytes) -> bool:
-    return content.endswith(table.MAGIC, 0, len(content) - _OFFSET.size)
+def is_appended(content: Bytes) -> bool:
+    return content[-len(table.MAGIC) - _OFFSET.size : -_OFFSET.size] == table.MAGIC
 
 
 def frame(encoded_table: bytes, start: int) -> bytes:

@@ -1,11 +1,12 @@
 """Varints and masked checksums, as TensorFlow's file formats use them."""
 
-from typing import TypeAlias
-
 import google_crc32c
 import numpy as np
 
-Bytes: TypeAlias = bytes | memoryview
+from fl_client.common.mapping import Bytes, windows
+
+ALIGNMENT = 64
+"""Where we start a large tensor in a file, so that it can be mapped: on a cache line."""
 
 
 def encode_varint(number: int) -> bytes:
@@ -46,7 +47,10 @@ class Cursor:
     def varint(self) -> int:
         number = 0
         for shift in range(0, 70, 7):
-            (byte,) = self.view(1)
+            if self.position >= len(self._buffer):
+                raise ValueError("a record runs past the end of the data")
+            byte = self._buffer[self.position]
+            self.position += 1
             number |= (byte & 0x7F) << shift
             if byte < 0x80:
                 return number
@@ -55,6 +59,10 @@ class Cursor:
 
 def masked_crc32c(*parts: Bytes) -> int:
     crc = 0
-    for part in parts:  # the library takes an array, but no memoryview
-        crc = google_crc32c.extend(crc, part if isinstance(part, bytes) else np.frombuffer(part, np.uint8))
+    for part in parts:
+        if isinstance(part, bytes):
+            crc = google_crc32c.extend(crc, part)
+            continue
+        for window in windows(part):  # the library takes an array, but no memoryview
+            crc = google_crc32c.extend(crc, np.frombuffer(window, np.uint8))
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF

@@ -1,16 +1,19 @@
 """How large the things that a plan brings or makes may be."""
 
+import contextlib
 import gzip
 import io
 import os
 import re
 import zlib
 from pathlib import Path
+from typing import BinaryIO
 
 import attrs
 
 from fl_client.common import validators
 from fl_client.common.errors import FlClientError, InvalidArgumentError, KernelError
+from fl_client.common.mapping import MIN_MAPPED_BYTES, Bytes, map_file
 
 DEEPEST_CALL_DEPTH = 64
 """Each level takes a dozen Python frames."""
@@ -25,11 +28,13 @@ def _limit(default: int, most: int = 1 << 60) -> int:
 class Limits:
     """The most that a plan may bring or make. Sizes count after decompression."""
 
-    plan_bytes: int = _limit(512 << 20)
-    checkpoint_bytes: int = _limit(2 << 30)
+    plan_bytes: int = _limit(2 << 30)
+    checkpoint_bytes: int = _limit(4 << 30)
     example_bytes: int = _limit(64 << 20)
     """One example, or one row of a table."""
     tensor_bytes: int = _limit(2 << 30)
+    image_pixels: int = _limit(64 << 20)
+    """One picture that the plan decodes, all its frames together."""
     output_bytes: int = _limit(2 << 30)
     """The update, or all the files that the plan has written."""
     memory_bytes: int = _limit(4 << 30)
@@ -52,16 +57,27 @@ class Limits:
         self.check("tensor_bytes", size, "a tensor", KernelError)
 
     def read(self, path: Path, name: str, subject: str, error: type[FlClientError]) -> bytes:
-        """Reads a file within a limit. A pipe or a device does not tell its size, and may never end."""
         with path.open("rb") as file:
-            self.check(name, size := os.fstat(file.fileno()).st_size, subject, error)
-            chunks = [file.read(size)]
-            while chunk := file.read(_CHUNK):
-                chunks.append(chunk)
-                self.check(name, size := size + len(chunk), subject, error)
+            return self._read(file, name, subject, error)
+
+    def view(self, path: Path, name: str, subject: str, error: type[FlClientError]) -> Bytes:
+        """Like `read`, but a large file is mapped."""
+        with path.open("rb") as file:
+            if MIN_MAPPED_BYTES <= os.fstat(file.fileno()).st_size <= getattr(self, name):
+                with contextlib.suppress(OSError, ValueError):  # not every file system can
+                    return map_file(file.fileno(), subject)
+            return self._read(file, name, subject, error)
+
+    def _read(self, file: BinaryIO, name: str, subject: str, error: type[FlClientError]) -> bytes:
+        """Reads a file within a limit. A pipe or a device does not tell its size, and may never end."""
+        self.check(name, size := os.fstat(file.fileno()).st_size, subject, error)
+        chunks = [file.read(size)]
+        while chunk := file.read(_CHUNK):
+            chunks.append(chunk)
+            self.check(name, size := size + len(chunk), subject, error)
         return b"".join(chunks)
 
-    def gunzip(self, content: bytes, name: str, subject: str, error: type[FlClientError]) -> bytes:
+    def gunzip(self, content: Bytes, name: str, subject: str, error: type[FlClientError]) -> bytes:
         """Unpacks within a limit. It measures first, so that what unpacks to too much takes no memory."""
         try:
             with gzip.GzipFile(fileobj=io.BytesIO(content)) as file:

@@ -18,6 +18,10 @@ def invalid(problem: str) -> InvalidArgumentError:
     return InvalidArgumentError(f"The plan is invalid: {problem}. Rebuild it, or tell its author.")
 
 
+def undecodable(name: str, error: ValueError) -> InvalidArgumentError:
+    return invalid(f"constant input {name!r} cannot be decoded ({error})")
+
+
 def validate(plan: plan_pb2.ClientOnlyPlan, limits: Limits) -> str:
     """Returns the name of the plan's router."""
     _refuse_restrictions(plan)
@@ -75,7 +79,7 @@ def _validate_graph_spec(phase: plan_pb2.ClientPhase, router: str, limits: Limit
         try:
             tensor_from_proto(proto, limits)
         except ValueError as error:
-            raise invalid(f"constant input {name!r} cannot be decoded ({error})") from error
+            raise undecodable(name, error) from error
 
 
 def _require_same(direction: str, in_spec: Collection[str], in_router: Collection[str]) -> None:

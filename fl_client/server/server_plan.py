@@ -1,7 +1,6 @@
 """Loads the server's copy of a plan."""
 
 import contextlib
-import hashlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,13 +8,15 @@ from typing import Any
 import attrs
 
 from fl_client import checkpoints
+from fl_client.common import mapping
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import PathLike
 from fl_client.common.limits import Limits
 from fl_client.engines.client_graph import ClientGraph
 from fl_client.engines.interface import Environment
 from fl_client.engines.options import RunOptions
-from fl_client.plan.loading import Plan, client_part, parse_plan, read_plan
+from fl_client.plan.embedded import HollowPlan
+from fl_client.plan.loading import Plan, parse_plan, read_plan
 from fl_client.plan.workspace import Workspace
 from fl_client.proto import plan_pb2
 from fl_client.server import noise, secure_aggregation
@@ -30,6 +31,7 @@ class ServerPlan:
     name: str
     """The task's, which is that of the plan's folder."""
     proto: plan_pb2.Plan
+    """Without the client's graphs and embedded weights, which are in `client`."""
     client: Plan
     client_bytes: bytes
     """What devices are sent."""
@@ -65,15 +67,15 @@ def load_server_plan(source: PathLike | bytes, limits: Limits | None = None) -> 
     options = RunOptions(limits=limits)
     content, label = read_plan(source, options.limits)
     client = parse_plan(content, label, options.limits)
-    proto = plan_pb2.Plan.FromString(content) if client.has_server_part else plan_pb2.Plan(phase=[{}])
-    if not (proto.phase[0].HasField("server_phase") or proto.phase[0].HasField("server_phase_v2")):
+    proto = plan_pb2.Plan.FromString(HollowPlan.of(content).message if client.has_server_part else b"")
+    if not any(phase.HasField("server_phase") or phase.HasField("server_phase_v2") for phase in proto.phase[:1]):
         raise InvalidArgumentError(f"{label} has no server phase. Give the server's plan, such as server_plan.pb.")
     plan = ServerPlan(
         name="plan" if isinstance(source, bytes) else Path(source).resolve().parent.name,
         proto=proto,
         client=client,
-        client_bytes=client_part(proto).SerializeToString(deterministic=True),
-        digest=hashlib.sha256(content).hexdigest(),
+        client_bytes=b"".join(client.client_pieces),
+        digest=mapping.sha256(content),
         options=options,
         is_secure=secure_aggregation.is_secure(proto.phase[0], label),
     )

@@ -1,0 +1,100 @@
+"""Large files as read-only mappings, whose pages count as the process's memory only while they are in use."""
+
+import contextlib
+import mmap
+import os
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from fl_client.common.errors import InvalidArgumentError
+
+Bytes: TypeAlias = bytes | memoryview
+Memory: TypeAlias = Bytes | npt.NDArray[Any]
+
+MIN_MAPPED_BYTES = 1 << 20
+"""A smaller file is better read: that holds no descriptor, and nothing that happens to the file later matters."""
+WINDOW_BYTES = 4 << 20
+"""How much of a file a pass over it has in memory at a time."""
+_HUGE_PAGE = 2 << 20
+"""Touching one byte of a file can map this much of it."""
+
+
+class MappedFile(mmap.mmap):
+    """A whole file. It stays open while any view of it lives, so deleting or replacing it changes nothing."""
+
+    label: str
+    descriptor: int
+    address: int
+    stamp: tuple[int, int] | None
+    """The size and time of modification when it was mapped. None for a file that nobody writes in place."""
+
+
+def map_file(descriptor: int, label: str = "", *, may_change: bool = True) -> memoryview:
+    """A view of a file that is not empty. `label` is how a message names it."""
+    stamp = _stamp(descriptor) if may_change else None
+    file = MappedFile(descriptor, 0, access=mmap.ACCESS_READ)
+    file.label, file.stamp, file.descriptor = label, stamp, os.dup(descriptor)
+    weakref.finalize(file, os.close, file.descriptor)
+    file.address = _bounds(memoryview(file))[0]
+    return memoryview(file)
+
+
+def _stamp(descriptor: int) -> tuple[int, int]:
+    status = os.fstat(descriptor)
+    return status.st_size, status.st_mtime_ns
+
+
+def file_of(memory: object) -> MappedFile | None:
+    """The file that an array or a memoryview is a view of."""
+    while isinstance(memory, np.ndarray | memoryview):
+        memory = memory.base if isinstance(memory, np.ndarray) else memory.obj
+    return memory if isinstance(memory, MappedFile) else None
+
+
+def _bounds(memory: Memory) -> tuple[int, int]:
+    return np.lib.array_utils.byte_bounds(memory if isinstance(memory, np.ndarray) else np.asarray(memoryview(memory)))
+
+
+def offset_in(file: MappedFile, memory: Memory) -> int:
+    return _bounds(memory)[0] - file.address
+
+
+def check_unchanged(views: Iterable[object]) -> None:
+    """Refuses views of a file that was written in place, since they may hold a mix of old and new."""
+    for file in set(map(file_of, views)):
+        if file is not None and file.stamp is not None and file.stamp != _stamp(file.descriptor):
+            raise InvalidArgumentError(
+                f"{file.label} was overwritten while it was in use. Load it again, "
+                "and replace such a file by renaming a new one over it."
+            )
+
+
+def release(memory: Memory) -> None:
+    """Gives back the pages of a view of a file, which return when it is next read. Other memory is left alone."""
+    if (file := file_of(memory)) is not None:
+        start, end = (address - file.address for address in _bounds(memory))
+        start, end = start - start % _HUGE_PAGE, end + -end % _HUGE_PAGE
+        if start < len(file):
+            with contextlib.suppress(OSError):  # a host may have locked its pages
+                file.madvise(mmap.MADV_DONTNEED, start, end - start)
+
+
+def windows(*pieces: Bytes) -> Iterator[memoryview]:
+    """The pieces bit by bit, each bit released once the next is asked for."""
+    for piece in map(memoryview, pieces):
+        for start in range(0, len(piece), WINDOW_BYTES):
+            yield (window := piece[start : start + WINDOW_BYTES])
+            release(window)
+
+
+def sha256(*pieces: Bytes) -> str:
+    import hashlib  # it loads OpenSSL, which a plain run does not wait for
+
+    digest = hashlib.sha256()
+    for window in windows(*pieces):
+        digest.update(window)
+    return digest.hexdigest()
