@@ -2,14 +2,15 @@
 
 import enum
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import attrs
 import numpy as np
 
 from fl_client import checkpoints
+from fl_client.checkpoints.stored import SavedFile
 from fl_client.common import errors
-from fl_client.common.limits import Limits
+from fl_client.common.mapping import windows
 from fl_client.common.tensors import Tensor
 from fl_client.opstats.records import CollectionStats
 from fl_client.plan.routers import Eligibility, SecureTensor
@@ -90,18 +91,24 @@ class RunResult:
     """The examples read, over all passes, also if the run then failed."""
     example_bytes: int = 0
     collections: Mapping[str, CollectionStats] = attrs.Factory(dict)
-    update_bytes: bytes | None = attrs.field(default=None, repr=False)
-    """The update as the plan wrote it, ready to upload."""
     secure_tensors: Mapping[str, SecureTensor] = attrs.field(factory=dict, repr=False)
     eligibility: Eligibility | None = None
+    _saved: SavedFile | None = attrs.field(default=None, repr=False)
+    _is_answer: bool = attrs.field(default=False, repr=False)
+    """Whether the update is a store's answer to a query, which cannot diverge."""
+
+    @property
+    def update_bytes(self) -> bytes | None:
+        """The update as the plan wrote it, ready to upload."""
+        return None if self._saved is None else bytes(self._saved)
 
     @functools.cached_property
     def update(self) -> dict[str, Tensor]:
         """The update's tensors by name. Empty unless the run succeeded."""
-        if not self.update_bytes:
-            return {}
-        unlimited = Limits(checkpoint_bytes=len(self.update_bytes))  # it has passed the output's limit
-        return checkpoints.read_checkpoint(self.update_bytes, limits=unlimited)
+        return checkpoints.copied(self._tensors())
+
+    def _tensors(self) -> Mapping[str, Tensor]:
+        return self._saved.tensors("The update") if self._saved else {}
 
     @functools.cached_property
     def warnings(self) -> tuple[str, ...]:
@@ -113,8 +120,8 @@ class RunResult:
             f"The plan got no examples from {f'collection {uri!r}' if uri else 'its source'}. Check that it has data."
             for uri in empty
         ]
-        if self.example_count and self.engine != "example_query":
-            warnings += _signs_of_divergence(checkpoints.decode(self.update_bytes, "") if self.update_bytes else {})
+        if self.example_count and not self._is_answer:
+            warnings += _signs_of_divergence(self._tensors())
             if _has_only_zero_deltas(self.secure_tensors):
                 warnings.append(_ALL_ZEROS)
         return tuple(warnings)
@@ -122,15 +129,20 @@ class RunResult:
 
 def _signs_of_divergence(update: Mapping[str, Tensor]) -> list[str]:
     floats = {name: tensor for name, tensor in update.items() if tensor.dtype.kind == "f"}
-    if not_finite := [name for name, tensor in floats.items() if not np.isfinite(tensor).all()]:
+    if not_finite := [name for name, tensor in floats.items() if not all(np.isfinite(x).all() for x in _parts(tensor))]:
         return [f"The computation diverged: {not_finite[0]!r} in the update is NaN or infinite. {_DIVERGENCE_FIX}"]
     # Plans from build-plan and from TensorFlow Federated send zeros in place of changes that are not finite.
     changes = [tensor for tensor in floats.values() if tensor.size > 1]
     if "weight" in floats and not floats["weight"].any():
         return [f"Training diverged, so the plan sends no change, with weight 0. {_DIVERGENCE_FIX}"]
-    if changes and not any(tensor.any() for tensor in changes):
+    if changes and not any(part.any() for tensor in changes for part in _parts(tensor)):
         return [_ALL_ZEROS]
     return []
+
+
+def _parts(tensor: Tensor) -> Iterator[Tensor]:
+    """Bit by bit, since an isolated run's update is a mapped file."""
+    return (np.frombuffer(window, tensor.dtype) for window in windows(tensor.ravel().view(np.uint8).data))
 
 
 def _has_only_zero_deltas(tensors: Mapping[str, SecureTensor]) -> bool:

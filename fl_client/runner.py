@@ -1,6 +1,7 @@
 """`run_plan`: from a plan, examples and a checkpoint to exactly one outcome."""
 
 import contextlib
+import math
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -11,7 +12,8 @@ import numpy as np
 import numpy.typing as npt
 
 from fl_client import checkpoints
-from fl_client.common import errors, publishing
+from fl_client.checkpoints.stored import SavedFile, StoredCheckpoint, types_of
+from fl_client.common import errors, mapping, publishing
 from fl_client.common.files import PathLike
 from fl_client.common.limits import Limits
 from fl_client.common.tensors import Tensor
@@ -166,7 +168,7 @@ class _Run:
         self._engine: Engine | None = None
         self._engine_name: str | None = None
         self._event_prefix = ""
-        self._output = b""
+        self._output = SavedFile()
         """What belongs in the output file."""
 
     def start(self, source: PathLike | bytes | Plan) -> Plan:
@@ -217,8 +219,8 @@ class _Run:
     def _answer_queries(self, plan: Plan) -> RunResult:
         self._engine_name = example_query.NAME
         answer = example_query.run(plan, self._provider, self._options.limits)
-        self._output = answer.checkpoint
-        return RunResult(outcome=Outcome.SUCCESS, update_bytes=answer.checkpoint, example_count=answer.row_count)
+        self._output = SavedFile(answer.checkpoint)
+        return RunResult(outcome=Outcome.SUCCESS, saved=self._output, example_count=answer.row_count, is_answer=True)
 
     def _run_graph(self, plan: Plan, checkpoint: Checkpoint, inputs: routers.LocalInputs) -> list[Tensor]:
         options, provider, workspace = self._options, self._provider, self._workspace
@@ -226,13 +228,16 @@ class _Run:
         self._engine, self._engine_name = graph.choice.engine, graph.choice.engine.name
         with scopes.phase("read checkpoint") as metrics:
             tensors = _load_checkpoint(checkpoint, options.limits)
-            metrics["bytes"] = sum(tensor.nbytes for tensor in (tensors or {}).values())
-        graph.check_input_checkpoint(tensors)
+            types = types_of(tensors or {})
+            metrics["bytes"] = sum(math.prod(shape) * dtype.itemsize for dtype, shape in types.values())
+        graph.check_input_checkpoint(None if tensors is None else types)
         workspace.put(INPUT_CHECKPOINT, tensors or {})
-        fetched = graph.run(
-            routers.feeds_for(plan, workspace, provider.token, inputs, options.limits),
-            Environment(options=options, workspace=workspace, interruption=self._interruption, provider=provider),
-        )
+        views = [*plan.embedded.values(), tensors.content if isinstance(tensors, StoredCheckpoint) else b""]
+        with mapping.in_use(views):
+            fetched = graph.run(
+                routers.feeds_for(plan, workspace, provider.token, inputs, options.limits),
+                Environment(options=options, workspace=workspace, interruption=self._interruption, provider=provider),
+            )
         # A graph may swallow a failed read, but an update from part of the data is no success.
         if provider.error and provider.error_reached_graph:
             raise provider.error
@@ -244,23 +249,27 @@ class _Run:
             return result
         if plan.kind == "eligibility":
             info = routers.eligibility_info(fetched)
-            self._output = info.SerializeToString()
+            self._output = SavedFile(info.SerializeToString())
             weights = {task.task_name: task.weight for task in info.task_weights}
             return attrs.evolve(result, eligibility=routers.Eligibility(info.version, weights))
         secure, saved = routers.secure_tensors(plan, fetched), self._workspace.take(OUTPUT_CHECKPOINT)
         # An empty update still replaces the output file, so that an older one cannot pass for this run's.
-        self._output = checkpoints.encode({}) if saved is None else saved
+        self._output = SavedFile(checkpoints.encode({})) if saved is None else saved
         message = "The plan saved no tensors." if saved is None and not secure else ""
-        return attrs.evolve(result, message=message, update_bytes=self._output, secure_tensors=secure)
+        return attrs.evolve(result, message=message, saved=self._output, secure_tensors=secure)
 
     def publish(self, plan: Plan, output: PathLike) -> None:
         with scopes.phase("write output") as metrics:
             metrics["bytes"] = len(self._output)
             if plan.kind == "local":
-                files = [each for each in self._workspace.written() if OUTPUT_DIRECTORY in each[0].parents]
-                publishing.publish_files(output, ((path.relative_to(OUTPUT_DIRECTORY), data) for path, data in files))
+                files = (
+                    (path.relative_to(OUTPUT_DIRECTORY), bytes(file))
+                    for path, file in self._workspace.written()
+                    if OUTPUT_DIRECTORY in path.parents
+                )
+                publishing.publish_files(output, files)
             else:
-                publishing.publish_file(output, self._output)
+                publishing.publish_file(output, *self._output.pieces)
 
     def failure(self, error: errors.FlClientError) -> RunResult:
         result = RunResult(
@@ -297,9 +306,9 @@ def _example_count(collections: Mapping[str, CollectionStats]) -> int:
     return sum(stats.example_count for stats in collections.values())
 
 
-def _load_checkpoint(checkpoint: Checkpoint, limits: Limits) -> dict[str, Tensor] | None:
-    if checkpoint is None:
-        return None
+def _load_checkpoint(checkpoint: Checkpoint, limits: Limits) -> Mapping[str, Tensor] | None:
+    if checkpoint is None or isinstance(checkpoint, StoredCheckpoint):
+        return checkpoint
     if isinstance(checkpoint, Mapping):
         # As read-only views, since they are the host's arrays.
         return {name: np.broadcast_to(x, x.shape) for name, x in checkpoints.as_tensors(checkpoint).items()}

@@ -87,8 +87,9 @@ def test_large_tensors_skip_the_message_classes_and_change_no_byte(tmp_path, mon
         for content in (ours, tmp_path / "its"):
             assert_identical(found := read_checkpoint(content), want)
             assert all(tensor.flags.aligned for tensor in found.values())
-    monkeypatch.setattr(tf_v1, "_LARGE_BYTES", 1 << 30)
-    assert checkpoints.encode(want) == ours
+    without_gaps = checkpoints.encode(want, alignment=1)
+    monkeypatch.setattr(tf_v1, "LARGE_BYTES", 1 << 30)
+    assert checkpoints.encode(want, alignment=1) == without_gaps
 
 
 def test_partitioned_tensors_both_ways(tmp_path):

@@ -6,14 +6,16 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 import numpy.typing as npt
-from google.protobuf.message import DecodeError
 
-from fl_client.checkpoints import appended, fcv1, table, tf_v1
-from fl_client.checkpoints.slices import SavedSlice, assemble
+from fl_client.checkpoints import fcv1, tf_v1
+from fl_client.checkpoints.encoding import ALIGNMENT
+from fl_client.checkpoints.slices import SavedSlice
+from fl_client.checkpoints.stored import StoredCheckpoint
+from fl_client.checkpoints.stored import detect_format as detect_format
 from fl_client.common.errors import CheckpointError
 from fl_client.common.files import PathLike, reason, write_atomically
 from fl_client.common.limits import Limits, or_default
-from fl_client.common.mapping import Bytes
+from fl_client.common.mapping import Bytes, check_unchanged, release
 from fl_client.common.tensors import Tensor, as_tensor
 
 CheckpointFormat: TypeAlias = Literal["tf_v1", "fcv1"]
@@ -25,7 +27,10 @@ def read_checkpoint(source: PathLike | bytes, *, limits: Limits | None = None) -
     Strings come back as `object` arrays of `bytes`. Raises `CheckpointError` if the file is
     missing or damaged.
     """
-    return {name: tensor.copy() for name, tensor in load(source, or_default(limits)).items()}
+    stored = load(source, or_default(limits))
+    tensors = copied(stored)
+    check_unchanged([stored.content])
+    return tensors
 
 
 def write_checkpoint(
@@ -39,17 +44,10 @@ def write_checkpoint(
         raise CheckpointError(f"Cannot write checkpoint {os.fspath(path)}: {reason(error)}.") from error
 
 
-def detect_format(content: Bytes) -> Literal["tf_v1", "appended_slices", "fcv1"] | None:
-    if content[: len(fcv1.MAGIC)] == fcv1.MAGIC:
-        return "fcv1"
-    if content[-len(table.MAGIC) :] == table.MAGIC:
-        return "tf_v1"
-    return "appended_slices" if appended.is_appended(content) else None
-
-
-def read_file(path: PathLike, limits: Limits) -> bytes:
+def read_file(path: PathLike, limits: Limits) -> Bytes:
+    """The file's content, mapped if it is large."""
     try:
-        return limits.read(Path(path), "checkpoint_bytes", f"Checkpoint {path}", CheckpointError)
+        return limits.view(Path(path), "checkpoint_bytes", f"Checkpoint {path}", CheckpointError)
     except OSError as error:
         hint = " Name the .ckp file inside it." if isinstance(error, IsADirectoryError) else ""
         if Path(f"{os.fspath(path)}.index").exists():
@@ -57,34 +55,38 @@ def read_file(path: PathLike, limits: Limits) -> bytes:
         raise CheckpointError(f"Cannot read checkpoint {os.fspath(path)}: {reason(error)}.{hint}") from error
 
 
-def load(source: PathLike | bytes, limits: Limits) -> dict[str, Tensor]:
-    """Like `read_checkpoint`, but the arrays may be read-only."""
+def load(source: PathLike | bytes, limits: Limits) -> StoredCheckpoint:
+    """Opens a checkpoint without reading its tensors."""
     if not isinstance(source, bytes):
-        return decode(read_file(source, limits), os.fspath(source))
+        return StoredCheckpoint(read_file(source, limits), os.fspath(source))
     limits.check("checkpoint_bytes", len(source), "The checkpoint", CheckpointError)
-    return decode(source, "The data")
+    return StoredCheckpoint(source, "The data")
 
 
-def decode(content: bytes, label: str) -> dict[str, Tensor]:
-    format = detect_format(content)
-    if format is None:
-        raise CheckpointError(f"{label} is not a TF v1 or FCv1 checkpoint, or it is cut short. Give a whole .ckp file.")
-    try:
-        if format == "fcv1":
-            return fcv1.decode(content)
-        return assemble(tf_v1.decode(content) if format == "tf_v1" else appended.decode(content))
-    except (ValueError, DecodeError) as error:
-        raise CheckpointError(f"{label} is a corrupt checkpoint: {error}. Get a fresh copy.") from error
+def decode(content: Bytes, label: str) -> dict[str, Tensor]:
+    """Every tensor, checked and aligned. They may be read-only views of `content`."""
+    return {name: x if x.flags.aligned else x.copy() for name, x in StoredCheckpoint(content, label).items()}
 
 
-def encode(tensors: Mapping[str, npt.ArrayLike], format: CheckpointFormat = "tf_v1") -> bytes:
+def copied(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Arrays that the caller may keep and change."""
+    copies = {}
+    for name, tensor in tensors.items():
+        copies[name] = tensor.copy()
+        release(tensor)
+    return copies
+
+
+def encode(
+    tensors: Mapping[str, npt.ArrayLike], format: CheckpointFormat = "tf_v1", alignment: int = ALIGNMENT
+) -> bytes:
     if format not in ("tf_v1", "fcv1"):
         raise CheckpointError(f"format must be 'tf_v1' or 'fcv1', not {format!r}.")
     arrays = as_tensors(tensors)
     try:
         if format == "fcv1":
             return fcv1.encode(arrays)
-        return tf_v1.encode(SavedSlice.whole(name, array) for name, array in arrays.items())
+        return tf_v1.encode((SavedSlice.whole(name, array) for name, array in arrays.items()), alignment)
     except ValueError as error:
         raise CheckpointError(f"Cannot write the checkpoint: {error}.") from error
 

@@ -3,7 +3,7 @@
 import struct
 
 from fl_client.checkpoints import table, tf_v1
-from fl_client.checkpoints.slices import SavedSlice
+from fl_client.checkpoints.slices import StoredSlice
 from fl_client.common.mapping import Bytes
 
 _OFFSET = struct.Struct("=q")
@@ -18,8 +18,8 @@ def frame(encoded_table: bytes, start: int) -> bytes:
     return encoded_table + _OFFSET.pack(start)
 
 
-def decode(content: bytes) -> list[SavedSlice]:
-    slices: list[SavedSlice] = []
+def scan(content: Bytes) -> list[StoredSlice]:
+    slices: list[StoredSlice] = []
     names: set[str] = set()
     end = len(content)
     while end:
@@ -27,7 +27,7 @@ def decode(content: bytes) -> list[SavedSlice]:
         start = _OFFSET.unpack_from(content, table_end)[0] if table_end > 0 else -1
         if not 0 <= start < table_end:
             raise ValueError("the offset of an appended table is out of range")
-        chunk = tf_v1.decode(content[start:table_end])
+        chunk = tf_v1.scan(memoryview(content)[start:table_end])
         chunk_names = {part.name for part in chunk}
         if repeated := sorted(names & chunk_names):
             raise ValueError(f"tensor {repeated[0]!r} was appended twice")

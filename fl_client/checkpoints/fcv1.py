@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from fl_client.checkpoints.encoding import Cursor, encode_varint
+from fl_client.common.mapping import Bytes
 from fl_client.common.tensors import MAX_RANK, STRING, Tensor, dtype_from_number, dtype_name, dtype_number, strings
 from fl_client.proto.checkpoint_pb2 import FcV1Tensor
 
@@ -20,7 +21,7 @@ _LISTS = {
 }
 
 
-def decode(content: bytes) -> dict[str, Tensor]:
+def decode(content: Bytes) -> dict[str, Tensor]:
     tensors: dict[str, Tensor] = {}
     cursor = Cursor(content, len(MAGIC))
     while name_size := cursor.varint():

@@ -1,12 +1,13 @@
 """Parts of tensors: what a TF v1 checkpoint stores, and what the save and restore ops name."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable
+from typing import NamedTuple
 
 import attrs
 import numpy as np
 
-from fl_client.common.tensors import Shape, Tensor, zeros
+from fl_client.common.tensors import DType, Shape, Tensor, zeros
 
 WHOLE_DIMENSION = (0, -1)
 
@@ -63,15 +64,27 @@ class SavedSlice:
         return cls(name, Region.whole(tensor.shape), tensor)
 
 
-def assemble(slices: Iterable[SavedSlice]) -> dict[str, Tensor]:
-    """Puts each tensor together from its slices."""
-    by_name: dict[str, list[SavedSlice]] = {}
-    for part in slices:
-        by_name.setdefault(part.name, []).append(part)
-    return {name: _join(name, parts) for name, parts in by_name.items()}
+class TensorType(NamedTuple):
+    dtype: DType
+    shape: Shape
 
 
-def _join(name: str, parts: list[SavedSlice]) -> Tensor:
+class StoredSlice(NamedTuple):
+    """A slice in a file, which is not read yet."""
+
+    name: str
+    tensor_type: TensorType
+    """Of the whole tensor."""
+    read: Callable[[], SavedSlice]
+    """Raises ValueError or DecodeError on any damage."""
+
+    @classmethod
+    def of(cls, part: SavedSlice) -> "StoredSlice":
+        return cls(part.name, TensorType(part.values.dtype, part.region.full_shape), lambda: part)
+
+
+def join(name: str, parts: list[SavedSlice]) -> Tensor:
+    """Puts a tensor together from its slices."""
     first = parts[0]
     shape = first.region.full_shape
     if len(parts) == 1 and first.values.shape == shape:

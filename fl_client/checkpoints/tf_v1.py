@@ -1,14 +1,14 @@
 """TF v1 checkpoints: the single-file format of the SaveSlices op."""
 
 import math
-from collections.abc import Iterable
-from typing import TypeAlias
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from fl_client.checkpoints.encoding import Bytes, field_header
-from fl_client.checkpoints.slices import WHOLE_DIMENSION, Region, SavedSlice
-from fl_client.checkpoints.table import read_table, write_table
+from fl_client.checkpoints.encoding import ALIGNMENT, field_header
+from fl_client.checkpoints.slices import WHOLE_DIMENSION, Region, SavedSlice, StoredSlice, TensorType
+from fl_client.checkpoints.table import LARGE_BYTES, Entry, read_table, write_table
+from fl_client.common.mapping import Bytes, release
 from fl_client.common.tensors import (
     PACKED_FIELDS,
     DType,
@@ -24,53 +24,73 @@ from fl_client.proto.tensor_pb2 import Tensor as TensorProto
 
 _UNSAVEABLE_DTYPES = ("uint32", "uint64")
 _MAX_SLICE_BYTES = 2**31 - 1024  # a slice is one protobuf message
-_LARGE_BYTES = 1 << 16
-_Catalogue: TypeAlias = dict[str, TableRecord.Catalogue.Entry]
 
 
-def decode(content: bytes) -> list[SavedSlice]:
+def scan(content: Bytes) -> list[StoredSlice]:
     entries = read_table(content)
-    key, value = next(entries, (None, memoryview(b"")))
-    if key != b"":
+    first = next(entries, None)
+    if first is None or first.key != b"":
         raise ValueError("it has no list of tensors")
-    catalogue = {entry.name: entry for entry in TableRecord.FromString(bytes(value)).catalogue.entries}
-    slices = [
-        _decode_large(key, value, catalogue) or _decode_slice(TableRecord.FromString(bytes(value)).data, catalogue)
-        for key, value in entries
-    ]
+    first.block.verified()
+    catalogue = {
+        entry.name: TensorType(dtype_from_number(entry.dtype), shape_from_proto(entry.shape) or ())
+        for entry in TableRecord.FromString(bytes(first.value)).catalogue.entries
+    }
+    slices = [_stored(entry, catalogue) for entry in entries]
     if missing := sorted(catalogue.keys() - {part.name for part in slices}):
         raise ValueError(f"tensor {missing[0]!r} is listed but has no data")
     return slices
 
 
-def _decode_large(key: bytes, record: memoryview, catalogue: _Catalogue) -> SavedSlice | None:
-    """Decodes quickly, but only a whole tensor that is laid out just as we and TensorFlow write it."""
-    entry = catalogue.get(key[1:].partition(b"\0")[0].decode(errors="replace")) if len(record) > _LARGE_BYTES else None
-    if entry is None or (dtype := dtype_from_number(entry.dtype)).name not in PACKED_FIELDS:
-        return None
-    region = Region.whole(shape_from_proto(entry.shape) or ())
-    size = math.prod(region.shape) * dtype.itemsize
-    if size > len(record) or record[: len(record) - size] != _before_values(entry.name, region, dtype):
-        return None
-    # The copy is aligned, and lets go of the file's bytes.
-    values = np.frombuffer(record[len(record) - size :], np.uint8).copy().view(dtype)
-    return SavedSlice(entry.name, region, values.reshape(region.shape))
+def _stored(entry: Entry, catalogue: Mapping[str, TensorType]) -> StoredSlice:
+    name = entry.key[1:].partition(b"\0\x01")[0].replace(b"\0\xff", b"\0").decode(errors="replace")
+    if name not in catalogue:
+        entry.block.verified()
+        return StoredSlice.of(_decode_slice(entry.value, catalogue))
+
+    def read() -> SavedSlice:
+        entry.block.verified()
+        part = _view(name, entry.value, catalogue[name]) or _decode_slice(entry.value, catalogue)
+        release(entry.value)
+        if part.name != name:
+            raise ValueError(f"tensor {part.name!r} is stored as {name!r}")
+        return part
+
+    return StoredSlice(name, catalogue[name], read)
 
 
-def _decode_slice(data: TableRecord.Data, catalogue: _Catalogue) -> SavedSlice:
+def _view(name: str, record: memoryview, tensor_type: TensorType) -> SavedSlice | None:
+    """Decodes without a copy, but only a large, whole tensor that is laid out just as we and TensorFlow write it."""
+    dtype, shape = tensor_type
+    if len(record) <= LARGE_BYTES or dtype.name not in PACKED_FIELDS:
+        return None
+    region = Region.whole(shape)
+    start = len(record) - math.prod(shape) * dtype.itemsize
+    if start < 0 or record[:start] != _before_values(name, region, dtype):
+        return None
+    return SavedSlice(name, region, np.frombuffer(record[start:].toreadonly(), dtype).reshape(shape))
+
+
+def _decode_slice(record: memoryview, catalogue: Mapping[str, TensorType]) -> SavedSlice:
+    data = TableRecord.FromString(bytes(record)).data
     if data.name not in catalogue:
         raise ValueError(f"tensor {data.name!r} has data but is not listed (is this part of a TF v2 checkpoint?)")
-    entry = catalogue[data.name]
+    dtype, shape = catalogue[data.name]
     extents = tuple((e.start, e.length) if e.HasField("length") else WHOLE_DIMENSION for e in data.slice.extents)
-    region = Region(shape_from_proto(entry.shape) or (), extents)
-    values = read_values(data.tensor, dtype_from_number(entry.dtype))
+    region = Region(shape, extents)
+    values = read_values(data.tensor, dtype)
     if values.size != math.prod(region.shape):
         raise ValueError(f"tensor {data.name!r} has {values.size} values for shape {list(region.shape)}")
     return SavedSlice(data.name, region, values.reshape(region.shape))
 
 
-def encode(slices: Iterable[SavedSlice]) -> bytes:
-    catalogue: _Catalogue = {}
+def encode(slices: Iterable[SavedSlice], alignment: int = ALIGNMENT) -> bytes:
+    return b"".join(pieces(slices, alignment))
+
+
+def pieces(slices: Iterable[SavedSlice], alignment: int = ALIGNMENT) -> list[Bytes]:
+    """The file in pieces, among which are the large arrays themselves."""
+    catalogue: dict[str, TableRecord.Catalogue.Entry] = {}
     records: dict[bytes, list[Bytes]] = {}
     for part in slices:
         listing = _catalogue_entry(part)
@@ -82,12 +102,12 @@ def encode(slices: Iterable[SavedSlice]) -> bytes:
         records[key] = _encode_slice(part)
     listed = TableRecord.Catalogue(entries=catalogue.values(), versions={"producer": 1})
     records[b""] = [TableRecord(catalogue=listed).SerializeToString()]
-    return write_table(records)
+    return write_table(records, alignment)
 
 
 def _encode_slice(part: SavedSlice) -> list[Bytes]:
     values = part.values
-    if values.nbytes > _LARGE_BYTES and values.dtype.name in PACKED_FIELDS:
+    if values.nbytes > LARGE_BYTES and values.dtype.name in PACKED_FIELDS:
         return [_before_values(part.name, part.region, values.dtype), values.ravel().view(np.uint8).data]
     record = TableRecord(data={"name": part.name, "slice": _slice_proto(part.region), "tensor": {}})
     write_values(record.data.tensor, values)

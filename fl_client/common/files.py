@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
+from fl_client.common.mapping import Bytes, windows
+
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _AT_CURRENT_DIRECTORY, _RENAME_EXCHANGE = -100, 2
@@ -62,9 +64,9 @@ def _opened(folder: Path) -> Iterator[int]:
         os.close(descriptor)
 
 
-def write_atomically(path: PathLike, content: bytes) -> None:
+def write_atomically(path: PathLike, *pieces: Bytes) -> None:
     with atomic_writer(path) as file:
-        file.write(content)
+        file.writelines(windows(*pieces))
 
 
 def exchange(one: Path, other: Path) -> bool:

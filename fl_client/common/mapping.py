@@ -4,7 +4,7 @@ import contextlib
 import mmap
 import os
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,6 +19,7 @@ MIN_MAPPED_BYTES = 1 << 20
 """A smaller file is better read: that holds no descriptor, and nothing that happens to the file later matters."""
 WINDOW_BYTES = 4 << 20
 """How much of a file a pass over it has in memory at a time."""
+_SMALL_BYTES = 1 << 18
 _HUGE_PAGE = 2 << 20
 """Touching one byte of a file can map this much of it."""
 
@@ -31,6 +32,8 @@ class MappedFile(mmap.mmap):
     address: int
     stamp: tuple[int, int] | None
     """The size and time of modification when it was mapped. None for a file that nobody writes in place."""
+    lingering = range(0)
+    """The pages of the last small view that was released."""
 
 
 def map_file(descriptor: int, label: str = "", *, may_change: bool = True) -> memoryview:
@@ -73,14 +76,46 @@ def check_unchanged(views: Iterable[object]) -> None:
             )
 
 
+@contextlib.contextmanager
+def in_use(views: Collection[object]) -> Iterator[None]:
+    """For a block that reads the views. Afterwards their files are released, and a change to one is the error."""
+    check_unchanged(views)
+    try:
+        yield
+    finally:
+        for file in filter(None, set(map(file_of, views))):
+            release(memoryview(file))
+        check_unchanged(views)
+
+
 def release(memory: Memory) -> None:
     """Gives back the pages of a view of a file, which return when it is next read. Other memory is left alone."""
-    if (file := file_of(memory)) is not None:
-        start, end = (address - file.address for address in _bounds(memory))
-        start, end = start - start % _HUGE_PAGE, end + -end % _HUGE_PAGE
-        if start < len(file):
-            with contextlib.suppress(OSError):  # a host may have locked its pages
-                file.madvise(mmap.MADV_DONTNEED, start, end - start)
+    if (file := file_of(memory)) is None:
+        return
+    start, end = (address - file.address for address in _bounds(memory))
+    pages = range(start - start % _HUGE_PAGE, end + -end % _HUGE_PAGE)
+    if end - start < _SMALL_BYTES:  # the next view is likely to lie in the same pages, so they stay until then
+        if pages == file.lingering:
+            return
+        pages, file.lingering = file.lingering, pages
+    if pages:
+        with contextlib.suppress(OSError):  # a host may have locked its pages
+            file.madvise(mmap.MADV_DONTNEED, pages.start, len(pages))
+
+
+def take_rows(table: npt.NDArray[Any], indices: npt.NDArray[Any]) -> npt.NDArray[Any]:
+    """`table.take(indices, 0)` for indices from 0 to its length. A few rows would map all of a file's table."""
+    if table.nbytes <= WINDOW_BYTES or file_of(table) is None:
+        return table.take(indices, 0)
+    wanted = np.ravel(indices)
+    rows = np.empty((len(wanted), *table.shape[1:]), table.dtype)
+    per_window = max(WINDOW_BYTES * len(table) // table.nbytes, 1)
+    order = np.argsort(wanted)
+    numbers, starts = np.unique(wanted[order].astype(np.intp) // per_window, return_index=True)
+    for number, positions in zip(numbers.tolist(), np.split(order, starts[1:]), strict=False):
+        rows[positions] = table[wanted[positions]]
+        release(table[number * per_window : (number + 1) * per_window])
+    return rows.reshape(np.shape(indices) + table.shape[1:])
 
 
 def windows(*pieces: Bytes) -> Iterator[memoryview]:

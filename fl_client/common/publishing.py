@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import PathLike, exchange, reason, scratch_directory, sweep, write_atomically
+from fl_client.common.mapping import Bytes
 
 _STAGING = ".fl-client-staging-"
 
@@ -27,9 +28,9 @@ def check_destination(output: PathLike | None, *, is_directory: bool) -> None:
             raise InvalidArgumentError(f"Cannot write to {path}: permission denied. Choose another place.")
 
 
-def publish_file(output: PathLike, content: bytes) -> None:
+def publish_file(output: PathLike, *pieces: Bytes) -> None:
     with writing(Path(output)):
-        write_atomically(output, content)
+        write_atomically(output, *pieces)
 
 
 def publish_files(directory: PathLike, files: Iterable[tuple[PathLike, bytes]]) -> None:

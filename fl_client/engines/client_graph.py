@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import attrs
 
+from fl_client.checkpoints.slices import TensorType
 from fl_client.common.errors import ComputationError, InvalidArgumentError
 from fl_client.common.tensors import Tensor, describe
 from fl_client.engines import graphs
@@ -42,7 +43,7 @@ class ClientGraph:
         with self.choice.open(environment) as session:
             return session.run(feeds, self.signature.fetches, self.signature.targets)
 
-    def check_input_checkpoint(self, checkpoint: Mapping[str, Tensor] | None) -> None:
+    def check_input_checkpoint(self, checkpoint: Mapping[str, TensorType] | None) -> None:
         """Refuses a checkpoint that does not fit. In the graph, a wrong shape would fail late, or be broadcast."""
         feed = input_checkpoint_feed(self.plan).removesuffix(":0")
         fix = "Use the checkpoint that belongs to this plan."

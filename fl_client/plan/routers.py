@@ -55,8 +55,8 @@ def feeds_for(plan: Plan, workspace: Workspace, token: bytes, inputs: LocalInput
     }
     feeds = {name: string_scalar(bytes(path)) for name, path in paths.items()}
     feeds[spec.dataset_token_tensor_name] = string_scalar(token)
-    feeds |= {name: tensor_from_proto(proto, limits) for name, proto in spec.constant_inputs.items()}
-    feeds |= plan.embedded
+    for name, proto in spec.constant_inputs.items():
+        feeds[name] = plan.embedded[name] if name in plan.embedded else tensor_from_proto(proto, limits)
     return {name: tensor for name, tensor in feeds.items() if name}
 
 

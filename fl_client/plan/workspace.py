@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from fl_client import checkpoints
+from fl_client.checkpoints.stored import SavedFile
 from fl_client.common.errors import CheckpointError, KernelError
 from fl_client.common.files import reason
 from fl_client.common.limits import Limits
@@ -27,8 +28,8 @@ class Workspace:
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._files: dict[Path, list[bytes] | Mapping[str, Tensor]] = {}
-        """A file's pieces or, for a checkpoint that the host gave, its tensors."""
+        self._files: dict[Path, SavedFile | Mapping[str, Tensor]] = {}
+        """A file's content or, for a checkpoint that the host gave, its tensors."""
         self._folders = {ROOT, OUTPUT_DIRECTORY}
         self._written: dict[Path, int] = {}
         self._written_bytes = self._slice_bytes = 0
@@ -42,10 +43,10 @@ class Workspace:
         self.inputs.append(path.resolve())
         return self.inputs[-1]
 
-    def put(self, path: Path, content: bytes | Mapping[str, Tensor]) -> Path:
+    def put(self, path: Path, content: bytes | SavedFile | Mapping[str, Tensor]) -> Path:
         """Leaves a file for the graph to find. A checkpoint's tensors are encoded only if the graph asks for bytes."""
         self._remove(path)
-        self._files[path] = [content] if isinstance(content, bytes) else content
+        self._files[path] = SavedFile(content) if isinstance(content, bytes) else content
         return path
 
     def put_slice(self, content: bytes) -> Path:
@@ -54,13 +55,13 @@ class Workspace:
         self._limits.check("checkpoint_bytes", self._slice_bytes, "The sum of the plan's slices", CheckpointError)
         return self.put(ROOT / f"slice-{os.urandom(8).hex()}", content)
 
-    def take(self, path: Path) -> bytes | None:
+    def take(self, path: Path) -> SavedFile | None:
         """Removes a file, and returns its content if there was one."""
         content = self._content(path) if path in self._files else None
         self._remove(path)
         return content
 
-    def written(self) -> Iterator[tuple[Path, bytes]]:
+    def written(self) -> Iterator[tuple[Path, SavedFile]]:
         """The files that the graph has written."""
         return ((path, self._content(path)) for path in sorted(self._written))
 
@@ -70,7 +71,7 @@ class Workspace:
         if (own := _normalized(path)) in self._files:
             content = self._content(own)
             self._limits.check(limit, len(content), "the file", KernelError)
-            return content
+            return bytes(content)
         if ROOT in own.parents:
             raise KernelError("cannot read the file: there is no such file")
         real = Path(os.path.realpath(os.fsdecode(path)))
@@ -93,16 +94,14 @@ class Workspace:
             self._last_decoded = {name: tensors}
         return tensors
 
-    def write(self, path: bytes, content: bytes) -> None:
-        self._store(_own(path, "write"), [content])
+    def write(self, path: bytes, content: bytes | SavedFile) -> None:
+        self._store(_own(path, "write"), SavedFile(content) if isinstance(content, bytes) else content)
 
     def append(self, path: bytes, content_at: Callable[[int], bytes]) -> None:
         """Adds to a file. `content_at` gets the offset at which its result will start."""
         name = _own(path, "write")
-        pieces = self._files.get(name, [])
-        if isinstance(pieces, Mapping):
-            pieces = [checkpoints.encode(pieces)]
-        self._store(name, [*pieces, content_at(sum(map(len, pieces)))])
+        file = self._content(name) if name in self._files else SavedFile()
+        self._store(name, SavedFile(*file.pieces, content_at(len(file))))
 
     def delete_file(self, path: bytes) -> None:
         self._remove(_own(path, "delete"))
@@ -117,19 +116,19 @@ class Workspace:
             for name in inside:
                 self._remove(name)
 
-    def _content(self, path: Path) -> bytes:
+    def _content(self, path: Path) -> SavedFile:
         stored = self._files[path]
-        return checkpoints.encode(stored) if isinstance(stored, Mapping) else b"".join(stored)
+        return SavedFile(checkpoints.encode(stored)) if isinstance(stored, Mapping) else stored
 
-    def _store(self, path: Path, pieces: list[bytes]) -> None:
+    def _store(self, path: Path, file: SavedFile) -> None:
         if path in self._folders or any(parent in self._files for parent in path.parents):
             raise KernelError("cannot write the file: a file and a folder would have the same name")
         new_folders = set(path.parents) - self._folders - {ROOT.parent}
-        size = sum(map(len, pieces)) + _BYTES_PER_ENTRY
+        size = len(file) + _BYTES_PER_ENTRY
         total = self._written_bytes - self._written.get(path, 0) + size + _BYTES_PER_ENTRY * len(new_folders)
         self._limits.check("output_bytes", total, "what the plan writes", KernelError)
         self._folders |= new_folders
-        self._files[path], self._written[path], self._written_bytes = pieces, size, total
+        self._files[path], self._written[path], self._written_bytes = file, size, total
         self._last_decoded.pop(path, None)
 
     def _remove(self, path: Path) -> None:

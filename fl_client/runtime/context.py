@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 
 import attrs
 
+from fl_client.checkpoints.stored import SavedFile
 from fl_client.common.errors import CancelledError
 from fl_client.common.limits import Limits
 from fl_client.common.tensors import Tensor
@@ -22,7 +23,7 @@ class Files(Protocol):
 
     def read_checkpoint(self, path: bytes) -> Mapping[str, Tensor]: ...
 
-    def write(self, path: bytes, content: bytes) -> None: ...
+    def write(self, path: bytes, content: bytes | SavedFile) -> None: ...
 
     def append(self, path: bytes, content_at: Callable[[int], bytes]) -> None:
         """Adds to a file. `content_at` gets the offset at which its result will start."""

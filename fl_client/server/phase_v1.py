@@ -95,4 +95,4 @@ class PhaseV1:
     def _write(self, step: str) -> bytes:
         self._workspace.put(_FILE, b"")
         self._run(step)
-        return self._workspace.take(_FILE) or b""
+        return bytes(self._workspace.take(_FILE) or b"")

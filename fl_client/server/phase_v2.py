@@ -67,10 +67,10 @@ class _Graphs:
         self._workspace.put(_INTERMEDIATE, b"")
         if self._prepare:
             self._prepare.run()
-        return self._workspace.take(_CHECKPOINT) or checkpoints.encode({})
+        return bytes(self._workspace.take(_CHECKPOINT) or checkpoints.encode({}))
 
     def intermediate_state(self) -> dict[str, Tensor]:
-        content = self._workspace.take(_INTERMEDIATE) or checkpoints.encode({})
+        content = bytes(self._workspace.take(_INTERMEDIATE) or checkpoints.encode({}))
         self._workspace.put(_INTERMEDIATE, content)
         return checkpoints.decode(content, "The intermediate state")
 
@@ -80,7 +80,7 @@ class _Graphs:
         self._workspace.put(_AGGREGATE, aggregate)
         self._workspace.put(_STATE, b"")
         metrics = self._result.run()
-        return RoundOutput(self._workspace.take(_STATE) or b"", metrics)
+        return RoundOutput(bytes(self._workspace.take(_STATE) or b""), metrics)
 
 
 class PhaseV2:

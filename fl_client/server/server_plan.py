@@ -91,8 +91,9 @@ def load_server_plan(source: PathLike | bytes, limits: Limits | None = None) -> 
 
 def read_state(state: PathLike | bytes | Mapping[str, Any] | None, limits: Limits) -> bytes:
     if state is None or isinstance(state, Mapping):
-        return checkpoints.encode(state or {})
-    content = state if isinstance(state, bytes) else checkpoints.read_file(state, limits)
+        # Without gaps, as the first release wrote it: a journal knows its first state by the hash.
+        return checkpoints.encode(state or {}, alignment=1)
+    content = state if isinstance(state, bytes) else bytes(checkpoints.read_file(state, limits))
     checkpoints.decode(content, "The state" if isinstance(state, bytes) else str(state))
     return content
 

@@ -159,11 +159,15 @@ def checkpoint(data):
 
 
 @target(
-    lambda: [SEPARATOR.join(value for _, value in table.read_table(checkpoints.encode(TENSORS | {"d": np.float16(1)})))]
+    lambda: [
+        SEPARATOR.join(entry.value for entry in table.read_table(checkpoints.encode(TENSORS | {"d": np.float16(1)})))
+    ]
 )
 def checkpoint_records(data):
     """Behind sound checksums, which random damage would never get past."""
-    fl_client.read_checkpoint(table.write_table({b"k" * at: [value] for at, value in enumerate(data.split(SEPARATOR))}))
+    fl_client.read_checkpoint(
+        b"".join(table.write_table({b"k" * at: [value] for at, value in enumerate(data.split(SEPARATOR))}))
+    )
 
 
 def _record_files():

@@ -31,7 +31,7 @@ def holding(*names, **limits):
 
 
 def files_in(workspace):
-    return {str(path.relative_to(ROOT)): content for path, content in workspace.written()}
+    return {str(path.relative_to(ROOT)): bytes(content) for path, content in workspace.written()}
 
 
 @pytest.mark.parametrize("change", ["write", "append"])

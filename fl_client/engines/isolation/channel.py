@@ -3,21 +3,32 @@
 Only the child unpickles, because the host cannot trust a process that has run a plan.
 """
 
+import contextlib
 import enum
+import os
+import pickle
 import socket
 import struct
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, Any, NamedTuple
 
 import attrs
+import numpy as np
 
+from fl_client.checkpoints.stored import SavedFile
+from fl_client.common import mapping
 from fl_client.common.errors import ComputationError, InvalidArgumentError
+from fl_client.common.files import reason
 from fl_client.engines.graphs import SerializedGraph
 from fl_client.engines.interface import Engine
 from fl_client.engines.options import RunOptions
 from fl_client.plan.workspace import Workspace
 
 _HEADER = struct.Struct("<BQQ")
+_CHUNK = 1 << 18
+_NO_SIGNAL = getattr(socket, "MSG_NOSIGNAL", 0)  # a host may not be ignoring SIGPIPE
 OUT_OF_MEMORY_EXIT_CODE = 86
 ERRORS = (ComputationError, InvalidArgumentError)
 
@@ -36,7 +47,7 @@ class Kind(enum.IntEnum):
     ERROR = 7
     """From the host, a store's, which it has recorded itself. From the child, with its position in `ERRORS`."""
     FILE = 8
-    """With the length of a path, then the path and the content."""
+    """With a size and a path. That many bytes of content follow."""
     OUTPUT = 9
     DONE = 10
 
@@ -59,28 +70,123 @@ class Message(NamedTuple):
     content: bytes
 
 
+class _Place(NamedTuple):
+    """Where an array of a pickled object is: in one of the files that are sent, or else next in the stream."""
+
+    file: int | None
+    offset: int
+    size: int
+
+
 class Channel:
+    """It reads without a buffer, which would lose the descriptors that come with a message."""
+
     def __init__(self, connection: socket.socket, most_bytes: int) -> None:
         self._connection, self._most_bytes = connection, most_bytes
-        self._incoming = connection.makefile("rb")
+        self.mapped_bytes = 0
+        """The size of the files that have come as descriptors."""
 
     def send(self, kind: Kind, number: int = 0, content: bytes = b"") -> None:
-        # A host may not be ignoring SIGPIPE.
-        self._connection.sendall(_HEADER.pack(kind, number, len(content)) + content, getattr(socket, "MSG_NOSIGNAL", 0))
-
-    def send_file(self, path: Path, content: bytes) -> None:
-        self.send(Kind.FILE, len(bytes(path)), bytes(path) + content)
+        self._write(_HEADER.pack(kind, number, len(content)) + content)
 
     def receive(self) -> Message:
         """The next message. Raises ConnectionError if the other side is gone or talks nonsense."""
         kind, number, size = _HEADER.unpack(self._exactly(_HEADER.size))
         return Message(kind, number, self._exactly(size))
 
+    def send_file(self, path: Path, file: SavedFile) -> None:
+        self.send(Kind.FILE, len(file), bytes(path))
+        self._write(*file.pieces)
+
+    def receive_file(self, size: int) -> SavedFile:
+        """What follows a FILE message. A large one goes to a nameless file, and is mapped from there."""
+        if not mapping.MIN_MAPPED_BYTES <= size <= self._most_bytes:
+            return SavedFile(self._exactly(size))
+        with contextlib.ExitStack() as stack:
+            with _holding_a_file():
+                file = stack.enter_context(_nameless_file())
+            window = memoryview(bytearray(_CHUNK))
+            for start in range(0, size, _CHUNK):
+                self._read_into(chunk := window[: size - start])
+                with _holding_a_file():
+                    file.write(chunk)
+            with _holding_a_file():
+                file.flush()
+                return SavedFile(mapping.map_file(file.fileno(), may_change=False))
+
+    def send_object(self, kind: Kind, value: object) -> None:
+        """Pickles without copying an array. Of a view of a mapped file, only the descriptor and the place are sent."""
+        buffers: list[pickle.PickleBuffer] = []
+        pickled = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+        views = [(view, mapping.file_of(view)) for view in map(pickle.PickleBuffer.raw, buffers)]
+        files = list(dict.fromkeys(file for _, file in views if file is not None))
+        places = [
+            _Place(None, 0, len(view))
+            if file is None
+            else _Place(files.index(file), mapping.offset_in(file, view), len(view))
+            for view, file in views
+        ]
+        self.send(kind, len(files), pickle.dumps((pickled, places)))
+        for file in files:
+            rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", file.descriptor))
+            self._connection.sendmsg([b"\0"], [rights], _NO_SIGNAL)
+        self._write(*(view for view, file in views if file is None))
+
+    def receive_object(self) -> Any:
+        """For the child alone."""
+        _, file_count, content = self.receive()
+        pickled, places = pickle.loads(content)
+        files = [self._receive_mapping() for _ in range(file_count)]
+        buffers = []
+        for file, offset, size in places:
+            if file is None:
+                buffers.append(np.empty(size, np.uint8).data)
+                self._read_into(buffers[-1])
+            else:
+                buffers.append(files[file][offset : offset + size])
+        return pickle.loads(pickled, buffers=buffers)
+
     def close(self) -> None:
-        self._incoming.close()
         self._connection.close()
 
+    def _receive_mapping(self) -> memoryview:
+        _, (descriptor,), _, _ = socket.recv_fds(self._connection, 1, 1)
+        view = mapping.map_file(descriptor, may_change=False)  # the host watches for changes
+        os.close(descriptor)
+        self.mapped_bytes += len(view)
+        return view
+
+    def _write(self, *pieces: mapping.Bytes) -> None:
+        for window in mapping.windows(*pieces):
+            self._connection.sendall(window, _NO_SIGNAL)
+
     def _exactly(self, size: int) -> bytes:
-        if size > self._most_bytes or len(data := self._incoming.read(size)) < size:
+        if size > self._most_bytes:
             raise ConnectionError
-        return data
+        chunks = []
+        while size:
+            if not (chunk := self._connection.recv(min(size, _CHUNK))):
+                raise ConnectionError
+            chunks.append(chunk)
+            size -= len(chunk)
+        return b"".join(chunks)
+
+    def _read_into(self, view: memoryview) -> None:
+        while view:
+            if not (count := self._connection.recv_into(view)):
+                raise ConnectionError
+            view = view[count:]
+
+
+def _nameless_file() -> IO[bytes]:
+    """In memory where the system offers that, since what a graph writes is to stay off the disk."""
+    return os.fdopen(os.memfd_create("fl-client"), "w+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
+
+
+@contextlib.contextmanager
+def _holding_a_file() -> Iterator[None]:
+    """An OSError would be taken for the end of the other process."""
+    try:
+        yield
+    except OSError as error:
+        raise ComputationError(f"Cannot hold a file of the isolated computation: {reason(error)}.") from error

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import os
-import pickle
 import resource
 import select
 import socket
@@ -28,10 +27,10 @@ _WATCH_SECONDS = 0.02
 
 def main() -> None:
     channel = Channel(socket.socket(fileno=int(sys.argv[2])), sys.maxsize)
-    start: Start = pickle.loads(channel.receive().content)
+    start: Start = channel.receive_object()
     try:
         start.engine.prepare()
-        _confine_process(start.options.limits.memory_bytes)
+        _confine_process(start.options.limits.memory_bytes, channel)
         _serve(start, channel)
     except errors.FlClientError as error:
         message = str(error).encode(errors="replace")[: 1 << 15]
@@ -54,7 +53,7 @@ def _serve(start: Start, channel: Channel) -> None:
     )
     with registry.registered(provider), start.engine.open(start.graph, environment) as session:
         while True:
-            for tensor in session.run(*pickle.loads(channel.receive().content)):
+            for tensor in session.run(*channel.receive_object()):
                 limits.check("output_bytes", tensor.nbytes, "An output", errors.ComputationError)
                 channel.send(Kind.OUTPUT, content=tensor_to_proto(tensor).SerializeToString())
             for path, content in start.workspace.written():
@@ -62,9 +61,9 @@ def _serve(start: Start, channel: Channel) -> None:
             channel.send(Kind.DONE)
 
 
-def _confine_process(memory_bytes: int) -> None:
+def _confine_process(memory_bytes: int, channel: Channel) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold examples
-    threading.Thread(target=_watch, args=[_peak_bytes() + memory_bytes], daemon=True).start()
+    threading.Thread(target=_watch, args=[_peak_bytes() + memory_bytes, channel], daemon=True).start()
     with contextlib.suppress(OSError, ValueError):  # these are Linux's
         in_use = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_DATA, (in_use + memory_bytes,) * 2)
@@ -75,10 +74,11 @@ def _peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def _watch(most_bytes: int) -> None:
+def _watch(most_bytes: int, channel: Channel) -> None:
     """Ends the process with its host, or when it has too much memory on a system that did not prevent that."""
-    while not select.select([sys.stdin], [], [], _WATCH_SECONDS)[0] and _peak_bytes() <= most_bytes:
-        pass
+    while not select.select([sys.stdin], [], [], _WATCH_SECONDS)[0]:
+        if _peak_bytes() > most_bytes + channel.mapped_bytes:  # the system can take a file's pages back
+            break
     os._exit(OUT_OF_MEMORY_EXIT_CODE)
 
 
@@ -102,7 +102,7 @@ class _HostsExamples(ExampleIteratorFactory):
                     self._channel.send(Kind.NEXT, number)
                     kind, size, example = self._channel.receive()
                     if kind == Kind.FILE:
-                        self._workspace.put(Path(os.fsdecode(example[:size])), example[size:])
+                        self._workspace.put(Path(os.fsdecode(example)), self._channel.receive_file(size))
                         kind, _, example = self._channel.receive()
                 if kind == Kind.ERROR:
                     raise errors.ExampleIteratorError("The host's store failed.")

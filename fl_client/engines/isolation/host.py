@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import pickle
 import signal
 import socket
 import subprocess
@@ -14,6 +13,7 @@ from pathlib import Path
 import attrs
 from google.protobuf.message import DecodeError
 
+from fl_client.checkpoints.stored import SavedFile
 from fl_client.common import errors
 from fl_client.common.files import reason
 from fl_client.common.limits import Limits
@@ -61,7 +61,7 @@ class IsolatedEngine:
             with child, scopes.phase("compute in isolation"):
                 try:
                     with environment.interruption.cancelling(child.kill):
-                        channel.send(Kind.START, content=pickle.dumps(start))
+                        channel.send_object(Kind.START, start)
                         yield _Session(channel, environment)
                 except (OSError, ValueError, LookupError, DecodeError):
                     with contextlib.suppress(subprocess.TimeoutExpired):
@@ -101,7 +101,7 @@ class _Session:
         self, feeds: Mapping[str, Tensor], fetches: Sequence[str] = (), targets: Sequence[str] = ()
     ) -> list[Tensor]:
         environment, fetched = self._environment, []
-        self._channel.send(Kind.RUN, content=pickle.dumps((feeds, fetches, targets)))
+        self._channel.send_object(Kind.RUN, (feeds, fetches, targets))
         while True:
             kind, number, content = self._channel.receive()
             if kind == Kind.OPEN and environment.provider:
@@ -111,7 +111,7 @@ class _Session:
             elif kind == Kind.CLOSE:
                 self._iterators.pop(number).close()
             elif kind == Kind.FILE:
-                environment.workspace.write(content[:number], content[number:])
+                environment.workspace.write(content, self._channel.receive_file(number))
             elif kind == Kind.OUTPUT:
                 fetched.append(tensor_from_proto(tensor_pb2.Tensor.FromString(content), environment.options.limits))
             elif kind == Kind.DONE:
@@ -130,7 +130,7 @@ class _Session:
             return
         if iterator.collection_uri == SLICES_URI:  # the example is the path of a file, which the child needs too
             path = Path(os.fsdecode(example))
-            self._channel.send_file(path, self._environment.workspace.take(path) or b"")
+            self._channel.send_file(path, self._environment.workspace.take(path) or SavedFile())
         self._channel.send(Kind.EXAMPLE, content=example)
 
 

@@ -2,8 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from fl_client.checkpoints import appended, tf_v1
 from fl_client.checkpoints.slices import Region, SavedSlice
+from fl_client.checkpoints.stored import SavedFile
 from fl_client.common.errors import KernelError
 from fl_client.common.limits import Limits
 from fl_client.common.tensors import DType, Tensor, describe, dtype_name, string_scalar, strings
@@ -50,17 +53,20 @@ def restore_whole(path: Tensor, name: Tensor, *, dt: DType, run: RunContext) -> 
     return restore_slice(path, name, string_scalar(b""), dt=dt, run=run)
 
 
-def _encode(names: Tensor, specs: Tensor, tensors: Sequence[Tensor], limits: Limits) -> bytes:
+def _encode(names: Tensor, specs: Tensor, tensors: Sequence[Tensor], limits: Limits) -> SavedFile:
     if not names.size == specs.size == len(tensors):
         raise KernelError("it needs one name and one slice for each tensor")
     sizes = (sum(map(len, x.flat)) if x.dtype.hasobject else x.nbytes for x in tensors)
     limits.check("output_bytes", sum(sizes), "what the plan saves", KernelError)
-    named = zip((name.decode() for name in names.ravel().tolist()), specs.ravel().tolist(), tensors, strict=True)
+    # The file holds the arrays themselves. A read-only one may be the host's, or a view of a file, and so can change.
+    kept = [np.require(x, requirements=["C_CONTIGUOUS", "WRITEABLE", "ENSUREARRAY"]) for x in tensors]
+    named = zip((name.decode() for name in names.ravel().tolist()), specs.ravel().tolist(), kept, strict=True)
     slices = [
         SavedSlice(name, _region(name, spec), x) if spec else SavedSlice.whole(name, x) for name, spec, x in named
     ]
+    whole = None if any(specs.flat) else {part.name: part.values for part in sorted(slices, key=lambda x: x.name)}
     try:
-        return tf_v1.encode(slices)
+        return SavedFile(*tf_v1.pieces(slices), tensors=whole)
     except ValueError as error:
         raise KernelError(str(error)) from None
 
@@ -78,7 +84,7 @@ def save(path: Tensor, names: Tensor, *tensors: Tensor, run: RunContext) -> tupl
 
 @acts("AppendSlices", takes=["run"], returns_many=True)
 def append_slices(path: Tensor, names: Tensor, specs: Tensor, *tensors: Tensor, run: RunContext) -> tuple[()]:
-    table = _encode(names, specs, tensors, run.limits)
+    table = bytes(_encode(names, specs, tensors, run.limits))
     run.workspace.append(path.item(), lambda start: appended.frame(table, start))
     return ()
 
@@ -87,7 +93,7 @@ def append_slices(path: Tensor, names: Tensor, specs: Tensor, *tensors: Tensor, 
 def merge_appended_slices(path: Tensor, *, run: RunContext) -> tuple[()]:
     if content := run.workspace.read(path.item()):
         try:
-            merged = tf_v1.encode(appended.decode(content))
+            merged = tf_v1.encode(part.read() for part in appended.scan(content))
         except ValueError as error:
             raise KernelError(f"the appended slices cannot be merged: {error}") from None
         run.workspace.write(path.item(), merged)
