@@ -1,7 +1,7 @@
 """From a Keras model to a plan, and back. Importing this is cheap; calling it needs the tensorflow extra."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,6 +10,7 @@ import attrs
 from fl_client.authoring.recipe import Recipe
 from fl_client.common import extras, publishing
 from fl_client.common.files import PathLike
+from fl_client.common.limits import Limits
 from fl_client.engines.client_graph import ClientGraph
 from fl_client.engines.options import RunOptions
 from fl_client.plan.loading import load_plan
@@ -38,10 +39,24 @@ def build_plan(
     from_logits: bool | None = None,
     kind: Literal["train", "eval"] = "train",
     optimizer: Any = "sgd",
-    learning_rate: float | None = None,
+    learning_rate: float | Callable[[Any], Any] | None = None,
+    learning_rate_schedule: str | None = None,
+    server_optimizer: Literal["sgd", "momentum", "adagrad", "adam", "yogi"] = "sgd",
+    server_learning_rate: float | Callable[[Any], Any] | None = None,
+    server_learning_rate_schedule: str | None = None,
+    proximal_mu: float = 0.0,
     batch_size: int = 32,
     epochs: int = 1,
-    metrics: Sequence[Any] = (),
+    max_examples: int | None = None,
+    max_steps: int | None = None,
+    shuffle: bool | int = False,
+    embed_frozen: bool = False,
+    frozen_dtype: Literal["float32", "int8"] | None = None,
+    metrics: Any = (),
+    weighted_metrics: Any = (),
+    loss_weights: Any = None,
+    sample_weight: str | Mapping[str, str] | None = None,
+    class_weight: Mapping[int, float] | None = None,
     clip_norm: float | None = None,
     noise_multiplier: float = 0.0,
     adaptive_clip: float | None = None,
@@ -49,23 +64,43 @@ def build_plan(
     withhold_metrics: bool = False,
     collection: str = "app:/train",
     label: str = "y",
-    label_dtype: Literal["float32", "int64"] | None = None,
+    label_dtype: str | Mapping[str, str] | None = None,
+    label_shape: Sequence[int | None] | Mapping[str, Sequence[int | None]] | None = None,
     preprocess: Callable[[Any], Any] | None = None,
+    check_examples: Any = None,
 ) -> BuiltPlan:
-    """Writes the client and server plans for federated averaging of a Keras model.
+    """Writes the client and server plans for federated training of a Keras model.
 
     Args:
-        model: A Keras model with one output, or the path of one.
-        loss: A Keras loss or its name. It may be None if the model overrides `compute_loss`.
+        model: A Keras model, or the path of one.
+        loss: A Keras loss or its name; for several outputs also a list, or a dict by output. It may be None if
+            the model overrides `compute_loss` or calls `add_loss`.
         output: The directory for the four files; created if need be.
         from_logits: Whether a cross-entropy given by name takes logits or probabilities. By default
             this is read from what the model computes, and asked for where that does not tell.
         kind: An `eval` plan sends metrics only.
         optimizer: A Keras optimizer or its name; `momentum` is SGD with a momentum of 0.9.
-        learning_rate: Replaces the optimizer's own.
+        learning_rate: Replaces the optimizer's own. A Keras schedule given here counts rounds, from 0.
+        learning_rate_schedule: Lowers the rate over the rounds: `cosine:ROUNDS`, `linear:ROUNDS` or
+            `exponential:FACTOR`.
+        server_optimizer: How the server applies the clients' mean delta to the trainable weights.
+        server_learning_rate: A number or a Keras schedule. By default 1 for `sgd` and `momentum`, 0.1 for `adagrad`,
+            and 0.01 for `adam` and `yogi`.
+        server_learning_rate_schedule: Like `learning_rate_schedule`.
+        proximal_mu: FedProx's mu, which pulls a client's weights towards those that the round began with.
         batch_size: Not used with `preprocess`, which does its own batching.
         epochs: Passes over a client's examples in each round.
-        metrics: Keras metrics or their names.
+        max_examples: The most examples that a client uses in a round.
+        max_steps: The most batches that a client goes through in a round, over all its epochs.
+        shuffle: Clients take their examples in another order in each round and epoch. A number is how many examples
+            they hold to draw from; True holds 1,024.
+        embed_frozen: The frozen weights are part of the plan, and not of each round's checkpoint.
+        frozen_dtype: `int8` stores the embedded matrices and kernels in a quarter of the space.
+        metrics: Keras metrics or their names; for several outputs, a list with an entry for each, or a dict by output.
+        weighted_metrics: Like `metrics`, but weighted by the sample or class weights.
+        loss_weights: A factor for each output's loss, as a list or a dict.
+        sample_weight: The feature that holds each example's weight, or a dict of features by output.
+        class_weight: A weight for each class number; 1 for any that is left out.
         clip_norm: The largest L2 norm of a client's whole update.
         noise_multiplier: The server adds Gaussian noise of this many clipping norms to the sum.
         adaptive_clip: A quantile of the clients' norms, such as 0.5, for the clipping norm to follow.
@@ -73,40 +108,28 @@ def build_plan(
         secure_aggregation: Devices send everything through secure aggregation. Training needs `clip_norm`.
         withhold_metrics: Devices send no loss, metrics or example count, and so all count alike.
         collection: The URI that the plan reads its examples from.
-        label: The feature that holds the label.
-        label_dtype: By default int64 for a sparse loss, and float32 for any other.
-        preprocess: Takes the `tf.data.Dataset` of serialized examples, and returns one of
-            `(inputs, labels)` batches. It replaces the default parsing.
+        label: The feature that holds the label. Several outputs' labels are named after the outputs.
+        label_dtype: float32 or int64, or a dict of those by output. By default int64 for class numbers.
+        label_shape: One example's label's shape, or a dict of shapes by output; the first size may be None.
+            By default it is worked out from the output and the loss.
+        preprocess: Takes the `tf.data.Dataset` of serialized examples, and returns one of `(inputs, labels)`
+            or `(inputs, labels, sample_weights)` batches. It replaces the default parsing.
+        check_examples: A few examples for the build's check against Keras, in any form that `run_plan` takes.
+            By default they are made up.
 
     Raises:
         InvalidArgumentError: The message names the cause and the fix.
     """
-    recipe = Recipe(
-        loss=loss,
-        from_logits=from_logits,
-        kind=kind,
-        optimizer=optimizer,
-        learning_rate=learning_rate,
-        batch_size=batch_size,
-        epochs=epochs,
-        metrics=[metrics] if isinstance(metrics, str) else metrics,
-        clip_norm=clip_norm,
-        noise_multiplier=noise_multiplier,
-        adaptive_clip=adaptive_clip,
-        secure_aggregation=secure_aggregation,
-        withhold_metrics=withhold_metrics,
-        collection=collection,
-        label=label,
-        label_dtype=label_dtype,
-        preprocess=preprocess,
-    )
+    arguments = locals()
+    recipe = Recipe(**{name: arguments[name] for name in attrs.fields_dict(Recipe)})
     extras.require_tensorflow("Building a plan")
     from fl_client.authoring.building import build_files
     from fl_client.authoring.keras import trainer
 
     with trainer.front_end(model, recipe) as front_end:
         files = build_files(front_end, recipe)
-    supports = survey(ClientGraph.of(load_plan(files["plan.pb"]), RunOptions()).subgraph.graph)
+    options = RunOptions(limits=Limits(plan_bytes=max(len(files["plan.pb"]), Limits().plan_bytes)))
+    supports = survey(ClientGraph.of(load_plan(files["plan.pb"], limits=options.limits), options).subgraph.graph)
     unsupported = tuple(op for op, support in supports.items() if support not in (Support.NATIVE, Support.LITERT))
     if unsupported:
         _log.warning("A device without TensorFlow cannot run these ops of the plan: %s.", ", ".join(unsupported))

@@ -21,22 +21,41 @@ class State(NamedTuple):
     """The sums behind the metrics, among them `LOSS_TOTAL` and `EXAMPLE_COUNT`. The server adds up its clients'."""
 
 
+class Adjustments(NamedTuple):
+    """How the recipe changes a training step."""
+
+    gradients: dict[str, Any]
+    """To add to the loss's gradients before the optimizer sees them, by the weights' names. It may be empty."""
+    rate_factor: Any
+    """A scalar to multiply the optimizer's learning rate by, or None."""
+
+
 class FrontEnd(Protocol):
     """A model with its loss, metrics and optimizer. Each method adds its ops to the default graph."""
 
     checkpoint: Mapping[str, Tensor]
     """The model's weights and random seeds before the first round."""
+    trainable: Set[str]
+    """The weights that gradients train. Other weights that change are statistics."""
     variances: Set[str]
     """The weights that the server's noise must not make negative."""
+    channel_axes: Mapping[str, int]
+    """The axis of a weight's channels, where that is not its last: an embedding's channels are its rows."""
 
     def batches(self, examples: Any) -> Any:
         """A dataset of batches, from one of serialized examples."""
 
+    def frozen(self, batch_spec: Any) -> Set[str]:
+        """The weights that are not trainable and that training leaves alone, even if this plan only evaluates."""
+
     def initial_state(self, restored: Mapping[str, Any], batch_spec: Any) -> State:
         """The state before a round's first step, from the checkpoint's tensors."""
 
-    def step(self, state: State, batch: Any) -> State:
+    def step(self, state: State, batch: Any, adjustments: Adjustments) -> State:
         """The state after one batch. A variable that does not change keeps the very same tensor."""
+
+    def final_state(self, state: State) -> State:
+        """The state to report, from that after a round's last step."""
 
     def metrics(self, totals: Mapping[str, Any]) -> dict[str, Any]:
         """The metrics for totals, be they one client's or the sum of a round's."""

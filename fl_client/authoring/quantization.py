@@ -10,10 +10,13 @@ from typing import Any
 import tensorflow as tf
 
 from fl_client.authoring.adaptive_clipping import BIT_BOUND, UNCLIPPED
-from fl_client.authoring.clipping import clip_jointly
+from fl_client.authoring.clipping import clip_jointly, joint_norm
 from fl_client.authoring.graph_parts import checked
 from fl_client.authoring.recipe import Recipe
 from fl_client.plan.update_names import CLIENTS, DELTA_PREFIX, TOTALS_PREFIX, WEIGHT
+
+INTEGER_PREFIX = "integer/"
+"""Instead of `DELTA_PREFIX`, for the change in an integer weight. It is not clipped, so it is encoded as totals are."""
 
 _WIDEST = 46
 """A cohort of 1,000 then needs 56 of the protocol's 62 bits, and int64 holds a round of 131,072 clients."""
@@ -35,6 +38,7 @@ class Quantizer:
         self._recipe = recipe
         self._totals = {name: x.dtype for name, x in update.items() if name.startswith(TOTALS_PREFIX)}
         self._deltas = {name: x.shape.num_elements() for name, x in update.items() if name.startswith(DELTA_PREFIX)}
+        self._integers = [name for name in update if name.startswith(INTEGER_PREFIX)]
         self._size = sum(self._deltas.values())
         self.bitwidths = {CLIENTS: _COUNT_BITS} | {name: self._bitwidth(name) for name in update}
         self.steps_per_norm = float(2 ** (_DELTA_BITS - 2))  # one bit is the sign, and one is room for rounding
@@ -42,7 +46,7 @@ class Quantizer:
             self.steps_per_norm = _WEIGHTED_PRECISION * math.sqrt(self._size)
 
     def _bitwidth(self, name: str) -> int:
-        if name in self._totals:
+        if name in self._totals or name in self._integers:
             return _WIDEST
         if name not in self._deltas:
             return 1 if name == UNCLIPPED else _COUNT_BITS
@@ -79,7 +83,8 @@ class Quantizer:
         if self._recipe.noise_multiplier:
             # Rounding moves each value by less than a step. Room for the worst case keeps the sensitivity.
             limit = self.steps_per_norm - math.sqrt(self._size) - 1
-            steps = dict(zip(steps, clip_jointly(list(steps.values()), limit, tf.float64), strict=True))
+            values = list(steps.values())
+            steps = dict(zip(steps, clip_jointly(values, limit, joint_norm(values, tf.float64)), strict=True))
         else:
             fits = [all_below([steps[name]], self._zero(name) - 1) for name in steps]
             weight = checked(
@@ -90,6 +95,10 @@ class Quantizer:
                 "Give the device fewer examples, or build the plan with a higher --clip-norm",
             )
         vectors = {name: _rounded_at_random(steps[name]) + self._zero(name) for name in steps}
+        if weighted := {name: tf.cast(update[name], tf.float64) * weight for name in self._integers}:
+            message = "An integer weight changes by more than secure aggregation holds. Take it out of the model"
+            weight = checked(weight, all_below(weighted.values(), TOTAL_LIMIT), "integer_out_of_range", message)
+            vectors |= {name: _split(value) for name, value in weighted.items()}
         return vectors | {WEIGHT: tf.cast(weight, tf.int64)}
 
     def decode(self, sums: Mapping[str, Any], norm: Any) -> dict[str, Any]:
@@ -102,6 +111,9 @@ class Quantizer:
             scale = step if is_noisy else step / tf.maximum(weight, 1.0)
             for name in self._deltas:
                 aggregate[name] = tf.cast(sums[name] - clients * self._zero(name), tf.float64) * scale
+            for name in self._integers:
+                mean = _joined(sums[name], clients, tf.float64) / tf.maximum(weight, 1.0)
+                aggregate[DELTA_PREFIX + name.removeprefix(INTEGER_PREFIX)] = mean
         if UNCLIPPED in sums:
             unclipped, clipped = tf.unstack(tf.cast(sums[UNCLIPPED], tf.float64))
             total = (unclipped - clipped) * BIT_BOUND

@@ -1,18 +1,22 @@
-"""The server's part: federated averaging, as a ServerPhaseV2."""
+"""The server's part: aggregating the updates and applying them, as a ServerPhaseV2."""
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from google.protobuf import any_pb2
 
-from fl_client.authoring import graph_parts, totals
+from fl_client.authoring import graph_parts, server_optimizer, totals
 from fl_client.authoring.adaptive_clipping import CLIP_NORM, UNCLIPPED, next_norm
 from fl_client.authoring.capturing import new_graph, self_contained
 from fl_client.authoring.client_graph import ClientGraph
 from fl_client.authoring.front_end import SEED_PREFIX, FrontEnd
+from fl_client.authoring.frozen import DIGEST
 from fl_client.authoring.graph_parts import string_feed, tensor_spec
 from fl_client.authoring.noise import noisy_means
 from fl_client.authoring.recipe import Recipe
+from fl_client.authoring.schedules import ROUND
+from fl_client.common.tensors import Tensor
 from fl_client.plan.update_names import DELTA_PREFIX, SECURE_PREFIX, WEIGHT
 from fl_client.proto import plan_pb2
 
@@ -21,18 +25,34 @@ _SEED_STEPS_PER_ROUND = 1_000_003
 _BITWIDTH_PREFIX = "intermediate_state/bitwidth/"
 
 
+def first_state(front_end: FrontEnd, client: ClientGraph, recipe: Recipe) -> dict[str, Tensor]:
+    """The clients' first checkpoint, and what only the server keeps."""
+    trained = {
+        name: weight
+        for name, weight in client.checkpoint.items()
+        if name in front_end.trainable and DELTA_PREFIX + name in client.update
+    }
+    state = client.checkpoint | server_optimizer.first_moments(trained, recipe)
+    if recipe.server_follows_rounds:
+        state[ROUND] = np.array(0, np.int64)
+    if client.frozen.digest is not None:
+        state[DIGEST] = client.frozen.digest
+    return state
+
+
 def server_plan(
     front_end: FrontEnd, client: ClientGraph, client_plan: plan_pb2.ClientOnlyPlan, recipe: Recipe
 ) -> plan_pb2.Plan:
     phase = plan_pb2.ServerPhaseV2(
         name=recipe.kind, aggregations=[_aggregator(name, client, recipe) for name in client.update]
     )
+    state = first_state(front_end, client, recipe)
     plan = plan_pb2.Plan(
         version=1,
         client_graph_bytes=_packed(client_plan.graph),
         client_tflite_graph_bytes=client_plan.tflite_graph,
-        server_graph_prepare_bytes=_prepare_graph(phase, client),
-        server_graph_result_bytes=_result_graph(phase, front_end, client, recipe),
+        server_graph_prepare_bytes=_prepare_graph(phase, state, client),
+        server_graph_result_bytes=_result_graph(phase, state, front_end, client, recipe),
         phase=[plan_pb2.Plan.Phase(client_phase=client_plan.phase, server_phase_v2=phase)],
     )
     if recipe.noise_multiplier or recipe.withhold_metrics:
@@ -75,16 +95,18 @@ def _secure_aggregator(name: str, vector: Any) -> plan_pb2.ServerAggregationConf
     )
 
 
-def _prepare_graph(phase: plan_pb2.ServerPhaseV2, client: ClientGraph) -> any_pb2.Any:
+def _prepare_graph(phase: plan_pb2.ServerPhaseV2, first: dict[str, Tensor], client: ClientGraph) -> any_pb2.Any:
     with new_graph() as graph:
         state_path = string_feed("server_state_input_filepath")
         client_path = string_feed("client_checkpoint_output_filepath")
         intermediate_path = string_feed("intermediate_state_output_filepath")
-        state = graph_parts.restore(state_path, client.checkpoint)
+        state = graph_parts.restore(state_path, first)
+        if DIGEST in first:
+            state[DIGEST] += tf.cast(_zero_if_equal(state[DIGEST], first[DIGEST]), tf.int64)
         bitwidths = client.quantizer.bitwidths if client.quantizer else {}
         intermediate = state | {_BITWIDTH_PREFIX + name: tf.constant(bits) for name, bits in bitwidths.items()}
         targets = [
-            graph_parts.save(client_path, state, "save_client_checkpoint"),
+            graph_parts.save(client_path, {name: state[name] for name in client.checkpoint}, "save_client_checkpoint"),
             graph_parts.save(intermediate_path, intermediate, "save_intermediate_state"),
         ]
     router = phase.prepare_router
@@ -96,14 +118,20 @@ def _prepare_graph(phase: plan_pb2.ServerPhaseV2, client: ClientGraph) -> any_pb
     return _packed(self_contained(graph).SerializeToString(deterministic=True))
 
 
+def _zero_if_equal(found: Any, digest: Tensor) -> Any:
+    """An evaluation plan that embeds a weight which training changes would otherwise score the untrained one."""
+    message = "The state is of a model with other frozen weights than this plan holds"
+    return tf.debugging.check_numerics(tf.where(tf.equal(found, digest), 0.0, np.nan), message)
+
+
 def _result_graph(
-    phase: plan_pb2.ServerPhaseV2, front_end: FrontEnd, client: ClientGraph, recipe: Recipe
+    phase: plan_pb2.ServerPhaseV2, first: dict[str, Tensor], front_end: FrontEnd, client: ClientGraph, recipe: Recipe
 ) -> any_pb2.Any:
     with new_graph() as graph:
         intermediate_path = string_feed("intermediate_state_input_filepath")
         aggregate_path = string_feed("aggregate_result_input_filepath")
         state_path = string_feed("server_state_output_filepath")
-        state = graph_parts.restore(intermediate_path, client.checkpoint)
+        state = graph_parts.restore(intermediate_path, first)
         norm = state.get(CLIP_NORM, recipe.clip_norm)
         aggregate = _aggregate(aggregate_path, client, norm)
         if recipe.kind == "train":
@@ -130,21 +158,26 @@ def _aggregate(path: Any, client: ClientGraph, norm: Any) -> dict[str, Any]:
 def _next_state(
     state: dict[str, Any], aggregate: dict[str, Any], norm: Any, front_end: FrontEnd, recipe: Recipe
 ) -> dict[str, Any]:
-    # With noise, nothing else of the aggregate may reach the state.
+    # With noise, nothing else of the aggregate may reach the state. The optimizer's moments are then private too.
     means = noisy_means(aggregate, norm, recipe.noise_multiplier) if recipe.noise_multiplier else aggregate
-    state = {name: _next_value(name, value, means.get(DELTA_PREFIX + name)) for name, value in state.items()}
+    deltas = {name: means[DELTA_PREFIX + name] for name in state if DELTA_PREFIX + name in means}
+    trained = {name: delta for name, delta in deltas.items() if name in front_end.trainable}
+    changes = {name: _averaged(state[name], delta) for name, delta in deltas.items() if name not in trained}
+    changes |= server_optimizer.take_step(state, trained, recipe)
     if recipe.noise_multiplier:
-        state |= {name: tf.nn.relu(value) for name, value in state.items() if name in front_end.variances}
+        changes |= {name: tf.nn.relu(value) for name, value in changes.items() if name in front_end.variances}
+    for name, value in state.items():
+        if name.startswith(SEED_PREFIX):
+            changes[name] = value + tf.constant([0, _SEED_STEPS_PER_ROUND], value.dtype)
+    if ROUND in state:
+        changes[ROUND] = state[ROUND] + 1
     if recipe.adaptive_clip is not None:
-        state[CLIP_NORM] = next_norm(norm, means[UNCLIPPED], recipe.adaptive_clip)
-    return state
+        changes[CLIP_NORM] = next_norm(norm, means[UNCLIPPED], recipe.adaptive_clip)
+    return state | changes
 
 
-def _next_value(name: str, value: Any, delta: Any) -> Any:
-    if name.startswith(SEED_PREFIX):
-        return value + tf.constant([0, _SEED_STEPS_PER_ROUND], value.dtype)
-    if delta is None:
-        return value
+def _averaged(value: Any, delta: Any) -> Any:
+    """The clients' mean of a statistic, which no optimizer is to move."""
     if not value.dtype.is_floating:
         return tf.cast(tf.cast(value, tf.int64) + tf.cast(tf.round(delta), tf.int64), value.dtype)
     return value + tf.cast(delta, value.dtype)

@@ -1,4 +1,4 @@
-"""Build a federated-averaging plan from a Keras model (tensorflow extra).
+"""Build a federated plan from a Keras model (tensorflow extra).
 
 It writes plan.pb and checkpoint.ckp for devices, and server_plan.pb and server_state.ckp for the server.
 The plan parses a feature for each of the model's inputs: by the input's name if you gave it one, else x.
@@ -13,6 +13,7 @@ from pathlib import Path
 import attrs
 
 from fl_client.authoring import build_plan
+from fl_client.authoring.recipe import DEFAULT_SHUFFLE_BUFFER, SERVER_OPTIMIZERS
 from fl_client.cli import console, options
 from fl_client.cli.inspect import print_tensors
 from fl_client.cli.inspection import inspect_file
@@ -21,6 +22,8 @@ from fl_client.common.limits import Limits
 _OPTIONAL = (
     *("kind", "optimizer", "learning_rate", "batch_size", "epochs", "clip_norm", "noise_multiplier"),
     *("adaptive_clip", "secure_aggregation", "withhold_metrics", "collection", "label", "label_dtype", "from_logits"),
+    *("learning_rate_schedule", "server_optimizer", "server_learning_rate", "server_learning_rate_schedule"),
+    *("proximal_mu", "max_examples", "max_steps", "shuffle", "embed_frozen", "frozen_dtype"),
 )
 
 
@@ -37,8 +40,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--kind", choices=["train", "eval"], help="an eval plan sends only metrics (default: %(default)s)")
     add("--optimizer", metavar="NAME", help="sgd, momentum, adam, adamw, rmsprop, adagrad... (default: %(default)s)")
     add("--learning-rate", type=amount, metavar="RATE", help="default: the optimizer's own in Keras")
+    add(
+        "--learning-rate-schedule",
+        metavar="KIND:N",
+        help="lower the rate from round to round: cosine:ROUNDS, linear:ROUNDS or exponential:FACTOR",
+    )
+    add("--server-optimizer", choices=SERVER_OPTIMIZERS, help="what applies the mean update (default: %(default)s)")
+    add(
+        "--server-learning-rate",
+        type=amount,
+        metavar="RATE",
+        help="default: 1 for sgd and momentum, 0.1 for adagrad, 0.01 for adam and yogi",
+    )
+    add("--server-learning-rate-schedule", metavar="KIND:N", help="like --learning-rate-schedule")
+    add("--proximal-mu", type=amount, metavar="MU", help="FedProx: pull a client's weights towards the round's model")
     add("--batch-size", type=count, metavar="N", help="default: %(default)s")
     add("--epochs", type=count, metavar="N", help="passes over a client's examples (default: %(default)s)")
+    add("--max-examples", type=count, metavar="N", help="the most examples that a client uses in a round")
+    add("--max-steps", type=count, metavar="N", help="the most batches in a client's round, over all epochs")
+    add(
+        "--shuffle",
+        nargs="?",
+        const=True,
+        type=count,
+        metavar="N",
+        help=f"take examples in a new order each round, from a buffer of N ({DEFAULT_SHUFFLE_BUFFER} unless given)",
+    )
+    add("--embed-frozen", action="store_true", help="put frozen weights in the plan, not in each round's checkpoint")
+    add("--frozen-dtype", choices=["float32", "int8"], help="int8 stores embedded matrices in a quarter of the space")
     add("--metrics", nargs="+", action="extend", default=[], metavar="NAME", help="Keras metrics, such as accuracy")
     add("--clip-norm", type=amount, metavar="NORM", help="the largest L2 norm of a client's update")
     add("--noise-multiplier", type=amount, metavar="Z", help="the server adds noise of Z clipping norms to the sum")

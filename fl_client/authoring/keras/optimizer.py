@@ -1,108 +1,184 @@
 """A Keras optimizer that works in a stateless scope, which on TensorFlow it otherwise cannot."""
 
-import inspect
-from collections.abc import Sequence
+import functools
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from fl_client.authoring.clipping import clip_jointly
+from fl_client.authoring.front_end import Adjustments, State
+from fl_client.authoring.keras.optimizer_choice import fresh_optimizer, rules_of
+from fl_client.authoring.recipe import Recipe
 from fl_client.common.errors import InvalidArgumentError
 
-# Those whose whole rule is in `update_step`.
-_KINDS = {
-    name.lower(): getattr(keras.optimizers, name)
-    for name in ("SGD", "Adam", "AdamW", "Adamax", "Adagrad", "Adadelta", "RMSprop", "Ftrl", "Lamb", "Lion")
-}
-_MOMENTUM = 0.9
+_log = logging.getLogger(__name__)
+
+
+def for_fit(recipe: Recipe, weights: Sequence[Any]) -> Any:
+    """An ordinary optimizer, with which `fit` trains as a plan does in its first round."""
+    rate = recipe.learning_rate
+    return fresh_optimizer(recipe.optimizer, float(rate(tf.constant(0))) if callable(rate) else rate, weights)
 
 
 class StatelessOptimizer:
-    def __init__(self, identifier: Any, learning_rate: float | None, weights: Sequence[Any]) -> None:
-        if overwritten := [weight.path for weight in weights if weight.overwrite_with_gradient]:
+    def __init__(self, recipe: Recipe, weights: Mapping[str, Any], *, is_float16: bool = False) -> None:
+        """`weights` are the trainable ones, by their names in the checkpoint."""
+        if overwritten := [weight.path for weight in weights.values() if weight.overwrite_with_gradient]:
             raise InvalidArgumentError(
                 f"A plan cannot train {overwritten[0]}, which has overwrite_with_gradient set, as float8 layers do. "
                 "Use a model without it."
             )
         self._weights = weights
-        optimizer = self.keras_optimizer = _fresh_copy(_as_optimizer(identifier), learning_rate)
-        optimizer._var_key = id  # it would look for a real variable behind each weight
-        optimizer.build(weights)
-        self._initial = [(variable.shape, variable.numpy().flat[0]) for variable in optimizer.variables]
-        # On TensorFlow these three reach for the real variable, past Keras's stateless scope.
-        optimizer.assign = lambda variable, value: variable.assign(tf.convert_to_tensor(value))
-        optimizer.assign_add = lambda variable, value: variable.assign_add(tf.convert_to_tensor(value))
-        optimizer.assign_sub = lambda variable, value: variable.assign_sub(tf.convert_to_tensor(value))
+        rate = 1.0 if callable(recipe.learning_rate) else recipe.learning_rate  # a schedule comes as a factor
+        optimizer = self.keras_optimizer = fresh_optimizer(recipe.optimizer, rate, list(weights.values()))
+        optimizer.build(list(weights.values()))
+        if is_float16 and not (optimizer.loss_scale_factor or hasattr(optimizer, "dynamic_scale")):
+            # Every round would search for the scale anew, and a device with few batches might skip them all.
+            _log.warning(
+                "The plan does not scale the loss: it trains as Keras does with auto_scale_loss=False. "
+                "To scale it, give the optimizer a loss_scale_factor, or wrap it in a LossScaleOptimizer."
+            )
+        self._rules = rules_of(optimizer)
+        if any(callable(rule._learning_rate) for rule in self._rules):
+            _log.warning(
+                "The optimizer's own schedule counts a device's steps, and starts again in each round. "
+                "For one that counts rounds, give it as learning_rate=."
+            )
+        for rule in self._rules:
+            rule.__class__ = _stateless(type(rule))
+        self.variables = optimizer.variables
+        self._initial = [(each.shape, each.numpy().flat[0]) for each in self.variables]
 
     def initial_state(self) -> tuple[Any, ...]:
         """The optimizer's variables as each round starts. Slots are uniform, so a fill spares the plan their size."""
         return tuple(tf.fill(shape, first) for shape, first in self._initial)
 
-    def apply(self, gradients: Sequence[Any]) -> None:
+    def scale_loss(self, loss: Any) -> Any:
+        return self.keras_optimizer.scale_loss(loss)
+
+    def apply(self, gradients: Sequence[Any], adjustments: Adjustments) -> None:
         """Updates the weights and the optimizer's variables, in the current stateless scope."""
-        optimizer = self.keras_optimizer
-        weights = [weight for weight, gradient in zip(self._weights, gradients, strict=True) if gradient is not None]
-        if not weights:
+        if all(gradient is None for gradient in gradients):
             raise InvalidArgumentError(
                 "The loss has no gradient for any trainable weight, so nothing would be learned."
             )
-        gradients = self._clipped([gradient for gradient in gradients if gradient is not None])
+        gradients = [
+            self._with_term(gradient, adjustments.gradients.get(name))
+            for name, gradient in zip(self._weights, gradients, strict=True)
+        ]
+        for rule in self._rules:
+            rule.rate_factor = adjustments.rate_factor
+        optimizer, weights = self.keras_optimizer, list(self._weights.values())
+        if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+            _apply_with_dynamic_scale(optimizer, gradients, weights)
+        else:
+            optimizer.apply(gradients, weights)
+
+    def _with_term(self, gradient: Any, term: Any) -> Any:
+        if gradient is None or term is None:
+            return gradient
+        return tf.convert_to_tensor(gradient) + self.scale_loss(term)
+
+    def final_state(self, state: State) -> State:
+        """The state after what `fit` does last, which is to replace weights by their moving averages."""
+        weights = list(self._weights.values())
+        values = [(weight, state.variables[name]) for name, weight in self._weights.items()]
+        with keras.StatelessScope([*values, *zip(self.variables, state.optimizer, strict=True)]) as scope:
+            if any(rule.use_ema for rule in self._rules):
+                # Before any step, the averages are zeros.
+                has_trained = tf.convert_to_tensor(self._rules[0]._iterations) > 0
+                _only_if(has_trained, weights, lambda: self.keras_optimizer.finalize_variable_values(weights))
+        final = {name: scope.get_current_value(weight) for name, weight in self._weights.items()}
+        return state._replace(variables=state.variables | final)
+
+
+def _only_if(condition: Any, variables: Sequence[Any], assign: Callable[[], None]) -> None:
+    """Keeps what `assign` does to `variables` where the condition holds. No assignment can leave a `tf.cond`."""
+    before = [variable.value for variable in variables]
+    assign()
+    for variable, old in zip(variables, before, strict=True):
+        if variable.value is not old:
+            variable.assign(tf.where(condition, variable.value, old))
+
+
+def _apply_with_dynamic_scale(optimizer: Any, gradients: Sequence[Any], weights: Sequence[Any]) -> None:
+    """A step whose gradients overflow is skipped, and halves the scale. A long run of good steps doubles it."""
+    inner, scale, good_steps = optimizer.inner_optimizer, optimizer.dynamic_scale, optimizer.step_counter
+    is_finite = optimizer.check_finite(gradients)
+    unscaled = [None if gradient is None else keras.ops.divide(gradient, scale) for gradient in gradients]
+    _only_if(is_finite, [*weights, *inner.variables], lambda: inner.apply(unscaled, weights))
+    is_due = tf.equal(good_steps + 1, optimizer.dynamic_growth_steps)
+    scale.assign(scale * tf.where(is_finite, tf.where(is_due, 2.0, 1.0), 0.5))
+    good_steps.assign(tf.where(is_finite & ~is_due, good_steps + 1, 0))
+
+
+@functools.cache
+def _stateless(kind: type) -> type:
+    """The class with `_StatelessBackend` below it, so that its own methods still come first."""
+    return type(kind.__name__, (kind, _StatelessBackend), {})
+
+
+class _StatelessBackend(keras.Optimizer):  # type: ignore[misc]
+    """Replaces each method that, on TensorFlow, reaches past the scope for a real variable or assigns in a branch."""
+
+    rate_factor: Any = None
+
+    def assign(self, variable: Any, value: Any) -> None:
+        variable.assign(tf.cast(tf.convert_to_tensor(value), variable.dtype))
+
+    def assign_add(self, variable: Any, value: Any) -> None:
+        self.assign(variable, variable + tf.cast(tf.convert_to_tensor(value), variable.dtype))
+
+    def assign_sub(self, variable: Any, value: Any) -> None:
+        self.assign(variable, variable - tf.cast(tf.convert_to_tensor(value), variable.dtype))
+
+    def _var_key(self, variable: Any) -> Any:
+        return super()._var_key(variable._value)
+
+    def _get_current_learning_rate(self) -> Any:
+        rate = tf.convert_to_tensor(super()._get_current_learning_rate())
+        return rate if self.rate_factor is None else rate * tf.cast(self.rate_factor, rate.dtype)
+
+    def _backend_apply_gradients(self, gradients: Sequence[Any], weights: Sequence[Any]) -> None:
+        if steps := self.gradient_accumulation_steps:
+            sums = [self._accumulated_gradients[self._get_variable_index(weight)] for weight in weights]
+            for total, gradient in zip(sums, gradients, strict=True):
+                self.assign_add(total, gradient)
+
+            def take_step() -> None:
+                self._take_step([total / steps for total in sums], weights)
+                for total in sums:
+                    total.assign(tf.zeros_like(total))
+
+            _only_if(tf.equal((self._iterations + 1) % steps, 0), [*weights, *self.variables], take_step)
+        else:
+            self._take_step(gradients, weights)
+        if self.use_ema:
+            everything = self._trainable_variables
+            self._update_model_variables_moving_average(everything)
+            if self.ema_overwrite_frequency:
+                is_due = tf.equal((self.iterations + 1) % self.ema_overwrite_frequency, 0)
+                _only_if(is_due, everything, lambda: self._overwrite_model_variables_with_average_value(everything))
+
+    def _take_step(self, gradients: Sequence[Any], weights: Sequence[Any]) -> None:
+        gradients = self._clip_gradients(gradients)
         # An embedding's gradient has a slice for each use of an id. Keras clips and squares those one by one,
         # so only SGD, whose rule is linear, may have them added up first.
-        if isinstance(optimizer, keras.optimizers.SGD):
+        if isinstance(self, keras.optimizers.SGD):
             gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
-        rate = tf.convert_to_tensor(optimizer.learning_rate)
-        for weight, gradient in zip(weights, gradients, strict=True):
-            if optimizer.weight_decay:
-                weight.assign_sub(weight * optimizer.weight_decay * rate)
-            optimizer.update_step(gradient, weight, rate)
-        for weight in weights:
-            if weight.constraint is not None:
-                weight.assign(weight.constraint(weight))
-        optimizer.iterations.assign_add(1)
+        self._apply_weight_decay(weights)
+        self._backend_update_step(gradients, weights, self.learning_rate)
 
-    def _clipped(self, gradients: list[Any]) -> list[Any]:
-        optimizer = self.keras_optimizer
-        values = [each.values if isinstance(each, tf.IndexedSlices) else each for each in gradients]
-        if optimizer.clipnorm:
-            values = [tf.clip_by_norm(value, optimizer.clipnorm) for value in values]
-        elif optimizer.global_clipnorm:
-            values = clip_jointly(values, optimizer.global_clipnorm)
-        elif optimizer.clipvalue:
-            values = [tf.clip_by_value(value, -optimizer.clipvalue, optimizer.clipvalue) for value in values]
-        return [
-            tf.IndexedSlices(value, each.indices, each.dense_shape) if isinstance(each, tf.IndexedSlices) else value
-            for each, value in zip(gradients, values, strict=True)
-        ]
+    def _backend_update_step(self, gradients: Sequence[Any], weights: Sequence[Any], rate: Any) -> None:
+        for gradient, weight in zip(gradients, weights, strict=True):
+            self.update_step(gradient, weight, rate)
 
+    def _apply_weight_decay(self, weights: Sequence[Any]) -> None:
+        for weight in filter(self._use_weight_decay, weights) if self.weight_decay else ():
+            self.assign_sub(weight, weight * self.weight_decay * tf.cast(self.learning_rate, weight.dtype))
 
-def _fresh_copy(optimizer: Any, learning_rate: float | None) -> Any:
-    config = optimizer.get_config()
-    if learning_rate is not None:
-        config["learning_rate"] = float(learning_rate)
-    elif callable(optimizer._learning_rate):  # a schedule's own config may leave out its settings
-        config["learning_rate"] = optimizer._learning_rate
-    return optimizer.from_config(config)
-
-
-def _as_optimizer(identifier: Any) -> Any:
-    name = identifier.lower() if isinstance(identifier, str) else None
-    if name == "momentum":
-        return keras.optimizers.SGD(momentum=_MOMENTUM)
-    if name in _KINDS:
-        return _KINDS[name]()
-    if type(identifier) not in _KINDS.values():
-        given = (
-            f"the class {type(identifier).__name__}" if isinstance(identifier, keras.Optimizer) else repr(identifier)
-        )
-        raise InvalidArgumentError(f"The optimizer must be one of momentum, {', '.join(_KINDS)}; not {given}.")
-    if replaced := [name for name in vars(identifier) if inspect.isfunction(getattr(type(identifier), name, None))]:
-        raise InvalidArgumentError(
-            f"The optimizer overrides {replaced[0]}, which a plan would not run. Use a plain one."
-        )
-    if identifier.use_ema or identifier.gradient_accumulation_steps or identifier.loss_scale_factor:
-        raise InvalidArgumentError("A plan's optimizer cannot average weights, accumulate gradients or scale the loss.")
-    if any(value for name, value in vars(identifier).items() if name.startswith("_exclude_from_weight_decay")):
-        raise InvalidArgumentError("A plan's optimizer cannot exclude weights from decay. Use a regularizer instead.")
-    return identifier
+    def _overwrite_model_variables_with_average_value(self, weights: Sequence[Any]) -> None:
+        for weight, average in zip(weights, self._model_variables_moving_average, strict=True):
+            self.assign(weight, average)

@@ -75,9 +75,13 @@ class Trainer:
         self._trains = recipe.kind == "train"
         self._analysis = OutputAnalysis()
         self._loss = losses.resolve(recipe.loss, recipe.from_logits, self._analysis)
+        names = {id(v): n for n, v in named_variables(model).items()}
+        trainable = {names[id(w)]: w for w in model.trainable_weights}
+        self.trainable = set(trainable)
+        self.channel_axes = {n: 0 for n, v in named_variables(model).items() if v.name == "embeddings"}
         self._optimizer = None
         if self._trains:
-            self._optimizer = StatelessOptimizer(recipe.optimizer, recipe.learning_rate, model.trainable_weights)
+            self._optimizer = StatelessOptimizer(recipe, trainable)
         self._own_metrics = list({id(metric): metric for metric in model.metrics}.values())
         optimizer = self._optimizer.keras_optimizer if self._optimizer else None
         model.compile(optimizer, self._loss, jit_compile=False, auto_scale_loss=False)
@@ -100,7 +104,19 @@ class Trainer:
             totals={LOSS_TOTAL: tf.constant(0.0), EXAMPLE_COUNT: tf.constant(0.0), **totals},
         )
 
-    def step(self, state: State, batch: Any) -> State:
+    def final_state(self, state):
+        return self._optimizer.final_state(state) if self._optimizer else state
+
+    def frozen(self, spec):
+        changed = set()
+        def forward(values, batch):
+            with keras.StatelessScope([(v, values[n]) for n, v in self._variables.items()]) as scope:
+                self._model(batch[0], training=True)
+            changed.update(n for n, v in self._variables.items() if scope.get_current_value(v) is not values[n])
+        tf.function(forward, autograph=False).get_concrete_function({n: tf.TensorSpec(v.shape, v.dtype) for n, v in self._variables.items()}, spec)
+        return {n for n in self._variables if n.startswith("model/")} - changed - self.trainable
+
+    def step(self, state: State, batch: Any, adjustments) -> State:
         inputs, labels = batch
         self._analysis.mark_weights(state.variables.values())
         optimizer_variables = self._model.optimizer.variables if self._optimizer else []
@@ -115,9 +131,10 @@ class Trainer:
                 tape.watch(weights)
                 output = self._call(inputs)
                 loss = self._model._compute_loss(x=inputs, y=labels, y_pred=output, training=self._trains)
+                scaled = self._optimizer.scale_loss(loss) if self._optimizer else loss
             scope.is_differentiating = False
             if self._optimizer:
-                self._optimizer.apply(tape.gradient(loss, weights))
+                self._optimizer.apply(tape.gradient(scaled, weights), adjustments)
             self._update_metrics(labels, output)
         count = tf.cast(tf.shape(tf.nest.flatten(inputs)[0])[0], tf.float32)
         return State(

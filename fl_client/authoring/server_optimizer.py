@@ -1,0 +1,66 @@
+"""The server's step along the clients' mean delta.
+
+From Algorithm 2 of Reddi et al., "Adaptive Federated Optimization" (2021), which has no bias correction.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from fl_client.authoring.recipe import Recipe
+from fl_client.authoring.schedules import ROUND, rate_factor
+from fl_client.common.tensors import DType, Tensor
+
+_BETA_1, _BETA_2, _TAU = 0.9, 0.99, 1e-3
+_DEFAULT_RATES = {"sgd": 1.0, "momentum": 1.0, "adagrad": 0.1, "adam": 0.01, "yogi": 0.01}
+_FIRST_MOMENT, _SECOND_MOMENT = "server_optimizer/m/", "server_optimizer/v/"
+
+
+def first_moments(weights: Mapping[str, Tensor], recipe: Recipe) -> dict[str, Tensor]:
+    """What the optimizer keeps in the server's state for these weights, before the first round."""
+    starts = {"sgd": {}, "momentum": {_FIRST_MOMENT: 0.0}}.get(
+        recipe.server_optimizer, {_FIRST_MOMENT: 0.0, _SECOND_MOMENT: _TAU**2}
+    )
+    return {
+        prefix + name: np.full(weight.shape, start, _working_dtype(weight.dtype))
+        for prefix, start in starts.items()
+        for name, weight in weights.items()
+    }
+
+
+def take_step(state: Mapping[str, Any], deltas: Mapping[str, Any], recipe: Recipe) -> dict[str, Any]:
+    """The new weights and moments, from the mean delta of each trained weight."""
+    kind, given = recipe.server_optimizer, recipe.server_learning_rate
+    rate = 1.0 if callable(given) else _DEFAULT_RATES[kind] if given is None else float(given)
+    factor = rate_factor(given, recipe.server_learning_rate_schedule, state.get(ROUND))
+    changes = {}
+    for name, mean in deltas.items():
+        weight = state[name]
+        direction = delta = tf.cast(mean, _working_dtype(weight.dtype.as_numpy_dtype))
+        if kind == "momentum":
+            direction = changes[_FIRST_MOMENT + name] = _BETA_1 * state[_FIRST_MOMENT + name] + delta
+        elif kind != "sgd":
+            m = changes[_FIRST_MOMENT + name] = _BETA_1 * state[_FIRST_MOMENT + name] + (1 - _BETA_1) * delta
+            v = changes[_SECOND_MOMENT + name] = _second_moment(kind, state[_SECOND_MOMENT + name], tf.square(delta))
+            direction = m / (tf.sqrt(v) + _TAU)
+        if factor is not None:
+            direction *= rate * tf.cast(factor, delta.dtype)
+        elif rate != 1:
+            direction *= rate
+        changes[name] = weight + tf.cast(direction, weight.dtype)
+    return changes
+
+
+def _second_moment(kind: str, v: Any, squared: Any) -> Any:
+    if kind == "adagrad":
+        return v + squared
+    if kind == "yogi":
+        return v - (1 - _BETA_2) * squared * tf.sign(v - squared)
+    return _BETA_2 * v + (1 - _BETA_2) * squared
+
+
+def _working_dtype(dtype: DType) -> DType:
+    """Half precision cannot hold the square of a delta."""
+    return np.dtype(np.float64 if dtype == np.float64 else np.float32)
