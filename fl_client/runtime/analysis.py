@@ -2,8 +2,10 @@
 
 import collections
 import contextlib
+import functools
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
@@ -19,6 +21,12 @@ _PLAIN_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _LOOPS = ("While", "StatelessWhile")
 _BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
 SAVE_OPS = {"Save": 2, "SaveSlices": 3, "SaveV2": 3, "AppendSlices": 3}  # and the position of the first tensor
+_TELLING = {
+    *_PASSES_THROUGH,
+    *SAVE_OPS,
+    *("AssignVariableOp", "ExternalDataset", "MakeIterator", "RestoreV2", "VarHandleOp"),
+}
+_NO_URIS: frozenset[str] = frozenset()
 
 
 @attrs.define(eq=False)
@@ -80,12 +88,15 @@ class _Walker:
         known = dict(zip(graph.inputs, arguments, strict=False))
         for value, facts in known.items():
             _expect_shape(facts, value.declared_shape)
-        uses = collections.Counter(value for node in graph.nodes for value in node.inputs)
+        uses = collections.Counter(itertools.chain.from_iterable(node.inputs for node in graph.nodes))
 
         def about(value: Value) -> _Facts:
             return known.get(value) or _Facts(value.constant)
 
         for node in graph.nodes:
+            if _only_carries_examples(node, known):  # nearly every node of a large graph
+                known.update(dict.fromkeys(node.outputs, _carrying(_collections(map(known.get, node.inputs)))))
+                continue
             inputs = list(map(about, node.inputs))
             outputs: Sequence[_Facts] = []
             # A malformed node is for the engine to report.
@@ -95,7 +106,7 @@ class _Walker:
                 if node.op == "Reshape" and uses[node.inputs[0]] == 1:
                     _expect_reshape(*inputs)
                 outputs = self._visit(node, inputs, always)
-            known.update(dict.fromkeys(node.outputs, _Facts(collections=_collections(inputs))))
+            known.update(dict.fromkeys(node.outputs, _carrying(_collections(inputs))))
             known.update(zip(node.outputs, outputs, strict=False))
         self._results[key] = list(map(about, graph.outputs))
         return self._results[key]
@@ -166,8 +177,25 @@ def _as_loop_state(facts: _Facts) -> _Facts:
     return facts if stays else attrs.evolve(facts, constant=None)
 
 
-def _collections(facts: Sequence[_Facts]) -> frozenset[str]:
-    return frozenset[str]().union(*(item.collections for item in facts))
+def _only_carries_examples(node: Node, known: Mapping[Value, _Facts]) -> bool:
+    """Whether all there is to say of the node's outputs is from which collections they come."""
+    if node.op == "Reshape" and node.inputs:
+        facts = known.get(node.inputs[0], node.inputs[0])
+        return facts.constant is None and not (isinstance(facts, _Facts) and facts.restored)
+    return not (node.op in _TELLING or node.op.startswith("Parse") or (node.attributes and any(node.callees())))
+
+
+@functools.lru_cache(64)
+def _carrying(uris: frozenset[str]) -> _Facts:
+    return _Facts(collections=uris)
+
+
+def _collections(facts: Iterable[_Facts | None]) -> frozenset[str]:
+    uris = _NO_URIS
+    for item in facts:
+        if item is not None and not item.collections <= uris:
+            uris = uris | item.collections if uris else item.collections
+    return uris
 
 
 def _texts(facts: _Facts) -> list[str]:
