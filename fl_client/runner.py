@@ -38,6 +38,7 @@ from fl_client.stores import slices as slice_stores
 from fl_client.stores.sources import Examples, as_factories, named
 
 _SECONDS_WITHOUT_AN_ENGINE = 0.05
+_MAX_DURABLE_UPDATE_BYTES = 1 << 20
 
 Checkpoint: TypeAlias = PathLike | bytes | Mapping[str, npt.ArrayLike] | None
 
@@ -269,7 +270,9 @@ class _Run:
                 )
                 publishing.publish_files(output, files)
             else:
-                publishing.publish_file(output, *self._output.pieces)
+                # Waiting for the disk can take a quarter of a run, and a torn checkpoint fails its checksums.
+                is_large_checkpoint = plan.kind == "federated" and len(self._output) > _MAX_DURABLE_UPDATE_BYTES
+                publishing.publish_file(output, *self._output.pieces, durable=not is_large_checkpoint)
 
     def failure(self, error: errors.FlClientError) -> RunResult:
         result = RunResult(

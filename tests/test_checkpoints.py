@@ -88,7 +88,7 @@ def test_large_tensors_skip_the_message_classes_and_change_no_byte(tmp_path, mon
             assert_identical(found := read_checkpoint(content), want)
             assert all(tensor.flags.aligned for tensor in found.values())
     without_gaps = checkpoints.encode(want, alignment=1)
-    monkeypatch.setattr(tf_v1, "LARGE_BYTES", 1 << 30)
+    monkeypatch.setattr(tf_v1, "_PACKED_FIELD_NUMBERS", {})
     assert checkpoints.encode(want, alignment=1) == without_gaps
 
 

@@ -196,7 +196,7 @@ class CheckInClient:
         from fl_client.checkin.round import Round
         from fl_client.checkin.transport.link import Link
 
-        link = Link(self._pool, self._options.limits)
+        link = Link(self._pool, self._options.limits, spool_folder=self._state_dir)
         context = RoundContext(
             population=population,
             examples=examples,

@@ -1,11 +1,11 @@
 """From the server's policies or its eligibility plan to the tasks that a device asks for."""
 
-import functools
 from typing import Self
 
 import attrs
 
 from fl_client.checkin import policies, resources
+from fl_client.checkin.cache import Entry
 from fl_client.checkin.context import PlanAndCheckpoint, RoundContext
 from fl_client.checkin.service import parse
 from fl_client.common.errors import FlClientError, InvalidArgumentError
@@ -32,8 +32,7 @@ class EligibilityEval:
         """Downloads the task. Policies take the place of a plan."""
         spec = None
         if task.HasField("population_eligibility_spec"):
-            read = functools.partial(parse, PopulationEligibilitySpec, subject="The eligibility spec")
-            spec = await resources.fetch(context, task.population_eligibility_spec, "plan_bytes", read)
+            spec = await resources.fetch(context, task.population_eligibility_spec, "plan_bytes", _read_spec)
         if (spec and spec.eligibility_policies) or not task.HasField("plan"):
             return cls(spec)
         payloads = await resources.fetch_payloads(context, task)
@@ -95,6 +94,10 @@ class EligibilityEval:
             result = RunResult(outcome=outcome, message=str(error))
         logger.add_event(EventKind[f"ELIGIBILITY_{FINAL_EVENTS[result.outcome]}"])
         return result
+
+
+def _read_spec(resource: Entry) -> PopulationEligibilitySpec:
+    return parse(PopulationEligibilitySpec, bytes(resource.content), subject="The eligibility spec")
 
 
 def _run_plan(context: RoundContext, payloads: PlanAndCheckpoint) -> RunResult:

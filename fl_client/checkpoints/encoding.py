@@ -10,6 +10,8 @@ ALIGNMENT = 64
 
 
 def encode_varint(number: int) -> bytes:
+    if number <= 0x7F:
+        return bytes((number,))
     encoded = bytearray()
     while number > 0x7F:
         encoded.append(number & 0x7F | 0x80)

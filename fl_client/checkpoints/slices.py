@@ -1,5 +1,6 @@
 """Parts of tensors: what a TF v1 checkpoint stores, and what the save and restore ops name."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from fl_client.common.tensors import DType, Shape, Tensor, zeros
 WHOLE_DIMENSION = (0, -1)
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Region:
     """A box inside a tensor of shape `full_shape`: a start and a length for each dimension."""
 
@@ -26,9 +27,10 @@ class Region:
         ):
             raise ValueError(f"a slice lies outside its tensor of shape {list(self.full_shape)}")
 
-    @classmethod
-    def whole(cls, shape: Shape) -> "Region":
-        return cls(shape, (WHOLE_DIMENSION,) * len(shape))
+    @staticmethod
+    @functools.lru_cache(256)
+    def whole(shape: Shape) -> "Region":
+        return Region(shape, (WHOLE_DIMENSION,) * len(shape))
 
     @classmethod
     def parse(cls, spec: bytes) -> "Region":
@@ -42,7 +44,7 @@ class Region:
         except ValueError:
             raise ValueError("a slice is not of the form '4 5 0,2:-', or lies outside its tensor") from None
 
-    @property
+    @functools.cached_property
     def shape(self) -> Shape:
         return tuple(
             size if length < 0 else length for (_, length), size in zip(self.extents, self.full_shape, strict=True)

@@ -58,6 +58,12 @@ class StoredCheckpoint(Mapping[str, Tensor]):
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         return StoredCheckpoint, (pickle.PickleBuffer(self.content), self._label)
 
+    def verified(self) -> "StoredCheckpoint":
+        """Checks every tensor now."""
+        for name in self:
+            self[name]
+        return self
+
     def types(self) -> dict[str, TensorType]:
         return {name: parts[0].tensor_type for name, parts in self._slices.items()}
 

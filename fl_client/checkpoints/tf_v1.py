@@ -1,5 +1,6 @@
 """TF v1 checkpoints: the single-file format of the SaveSlices op."""
 
+import functools
 import math
 from collections.abc import Iterable, Mapping
 
@@ -22,7 +23,12 @@ from fl_client.common.tensors import (
 from fl_client.proto.checkpoint_pb2 import Slice, TableRecord
 from fl_client.proto.tensor_pb2 import Tensor as TensorProto
 
-_UNSAVEABLE_DTYPES = ("uint32", "uint64")
+_UNSAVEABLE_DTYPES = (np.dtype(np.uint32), np.dtype(np.uint64))
+_PACKED_FIELD_NUMBERS = {
+    np.dtype(name): TensorProto.DESCRIPTOR.fields_by_name[field].number for name, field in PACKED_FIELDS.items()
+}
+_CACHED_SHAPES = 256
+"""A model has many tensors of each shape, and building a message is slow."""
 _MAX_SLICE_BYTES = 2**31 - 1024  # a slice is one protobuf message
 
 
@@ -60,15 +66,16 @@ def _stored(entry: Entry, catalogue: Mapping[str, TensorType]) -> StoredSlice:
 
 
 def _view(name: str, record: memoryview, tensor_type: TensorType) -> SavedSlice | None:
-    """Decodes without a copy, but only a large, whole tensor that is laid out just as we and TensorFlow write it."""
+    """Decodes quickly, but only a whole tensor that is laid out just as we and TensorFlow write it."""
     dtype, shape = tensor_type
-    if len(record) <= LARGE_BYTES or dtype.name not in PACKED_FIELDS:
+    if dtype not in _PACKED_FIELD_NUMBERS:
         return None
     region = Region.whole(shape)
     start = len(record) - math.prod(shape) * dtype.itemsize
     if start < 0 or record[:start] != _before_values(name, region, dtype):
         return None
-    return SavedSlice(name, region, np.frombuffer(record[start:].toreadonly(), dtype).reshape(shape))
+    values = record[start:].toreadonly() if len(record) > LARGE_BYTES else bytes(record[start:])
+    return SavedSlice(name, region, np.frombuffer(values, dtype).reshape(shape))
 
 
 def _decode_slice(record: memoryview, catalogue: Mapping[str, TensorType]) -> SavedSlice:
@@ -90,24 +97,30 @@ def encode(slices: Iterable[SavedSlice], alignment: int = ALIGNMENT) -> bytes:
 
 def pieces(slices: Iterable[SavedSlice], alignment: int = ALIGNMENT) -> list[Bytes]:
     """The file in pieces, among which are the large arrays themselves."""
-    catalogue: dict[str, TableRecord.Catalogue.Entry] = {}
+    catalogue: dict[str, list[SavedSlice]] = {}
     records: dict[bytes, list[Bytes]] = {}
     for part in slices:
-        listing = _catalogue_entry(part)
-        entry = catalogue.setdefault(part.name, listing)
-        key = _slice_key(part)
-        if key in records or (entry.dtype, entry.shape) != (listing.dtype, listing.shape):
+        _check_saveable(part)
+        parts, key = catalogue.setdefault(part.name, []), _slice_key(part)
+        parts.append(part)
+        if key in records or _type_of(parts[0]) != _type_of(part):
             raise ValueError(f"tensor {part.name!r} is saved twice")
-        entry.slices.append(_slice_proto(part.region))
         records[key] = _encode_slice(part)
-    listed = TableRecord.Catalogue(entries=catalogue.values(), versions={"producer": 1})
-    records[b""] = [TableRecord(catalogue=listed).SerializeToString()]
+    listed = TableRecord(catalogue={"versions": {"producer": 1}})
+    for name, parts in catalogue.items():
+        entry = listed.catalogue.entries.add(name=name)
+        entry.MergeFromString(_listing(_type_of(parts[0]), tuple(part.region for part in parts)))
+    records[b""] = [listed.SerializeToString()]
     return write_table(records, alignment)
+
+
+def _type_of(part: SavedSlice) -> TensorType:
+    return TensorType(part.values.dtype, part.region.full_shape)
 
 
 def _encode_slice(part: SavedSlice) -> list[Bytes]:
     values = part.values
-    if values.nbytes > LARGE_BYTES and values.dtype.name in PACKED_FIELDS:
+    if values.dtype in _PACKED_FIELD_NUMBERS:
         return [_before_values(part.name, part.region, values.dtype), values.ravel().view(np.uint8).data]
     record = TableRecord(data={"name": part.name, "slice": _slice_proto(part.region), "tensor": {}})
     write_values(record.data.tensor, values)
@@ -116,28 +129,37 @@ def _encode_slice(part: SavedSlice) -> list[Bytes]:
 
 def _before_values(name: str, region: Region, dtype: DType) -> bytes:
     """The bytes of a record up to its values, which the message classes would copy three more times."""
+    data = TableRecord.Data(name=name).SerializeToString() + _between_name_and_values(region, dtype)
+    return field_header(TableRecord.DATA_FIELD_NUMBER, len(data) + math.prod(region.shape) * dtype.itemsize) + data
+
+
+@functools.lru_cache(_CACHED_SHAPES)
+def _between_name_and_values(region: Region, dtype: DType) -> bytes:
     size = math.prod(region.shape) * dtype.itemsize
-    tensor = field_header(TensorProto.DESCRIPTOR.fields_by_name[PACKED_FIELDS[dtype.name]].number, size)
-    data = TableRecord.Data(name=name, slice=_slice_proto(region)).SerializeToString()
-    data += field_header(TableRecord.Data.TENSOR_FIELD_NUMBER, len(tensor) + size) + tensor
-    return field_header(TableRecord.DATA_FIELD_NUMBER, len(data) + size) + data
+    tensor = field_header(_PACKED_FIELD_NUMBERS[dtype], size)
+    data = TableRecord.Data(slice=_slice_proto(region)).SerializeToString()
+    return data + field_header(TableRecord.Data.TENSOR_FIELD_NUMBER, len(tensor) + size) + tensor
+
+
+@functools.lru_cache(_CACHED_SHAPES)
+def _listing(tensor_type: TensorType, regions: tuple[Region, ...]) -> bytes:
+    """A tensor's entry in the catalogue, but for its name."""
+    shape, dtype = shape_to_proto(tensor_type.shape), dtype_number(tensor_type.dtype)
+    return TableRecord.Catalogue.Entry(shape=shape, dtype=dtype, slices=map(_slice_proto, regions)).SerializeToString()
 
 
 def _slice_proto(region: Region) -> Slice:
     return Slice(extents=[{} if e == WHOLE_DIMENSION else {"start": e[0], "length": e[1]} for e in region.extents])
 
 
-def _catalogue_entry(part: SavedSlice) -> TableRecord.Catalogue.Entry:
+def _check_saveable(part: SavedSlice) -> None:
     dtype = part.values.dtype
-    if dtype.name in _UNSAVEABLE_DTYPES or dtype.kind not in "biufcO":
+    if dtype in _UNSAVEABLE_DTYPES or dtype.kind not in "biufcO":
         raise ValueError(f"tensor {part.name!r} is {dtype}, which the format cannot hold; cast it, for one to int64")
     if part.values.nbytes > _MAX_SLICE_BYTES:
         raise ValueError(f"tensor {part.name!r} is larger than the format's limit of 2 GiB")
     if part.values.shape != part.region.shape:
         raise ValueError(f"tensor {part.name!r} has shape {list(part.values.shape)}, not that of its slice")
-    return TableRecord.Catalogue.Entry(
-        name=part.name, shape=shape_to_proto(part.region.full_shape), dtype=dtype_number(dtype)
-    )
 
 
 def _slice_key(part: SavedSlice) -> bytes:

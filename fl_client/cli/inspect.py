@@ -41,6 +41,7 @@ def _print_plan(report: dict[str, Any]) -> None:
             ("sha256", report["sha256"]),
             ("format", " with ".join(filter(None, [report["format"], " and ".join(report["graphs"])]))),
             ("collections", ", ".join(collections) or "none"),
+            *_embedded_rows(report),
             ("sends", _what_is_sent(report)),
             ("runs here", verdict + (f"; try {report['install']}" if report["install"] else "")),
         ]
@@ -48,12 +49,18 @@ def _print_plan(report: dict[str, Any]) -> None:
     for sql in report["sql"]:
         print("\nsql")
         console.print_table([[line] for line in sql.expandtabs().split("\n")], indent=2)
-    for section in ("features", "restores", "saves", "outputs"):
+    for section in ("features", "embedded", "restores", "saves", "outputs"):
         print_tensors(section, report[section])
     for kernel in dict.fromkeys(op["kernel"] for op in report["ops"]):
         names = console.printable(", ".join(op["name"] for op in report["ops"] if op["kernel"] == kernel))
         print(f"\nops: {kernel}")
         print(textwrap.fill(names, shutil.get_terminal_size().columns, initial_indent="  ", subsequent_indent="  "))
+
+
+def _embedded_rows(report: dict[str, Any]) -> list[tuple[str, str]]:
+    if not report["embedded"]:
+        return []
+    return [("embedded", f"{report['embedded_bytes'] / 1e6:,.1f} MB of constant inputs, such as frozen weights")]
 
 
 def _what_is_sent(report: dict[str, Any]) -> str:

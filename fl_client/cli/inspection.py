@@ -9,6 +9,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from fl_client import checkpoints
+from fl_client.checkpoints.stored import StoredCheckpoint
 from fl_client.common import extras
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import PathLike, reason
@@ -31,12 +32,12 @@ from fl_client.runtime.ir import Graph
 
 def inspect_file(path: PathLike, limits: Limits) -> dict[str, Any]:
     try:
-        content = limits.read(Path(path), "checkpoint_bytes", os.fspath(path), InvalidArgumentError)
+        content = limits.view(Path(path), "checkpoint_bytes", os.fspath(path), InvalidArgumentError)
     except OSError as error:
         raise InvalidArgumentError(f"Cannot read {os.fspath(path)}: {reason(error)}.") from error
     if format := checkpoints.detect_format(content):
-        tensors = checkpoints.decode(content, os.fspath(path))
-        listed = [_tensor(name, tensor.dtype, tensor.shape) for name, tensor in tensors.items()]
+        types = StoredCheckpoint(content, os.fspath(path)).verified().types()
+        listed = [_tensor(name, dtype, shape) for name, (dtype, shape) in types.items()]
         return {"type": "checkpoint", "format": format, "tensors": listed}
     return inspect_plan(parse_plan(content, os.fspath(path), limits), limits)
 
@@ -55,6 +56,8 @@ def inspect_plan(plan: Plan, limits: Limits) -> dict[str, Any]:
         "format": "Plan" if plan.has_server_part else "ClientOnlyPlan",
         "graphs": [name for name, graph in (("tflite", plan.tflite_graph), ("graphdef", plan.graph_def)) if graph],
         **details,
+        "embedded": [_tensor(name, tensor.dtype, tensor.shape) for name, tensor in sorted(plan.embedded.items())],
+        "embedded_bytes": sum(tensor.nbytes for tensor in plan.embedded.values()),
         "sql": list(dict.fromkeys(sql for selector in selectors for sql in _sql_in(selector))),
         "raw_rows": why_raw(plan),
         "sends": _sends(plan, details),

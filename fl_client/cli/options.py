@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import TypeVar
 
 import attrs
-import platformdirs
 
 from fl_client.common.errors import InvalidArgumentError
-from fl_client.common.files import reason
+from fl_client.common.files import default_state_dir, reason
 from fl_client.common.limits import Limits, parse_limit
 from fl_client.stores.locations import named_source
 
@@ -50,7 +49,7 @@ def add_state_dir(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--state-dir",
         type=Path,
-        default=platformdirs.user_state_path("fl-client", appauthor=False),
+        default=default_state_dir(),
         metavar="DIR",
         help="where the device keeps opstats, retry windows and its cache (default: %(default)s)",
     )

@@ -21,8 +21,11 @@ _YOUNG_SECONDS = 10
 
 
 @contextlib.contextmanager
-def atomic_writer(path: PathLike) -> Iterator[BinaryIO]:
-    """A private file that replaces `path` if the block succeeds, and vanishes if it does not."""
+def atomic_writer(path: PathLike, *, durable: bool = True) -> Iterator[BinaryIO]:
+    """A private file that replaces `path` if the block succeeds, and vanishes if it does not.
+
+    Unless it is `durable`, the block ends before the disk has the file, so it may not outlast a power cut.
+    """
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         # Renaming over a device such as /dev/null would destroy it.
@@ -36,12 +39,16 @@ def atomic_writer(path: PathLike) -> Iterator[BinaryIO]:
         with os.fdopen(descriptor, "wb") as file, _opened(target.parent) as folder:
             yield file
             file.flush()
-            os.fsync(descriptor)
+            if durable:
+                os.fsync(descriptor)
+            else:
+                os.close(os.dup(descriptor))  # a network file system reports a full disk here
             if nameless is not None:
                 os.link(f"/proc/self/fd/{descriptor}", temporary.name, dst_dir_fd=folder)
             temporary.replace(target)
-            with contextlib.suppress(OSError):  # not every file system can
-                os.fsync(folder)
+            if durable:
+                with contextlib.suppress(OSError):  # not every file system can
+                    os.fsync(folder)
     except BaseException:
         temporary.unlink(missing_ok=True)
         raise
@@ -64,8 +71,8 @@ def _opened(folder: Path) -> Iterator[int]:
         os.close(descriptor)
 
 
-def write_atomically(path: PathLike, *pieces: Bytes) -> None:
-    with atomic_writer(path) as file:
+def write_atomically(path: PathLike, *pieces: Bytes, durable: bool = True) -> None:
+    with atomic_writer(path, durable=durable) as file:
         file.writelines(windows(*pieces))
 
 
@@ -105,6 +112,12 @@ def sweep(parent: Path, prefix: str) -> None:
             if status.st_uid == os.getuid() and time.time() - status.st_mtime > _YOUNG_SECONDS:
                 with locked(folder, wait=False):
                     shutil.rmtree(folder)
+
+
+def default_state_dir() -> Path:
+    import platformdirs  # a run from Python does not wait for it
+
+    return platformdirs.user_state_path("fl-client", appauthor=False)
 
 
 def reason(error: OSError) -> str:

@@ -2,10 +2,10 @@
 
 import contextlib
 import gzip
-import io
 import os
 import re
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,7 +13,7 @@ import attrs
 
 from fl_client.common import validators
 from fl_client.common.errors import FlClientError, InvalidArgumentError, KernelError
-from fl_client.common.mapping import MIN_MAPPED_BYTES, Bytes, map_file
+from fl_client.common.mapping import MIN_MAPPED_BYTES, Bytes, Reader, map_file
 
 DEEPEST_CALL_DEPTH = 64
 """Each level takes a dozen Python frames."""
@@ -79,12 +79,17 @@ class Limits:
 
     def gunzip(self, content: Bytes, name: str, subject: str, error: type[FlClientError]) -> bytes:
         """Unpacks within a limit. It measures first, so that what unpacks to too much takes no memory."""
+        size = sum(map(len, self.gunzipped(content, name, subject, error)))
+        with gzip.GzipFile(fileobj=Reader(content)) as file:
+            return file.read(size)
+
+    def gunzipped(self, content: Bytes, name: str, subject: str, error: type[FlClientError]) -> Iterator[bytes]:
+        """The unpacked content, chunk by chunk."""
         try:
-            with gzip.GzipFile(fileobj=io.BytesIO(content)) as file:
-                while file.read(_CHUNK):
+            with gzip.GzipFile(fileobj=Reader(content)) as file:
+                while chunk := file.read(_CHUNK):
                     self.check(name, file.tell(), f"{subject}, unpacked,", error)
-                file.rewind()
-                return file.read()
+                    yield chunk
         except (OSError, EOFError, zlib.error) as cause:
             raise error(f"{subject} is a damaged or truncated gzip file. Get a fresh copy.") from cause
 

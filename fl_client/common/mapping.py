@@ -1,6 +1,7 @@
 """Large files as read-only mappings, whose pages count as the process's memory only while they are in use."""
 
 import contextlib
+import io
 import mmap
 import os
 import weakref
@@ -19,7 +20,8 @@ MIN_MAPPED_BYTES = 1 << 20
 """A smaller file is better read: that holds no descriptor, and nothing that happens to the file later matters."""
 WINDOW_BYTES = 4 << 20
 """How much of a file a pass over it has in memory at a time."""
-_SMALL_BYTES = 1 << 18
+_SMALL_BYTES, _SMALL_RELEASES_AT_ONCE = 1 << 16, 8
+_VIEWS = (np.ndarray, memoryview)
 _HUGE_PAGE = 2 << 20
 """Touching one byte of a file can map this much of it."""
 
@@ -32,8 +34,7 @@ class MappedFile(mmap.mmap):
     address: int
     stamp: tuple[int, int] | None
     """The size and time of modification when it was mapped. None for a file that nobody writes in place."""
-    lingering = range(0)
-    """The pages of the last small view that was released."""
+    small_releases = 0
 
 
 def map_file(descriptor: int, label: str = "", *, may_change: bool = True) -> memoryview:
@@ -53,7 +54,7 @@ def _stamp(descriptor: int) -> tuple[int, int]:
 
 def file_of(memory: object) -> MappedFile | None:
     """The file that an array or a memoryview is a view of."""
-    while isinstance(memory, np.ndarray | memoryview):
+    while isinstance(memory, _VIEWS):
         memory = memory.base if isinstance(memory, np.ndarray) else memory.obj
     return memory if isinstance(memory, MappedFile) else None
 
@@ -90,17 +91,17 @@ def in_use(views: Collection[object]) -> Iterator[None]:
 
 def release(memory: Memory) -> None:
     """Gives back the pages of a view of a file, which return when it is next read. Other memory is left alone."""
-    if (file := file_of(memory)) is None:
+    if isinstance(memory, bytes) or (file := file_of(memory)) is None:
         return
-    start, end = (address - file.address for address in _bounds(memory))
-    pages = range(start - start % _HUGE_PAGE, end + -end % _HUGE_PAGE)
-    if end - start < _SMALL_BYTES:  # the next view is likely to lie in the same pages, so they stay until then
-        if pages == file.lingering:
-            return
-        pages, file.lingering = file.lingering, pages
-    if pages:
+    if memory.nbytes >= _SMALL_BYTES:
+        start, end = (address - file.address for address in _bounds(memory))
+        start, end = start - start % _HUGE_PAGE, end + -end % _HUGE_PAGE
+    else:  # the next view is likely to lie in the same pages, so only now and then
+        file.small_releases += 1
+        start, end = 0, 0 if file.small_releases % _SMALL_RELEASES_AT_ONCE else len(file)
+    if start < end:
         with contextlib.suppress(OSError):  # a host may have locked its pages
-            file.madvise(mmap.MADV_DONTNEED, pages.start, len(pages))
+            file.madvise(mmap.MADV_DONTNEED, start, end - start)
 
 
 def take_rows(table: npt.NDArray[Any], indices: npt.NDArray[Any]) -> npt.NDArray[Any]:
@@ -122,8 +123,25 @@ def windows(*pieces: Bytes) -> Iterator[memoryview]:
     """The pieces bit by bit, each bit released once the next is asked for."""
     for piece in map(memoryview, pieces):
         for start in range(0, len(piece), WINDOW_BYTES):
-            yield (window := piece[start : start + WINDOW_BYTES])
-            release(window)
+            try:
+                yield (window := piece[start : start + WINDOW_BYTES])
+            finally:
+                if len(piece) >= _SMALL_BYTES:
+                    release(window)
+
+
+class Reader(io.RawIOBase):
+    """Bytes as a file to read once. Unlike `io.BytesIO`, it neither copies a view nor keeps its pages."""
+
+    def __init__(self, content: Bytes) -> None:
+        self._windows, self._rest = windows(content), memoryview(b"")
+
+    def read(self, size: int = -1, /) -> bytes:
+        chunk = b""
+        while len(chunk) != size and (rest := self._rest or next(self._windows, None)):
+            count = len(rest) if size < 0 else size - len(chunk)
+            chunk, self._rest = chunk + rest[:count], rest[count:]
+        return chunk
 
 
 def sha256(*pieces: Bytes) -> str:

@@ -12,6 +12,7 @@ from fl_client.runtime.executor import Executable
 from fl_client.runtime.ir import Graph
 from fl_client.runtime.readers.tflite import TfLiteReader
 from fl_client.runtime.resolver import resolve
+from fl_client.runtime.streamlining import streamline
 
 CACHED_GRAPHS = 8
 
@@ -75,7 +76,7 @@ class Subgraph:
 
     def executable(self, disabled: frozenset[str]) -> Executable:
         if disabled not in self._executables:
-            self._executables[disabled] = Executable(resolve(self.graph), disabled)
+            self._executables[disabled] = Executable(resolve(streamline(self.graph, disabled)), disabled)
         return self._executables[disabled]
 
 

@@ -9,10 +9,12 @@ from attrs.validators import optional
 from fl_client.common import validators
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.limits import Limits, or_default
-from fl_client.runtime.compiler import C_OPTIMIZATIONS, OPTIMIZATIONS
+from fl_client.runtime import compiler, streamlining
+from fl_client.runtime.compiler import C_OPTIMIZATIONS
 
 EngineChoice: TypeAlias = Literal["auto", "lite", "tensorflow"]
 DISABLE_VARIABLE = "FL_CLIENT_DISABLE"
+OPTIMIZATIONS = compiler.OPTIMIZATIONS | frozenset(streamlining.RULES)
 
 
 def _disabled_by_environment() -> frozenset[str]:

@@ -52,22 +52,36 @@ class Nodes:
         return [node for node in connected if self._matches.get(node)]
 
     def ask(
-        self, nodes: Sequence[int], kind: str, content: RecordDict | None = None, group: str = ""
+        self,
+        nodes: Sequence[int],
+        kind: str,
+        content: RecordDict | None = None,
+        group: str = "",
+        with_plan: RecordDict | None = None,
     ) -> Iterator[tuple[int, Message | None]]:
-        """Each node once: with its reply, or with None if that did not come in time."""
-        sent = [Message(content or RecordDict(), node, kind, ttl=self.timeout, group_id=group) for node in nodes]
-        ids = list(self.grid.push_messages(sent)) if sent else []
-        waiting, deadline = (
-            {id_: node for id_, node in zip(ids, nodes, strict=False) if id_},
-            time.monotonic() + self.timeout,
-        )
-        silent = set(nodes)
+        """Each node once: with its reply, or with None if that did not come in time.
+
+        If `content` only names its plan, `with_plan` goes to each node that answers that it needs it.
+        """
+
+        def push(to: Sequence[int], record: RecordDict, ttl: float) -> dict[str, int]:
+            sent = [Message(record, node, kind, ttl=ttl, group_id=group) for node in to]
+            ids = list(self.grid.push_messages(sent)) if sent else []
+            return {id_: node for id_, node in zip(ids, to, strict=False) if id_}
+
+        waiting = push(nodes, content or RecordDict(), self.timeout)
+        deadline, silent, have_plan = time.monotonic() + self.timeout, set(nodes), set()
         while waiting and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
             ids = list(waiting)
             for start in range(0, len(ids), _REPLIES_AT_A_TIME):
                 for reply in self.grid.pull_messages(ids[start : start + _REPLIES_AT_A_TIME]):
-                    if (node := waiting.pop(reply.metadata.reply_to_message_id, None)) is not None:
+                    if (node := waiting.pop(reply.metadata.reply_to_message_id, None)) is None:
+                        continue
+                    if with_plan is not None and node not in have_plan and messages.needs_the_plan(reply):
+                        have_plan.add(node)
+                        waiting |= push([node], with_plan, max(deadline - time.monotonic(), _POLL_SECONDS))
+                    else:
                         silent.remove(node)
                         yield node, reply
         yield from ((node, None) for node in sorted(silent))

@@ -65,9 +65,15 @@ class _FlowerTransport:
     def carry(self, current: Round) -> None:
         plan, chosen = current.plan, current.sample(self._nodes.available(self._coordinator.policy.min_results))
         limits = None if current.is_evaluation else self._coordinator.participation_policy(current.number)
-        fields = {} if limits is None else {"participation": limits.SerializeToString()}
-        content = messages.content(plan=plan.client_bytes, checkpoint=current.checkpoint, task=plan.name, **fields)
-        for node, reply in self._nodes.ask(chosen, messages.RUN, content, group=str(current.number)):
+        fields: dict[str, str | bytes] = {"checkpoint": current.checkpoint, "task": plan.name}
+        if limits is not None:
+            fields["participation"] = limits.SerializeToString()
+        if plan.client.embedded:  # nodes keep such a plan, so it is only named at first
+            fields["plan_sha256"] = plan.client.sha256
+            content, with_plan = messages.content(**fields), messages.content(plan=plan.client_bytes, **fields)
+        else:
+            content, with_plan = messages.content(plan=plan.client_bytes, **fields), None
+        for node, reply in self._nodes.ask(chosen, messages.RUN, content, str(current.number), with_plan):
             counted = current.receive(_report_in(reply, has_limits=limits is not None))
             if counted.outcome != SUCCESS:
                 _log.warning("Node %d: %s. %s", node, counted.outcome, counted.message)

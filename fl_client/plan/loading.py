@@ -50,12 +50,14 @@ class Plan:
     """Joined, they are the plan.pb that devices get."""
     separation_index: int | None = None
     """What a minimum-separation policy will later count from, if the device contributes."""
+    known_sha256: str = attrs.field(default="", repr=False)
+    """What a cache has kept of an earlier load."""
 
     @functools.cached_property
     def sha256(self) -> str:
         """Of the client's part, by which a policy allows the plan."""
         mapping.check_unchanged(self.client_pieces)
-        return mapping.sha256(*self.client_pieces)
+        return self.known_sha256 or mapping.sha256(*self.client_pieces)
 
     def __reduce__(self) -> tuple[Callable[..., "Plan"], tuple[bytes, str, Limits]]:
         """A view cannot be pickled, so another process gets the bytes."""

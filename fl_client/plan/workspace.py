@@ -83,7 +83,7 @@ class Workspace:
             raise KernelError(f"cannot read the file: {reason(error)}") from None
 
     def read_checkpoint(self, path: bytes) -> Mapping[str, Tensor]:
-        name = _normalized(path)
+        name = INPUT_CHECKPOINT if path == bytes(INPUT_CHECKPOINT) else _normalized(path)  # once for each tensor
         if isinstance(given := self._files.get(name), Mapping):
             return given
         if (tensors := self._last_decoded.get(name)) is None:  # a plan restores tensor by tensor

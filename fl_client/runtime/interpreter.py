@@ -5,13 +5,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
+import numpy as np
 
+from fl_client.common import mapping
+from fl_client.common.tensors import Tensor
 from fl_client.profiling import scopes
 from fl_client.runtime import checks, failures, sizes
 from fl_client.runtime.context import RunContext
-from fl_client.runtime.ir import Graph, Node
+from fl_client.runtime.ir import Graph, Node, Value
 from fl_client.runtime.kernels import KERNELS, Function
-from fl_client.runtime.ownership import exclusive_copies
+from fl_client.runtime.kernels.registry import EVERY_INPUT
+from fl_client.runtime.ownership import MIN_OWNED_SIZE, exclusive_copies, exclusive_copy
 
 
 @attrs.define
@@ -26,20 +30,40 @@ class Interpreter:
         checks.check_argument_count(graph, arguments)
         live = dict(zip(graph.inputs, arguments, strict=True))
         last_uses = graph.last_uses()
+        owned: set[Value] = set()  # the large arrays that nothing else can see
         for index, node in enumerate(graph.nodes):
-            results = self.apply(node, [live.get(value, value.constant) for value in node.inputs])
-            live.update(zip(node.outputs, results, strict=True))
-            for value in (*node.inputs, *node.outputs):
-                if last_uses[value] == index:
-                    live.pop(value, None)
+            self._step(
+                node, live, owned, [value for value in (*node.inputs, *node.outputs) if last_uses[value] == index]
+            )
         return exclusive_copies([live.get(value, value.constant) for value in graph.outputs], graph.exclusive)
 
-    def apply(self, node: Node, arguments: Sequence[Any]) -> Sequence[Any]:
+    def _step(self, node: Node, live: dict[Value, Any], owned: set[Value], dying: list[Value]) -> None:
+        """Runs a node, over one of its inputs if it can, and lets go of what is no longer needed."""
+        kernel, out = KERNELS[node.op], None
+        if kernel.stateful:
+            _align(node, live)
+        arguments = [live.get(value, value.constant) for value in node.inputs]
+        if not kernel.fresh:
+            owned.difference_update(node.inputs)
+        elif kernel.overwrites is EVERY_INPUT and kernel.accepts_out and not self.check_numerics:
+            spares = (live[value] for value in dying if value in owned)
+            out = next((spare for spare in spares if _can_hold_result(spare, node, arguments)), None)
+        results = self.apply(node, arguments, out)
+        donated = node.attributes.get("donated", ())
+        for position, (value, result) in enumerate(zip(node.outputs, results, strict=True)):
+            live[value] = result
+            if (kernel.fresh or position in donated) and _is_large(result) and result.flags.writeable:
+                owned.add(value)
+        for value in dying:
+            if _is_large(dead := live.pop(value, None)) and kernel.fresh and not dead.flags.writeable:
+                mapping.release(dead)
+
+    def apply(self, node: Node, arguments: Sequence[Any], out: Tensor | None = None) -> Sequence[Any]:
         self.context.check_stop()
-        if node not in self.kernels:
-            self.kernels[node] = self.bind(node)
+        if (function := self.kernels.get(node)) is None:
+            function = self.kernels[node] = self.bind(node)
         try:
-            result = self.kernels[node](*arguments)
+            result = function(*arguments) if out is None else function(*arguments, out=out)
             results = result if KERNELS[node.op].returns_many else (result,)
             checks.check_call(node, arguments, results, self.context.limits)
             if self.check_numerics:
@@ -68,3 +92,27 @@ class Interpreter:
             return value
         function = self.compiled(value) if self.compiled else functools.partial(self.run, value)
         return scopes.timed(function, value.name, "function") if self.context.is_profiled else function
+
+
+def _is_large(value: Any) -> bool:
+    return type(value) is np.ndarray and value.size >= MIN_OWNED_SIZE
+
+
+def _can_hold_result(spare: Tensor, node: Node, arguments: Sequence[Any]) -> bool:
+    """Whether an elementwise node's result has the dtype and shape of `spare`, which is just one of its arguments."""
+    others = [each for each in arguments if each is not spare]
+    return (
+        len(others) == len(arguments) - 1
+        and spare.dtype.kind == "f"
+        and [value.dtype for value in node.outputs] == [spare.dtype]
+        and all(each.shape in ((), spare.shape) and each.dtype in (spare.dtype, np.bool_) for each in others)
+    )
+
+
+def _align(node: Node, live: dict[Value, Any]) -> None:
+    """Copies the views of a file that lie unaligned, before a loop or a variable has each step copy them."""
+    donated = node.attributes.get("donated", ())
+    first_of_state = 1 if node.op == "ReduceDataset" else 0
+    for position, value in enumerate(node.inputs, -first_of_state):
+        if position not in donated and type(array := live.get(value)) is np.ndarray and not array.flags.aligned:
+            live[value] = exclusive_copy(array)

@@ -34,7 +34,7 @@ class ServerPlan:
     """Without the client's graphs and embedded weights, which are in `client`."""
     client: Plan
     client_bytes: bytes
-    """What devices are sent."""
+    """What devices are sent. It is a copy, since the file may be rebuilt while the rounds go on."""
     digest: str
     """Of the file's own bytes: serializing the proto again would give others once it knows more fields."""
     options: RunOptions
@@ -70,15 +70,18 @@ def load_server_plan(source: PathLike | bytes, limits: Limits | None = None) -> 
     proto = plan_pb2.Plan.FromString(HollowPlan.of(content).message if client.has_server_part else b"")
     if not any(phase.HasField("server_phase") or phase.HasField("server_phase_v2") for phase in proto.phase[:1]):
         raise InvalidArgumentError(f"{label} has no server phase. Give the server's plan, such as server_plan.pb.")
+    client_bytes = b"".join(client.client_pieces)
     plan = ServerPlan(
         name="plan" if isinstance(source, bytes) else Path(source).resolve().parent.name,
         proto=proto,
-        client=client,
-        client_bytes=b"".join(client.client_pieces),
+        client=parse_plan(client_bytes, label, options.limits) if client.embedded else client,
+        client_bytes=client_bytes,
         digest=mapping.sha256(content),
         options=options,
         is_secure=secure_aggregation.is_secure(proto.phase[0], label),
     )
+    mapping.release(content)
+    mapping.check_unchanged([content])
     is_unstated = noise.may_have_unstated_noise(proto)
     if is_unstated or plan.privacy:
         noise.clear_seeds(proto)

@@ -141,9 +141,10 @@ class Service:
         for task in self.tasks:
             if task.open and task.open.is_open and hmac.compare_digest(token, task.open.download_token.encode()):
                 plan = task.plans[task.open.round.plan.digest]
-                files = {"checkpoint": task.open.round.checkpoint, "plan": plan.content, "plan.gz": plan.gzipped}
-                if name in files:
-                    return wire.download(files[name], f"application/octet-stream{'+gzip' if name == 'plan.gz' else ''}")
+                if name == "plan.gz" and plan.gzipped:
+                    return wire.download([plan.gzipped], "application/octet-stream+gzip")
+                if pieces := {"checkpoint": (task.open.round.checkpoint,), "plan": plan.pieces}.get(name):
+                    return wire.download(pieces, "application/octet-stream")
         raise wire.round_is_over()
 
     async def report_task_result(self, request: Request) -> None:
@@ -229,6 +230,7 @@ def _takes_gzip(capabilities: fcp.ResourceCapabilities) -> bool:
 
 def _assignment(forwarding: fcp.ForwardingInfo, takes_gzip: bool, admission: Admission) -> fcp.TaskAssignment:
     current = admission.round
+    plan = admission.task.plans[current.round.plan.digest]
     folder = f"{forwarding.target_uri_prefix}download/{current.download_token}"
     assignment = fcp.TaskAssignment(
         aggregation_data_forwarding_info=forwarding,
@@ -238,8 +240,8 @@ def _assignment(forwarding: fcp.ForwardingInfo, takes_gzip: bool, admission: Adm
         task_name=current.task_name,
         init_checkpoint={"uri": f"{folder}/checkpoint"},
         plan={
-            "uri": f"{folder}/{'plan.gz' if takes_gzip else 'plan'}",
-            "client_cache_id": admission.task.plans[current.round.plan.digest].cache_id,
+            "uri": f"{folder}/{'plan.gz' if takes_gzip and plan.gzipped else 'plan'}",
+            "client_cache_id": plan.cache_id,
             "max_age": _PLAN_MAX_AGE,
         },
         aggregation_info={},

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import datetime
 import gzip
-import hashlib
 import secrets
 from collections.abc import Callable
 
@@ -12,6 +11,7 @@ import attrs
 import re2
 
 from fl_client.common.errors import CancelledError, InvalidArgumentError
+from fl_client.common.mapping import sha256
 from fl_client.engines.client_graph import needs_of
 from fl_client.proto import checkin_pb2 as fcp
 from fl_client.proto import plan_pb2
@@ -37,14 +37,15 @@ _INDEX_ZERO = plan_pb2.ClientOnlyPlan(client_persisted_data={"min_sep_policy_ind
 
 @attrs.frozen
 class ServedPlan:
-    content: bytes
-    gzipped: bytes
+    pieces: tuple[bytes, ...]
+    gzipped: bytes | None
+    """None with embedded weights, which hardly shrink."""
     cache_id: str
 
     @classmethod
     def of(cls, plan: ServerPlan) -> "ServedPlan":
-        content = plan.client_bytes + _INDEX_ZERO  # joining two messages merges them
-        return cls(content, gzip.compress(content, 1), hashlib.sha256(content).hexdigest())
+        pieces = (plan.client_bytes, _INDEX_ZERO)  # joining two messages merges them
+        return cls(pieces, None if plan.client.embedded else gzip.compress(b"".join(pieces), 1), sha256(*pieces))
 
 
 @attrs.frozen

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import zlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import TypeVar
 
 from google.protobuf import any_pb2
@@ -98,14 +98,14 @@ def packed(message: Message) -> any_pb2.Any:
     return any_pb2.Any(type_url=f"{_PACKAGE}.{message.DESCRIPTOR.name}", value=message.SerializeToString())
 
 
-def download(content: bytes, media_type: str) -> Response:
+def download(pieces: Sequence[bytes], media_type: str) -> Response:
     """In chunks, or each connection would buffer a copy of all that it has not sent yet."""
 
     async def chunks() -> AsyncIterator[memoryview]:
-        for start in range(0, len(content), _CHUNK_BYTES):
-            yield memoryview(content)[start : start + _CHUNK_BYTES]
+        for piece in pieces:
+            for start in range(0, len(piece), _CHUNK_BYTES):
+                yield memoryview(piece)[start : start + _CHUNK_BYTES]
 
-    headers = {"Content-Length": str(len(content))}
-    if len(content) <= _CHUNK_BYTES:
-        return Response(content, media_type=media_type)
-    return StreamingResponse(chunks(), headers=headers, media_type=media_type)
+    if (size := sum(map(len, pieces))) <= _CHUNK_BYTES:
+        return Response(b"".join(pieces), media_type=media_type)
+    return StreamingResponse(chunks(), headers={"Content-Length": str(size)}, media_type=media_type)

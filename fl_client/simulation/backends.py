@@ -13,11 +13,14 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import attrs
+import numpy as np
 
 from fl_client.common import extras
 from fl_client.common.errors import ComputationError, InvalidArgumentError
-from fl_client.common.files import reason, scratch_directory, sweep
+from fl_client.common.files import reason, scratch_directory, sweep, write_atomically
+from fl_client.common.tensors import Tensor
 from fl_client.engines.options import RunOptions
+from fl_client.plan.loading import parse_plan
 from fl_client.runtime.native import processor_count
 from fl_client.simulation import ray_cluster
 from fl_client.simulation.client import Turn, TurnResult, take_turn
@@ -87,11 +90,16 @@ def _processes(count: int, options: RunOptions) -> Iterator[Backend]:
     environment["OPENBLAS_NUM_THREADS"] = str(options.threads)
     pool = loky.ProcessPoolExecutor(count, initializer=_start_worker, initargs=[os.getpid()], env=environment)
 
+    @functools.lru_cache(1)
+    def write_plan(plan: bytes) -> None:
+        """Once for all rounds. The workers map the file, and so share its embedded weights."""
+        write_atomically(folder / "plan", plan, durable=False)
+
     def run(plan: bytes, checkpoint: bytes, turns: Iterable[Turn]) -> Iterator[TurnResult]:
         pending = (pool.submit(_take_turn_in, folder, number, turn, options) for number, turn in enumerate(turns))
         try:
-            (folder / "plan").write_bytes(plan)
-            (folder / "checkpoint").write_bytes(checkpoint)
+            write_plan(plan)
+            write_atomically(folder / "checkpoint", checkpoint, durable=False)
             yield from _in_order(pending, lambda future: _with_update(*future.result()), count)
         except OSError as error:
             raise ComputationError(f"Cannot use the simulation's scratch files: {reason(error)}. {_RESUME}") from error
@@ -131,14 +139,20 @@ def _start_worker(parent: int) -> None:
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 
+def _take_turn_on_ray(plan: Tensor, checkpoint: bytes, turn: Turn, options: RunOptions) -> TurnResult:
+    return take_turn(parse_plan(plan.data, "The plan", options.limits), checkpoint, turn, options)
+
+
 @contextlib.contextmanager
 def _ray(address: str | None, workers: int | None, options: RunOptions) -> Iterator[Backend]:
     ray = extras.require("ray", extra="ray", purpose="The Ray back end")
     with ray_cluster.connected(ray, address or os.environ.get("RAY_ADDRESS"), workers or processor_count()):
-        remote = ray.remote(num_cpus=1)(take_turn)
+        remote = ray.remote(num_cpus=1)(_take_turn_on_ray)
+        # Once for all rounds, and as an array, which a node's workers share.
+        put_plan = functools.lru_cache(1)(lambda plan: ray.put(np.frombuffer(plan, np.uint8)))
 
         def run(plan: bytes, checkpoint: bytes, turns: Iterable[Turn]) -> Iterator[TurnResult]:
-            submit = functools.partial(remote.remote, ray.put(plan), ray.put(checkpoint), options=options)
+            submit = functools.partial(remote.remote, put_plan(plan), ray.put(checkpoint), options=options)
             try:
                 yield from _in_order(map(submit, turns), ray.get, workers or int(ray.cluster_resources().get("CPU", 1)))
             except ray.exceptions.RayError as error:

@@ -11,6 +11,7 @@ from fl_client.common.files import PathLike
 from fl_client.common.tensors import Tensor
 from fl_client.engines.options import RunOptions
 from fl_client.opstats.records import CollectionStats
+from fl_client.plan.loading import Plan
 from fl_client.result import Outcome
 from fl_client.stores.doubles import FailingStore
 
@@ -36,7 +37,9 @@ class TurnResult:
     seconds: float
 
 
-def take_turn(plan: PathLike | bytes, checkpoint: PathLike | bytes, turn: Turn, options: RunOptions) -> TurnResult:
+def take_turn(
+    plan: PathLike | bytes | Plan, checkpoint: PathLike | bytes, turn: Turn, options: RunOptions
+) -> TurnResult:
     started, half = time.time(), len(turn.examples) // 2
     examples = {
         "store failure": FailingStore(turn.examples, after=half),

@@ -127,7 +127,9 @@ class SimulatedDevices:
         """The sizes are real. There is no network, so there is no time on it."""
         if self.folder is None:
             return
-        client, result = taken.client, taken.result
+        folder, result = self.folder / f"client-{taken.client}", taken.result
+        has_cached_plan = self.plan.client.embedded and folder.exists()
+        downloaded = len(current.checkpoint) + (0 if has_cached_plan else len(self.plan.client_bytes))
         record = RunRecord(
             labels=RunLabels(population="simulation", task=self.plan.name, round=str(current.number)),
             events=(
@@ -137,11 +139,11 @@ class SimulatedDevices:
             outcome=outcome,
             error="" if result.outcome is Outcome.SUCCESS else result.message,
             collections=result.collections,
-            transfers=(Transfer(_ENDPOINT, len(self.plan.client_bytes) + len(current.checkpoint), uploaded),),
+            transfers=(Transfer(_ENDPOINT, downloaded, uploaded),),
         )
         try:
             # Under the round's number, so that a round that is run again replaces its record.
-            OpStatsStore(self.folder / f"client-{client}", is_durable=False).save(record, run_id=current.number)
+            OpStatsStore(folder, is_durable=False).save(record, run_id=current.number)
         except OpStatsError as error:
             _log.warning("%s", error)
 

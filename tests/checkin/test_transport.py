@@ -222,4 +222,4 @@ def test_a_version_1_cache_file_is_read(tmp_path):
         + b"plan"
     )
     os.utime(path, (0, time.time() + 100))
-    assert ResourceCache(tmp_path, "https://fl.invalid").get("id", 100) == b"plan"
+    assert ResourceCache(tmp_path, "https://fl.invalid").get("id", 100).content == b"plan"

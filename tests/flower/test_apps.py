@@ -9,10 +9,12 @@ from flwr.app import Context, Error, Message, RecordDict
 from flwr.supercore.task_identity import TaskIdentity
 
 import fl_client
+from fl_client.common import mapping
 from fl_client.common.extras import install_command
 from fl_client.flower import client_app, messages, server_app
 from fl_client.proto import checkin_pb2
 from fl_client.server.server_plan import load_server_plan
+from tests.support import embedding
 from tests.support.cli import finish, python
 from tests.support.paths import DIGITS, PLANS
 
@@ -231,3 +233,41 @@ def test_a_secure_plan_is_not_sent(train, tmp_path):
         with pytest.raises(fl_client.InvalidArgumentError, match="needs secure aggregation"):
             train(grid, **config)
     assert grid.sent == []
+
+
+class Node:
+    """Records the size of each plan that it is sent."""
+
+    def __init__(self, **config):
+        self.config, self.plan_sizes = config, []
+
+    def __call__(self, message):
+        self.plan_sizes.append(len(message.content["fl-client"].get("plan", b"")))
+        return self.reply(message)
+
+    def reply(self, message):
+        return client_app(message, Context(1, 2, self.config, RecordDict(), {}))
+
+
+class OlderNode(Node):
+    def reply(self, message):
+        if not messages.has_field(message, "plan"):
+            return Message(Error(100, "INVALID_ARGUMENT"), reply_to=message)
+        return super().reply(message)
+
+
+def test_a_plan_with_embedded_weights_reaches_a_node_once(train, tmp_path, monkeypatch):
+    folder, tables = embedding.write_files(tmp_path), embedding.watch_tables(monkeypatch)
+    examples = str(folder / "examples.tfrecord")
+    monkeypatch.setattr("fl_client.flower.nodes._POLL_SECONDS", 0.01)
+    nodes = [
+        Node(examples=examples, **{"state-dir": str(tmp_path / "a")}),
+        Node(examples=examples),
+        Node(examples="absent.csv", **{"state-dir": str(tmp_path / "b")}),
+        OlderNode(examples=examples, **{"state-dir": str(tmp_path / "c")}),
+    ]
+    rounds = train(Grid(*nodes), plan=str(folder / "server_plan.pb"), rounds=2)
+    size = len(embedding.plan_bytes())
+    assert [node.plan_sizes for node in nodes] == [[0, size, 0]] * 3 + [[0, size, 0, size]]
+    assert [each["outcomes"] for each in rounds] == [{"SUCCESS": 3, "EXAMPLE_ITERATOR_ERROR": 1}] * 2
+    assert sum(mapping.file_of(table) is not None for table in tables) == 3

@@ -7,6 +7,7 @@ import random
 import ssl
 import urllib.parse
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from pathlib import Path
 from typing import TypeVar
 
 import attrs
@@ -19,6 +20,8 @@ from fl_client.checkin.transport.stats import Meter, Traffic
 from fl_client.common.errors import CallError, InvalidReplyError, NetworkError
 from fl_client.common.files import reason
 from fl_client.common.limits import Limits
+from fl_client.common.mapping import Bytes
+from fl_client.common.spool import Spool
 from fl_client.proto.checkin_pb2 import Code
 
 _RETRIES = 3
@@ -49,6 +52,8 @@ class Link:
     limits: Limits
     traffic: Traffic = attrs.Factory(Traffic)
     allow_loopback: bool = False
+    spool_folder: Path | None = None
+    """Where a large download waits, in a file without a name."""
 
     async def retrying(self, attempt: Callable[[], Awaitable[_Result]]) -> _Result:
         """Repeats `attempt`, with FCP's waits, while the server is unavailable."""
@@ -67,10 +72,17 @@ class Link:
 
     async def send(self, call: Call) -> bytes:
         """The reply's body, unpacked. A call with headers is never redirected, so those go nowhere else."""
+        return bytes(await self._send(call, None))
+
+    async def download(self, call: Call) -> Bytes:
+        """Like `send`, but a large body is mapped from a file, and is never in memory as a whole."""
+        return await self._send(call, self.spool_folder)
+
+    async def _send(self, call: Call, folder: Path | None) -> Bytes:
         with self.pool.calls.timing(call.kind):
             for _ in range(_REDIRECTS):
                 self.check(call.url)
-                response, body = await self._exchange(call)
+                response, body = await self._exchange(call, folder)
                 if call.headers or not response.has_redirect_location:
                     break
                 with _translated(call):
@@ -81,29 +93,39 @@ class Link:
                 advice = _FIRST_CALL_ADVICE.get(status, "") if call.kind == "eligibility" else ""
                 raise call_error(f"{call} got HTTP {status}{phrase}.{advice}", code_of(status))
             if body and _is_gzip_encoded(call, response.headers):
-                body = await self.gunzip(body, call.limit, f"{call} got a reply that")
+                body = await self.gunzip(body, call.limit, f"{call} got a reply that", folder)
             if body and response.headers.get("content-type", "").partition(";")[0].strip().lower().endswith("+gzip"):
-                body = await self.gunzip(body, call.limit, f"{call} got a reply that")
+                body = await self.gunzip(body, call.limit, f"{call} got a reply that", folder)
             return body
 
-    async def gunzip(self, content: bytes, limit: str, subject: str) -> bytes:
-        return await asyncio.to_thread(self.limits.gunzip, content, limit, subject, InvalidReplyError)
+    async def gunzip(self, content: Bytes, limit: str, subject: str, folder: Path | None = None) -> Bytes:
+        def unpack() -> Bytes:
+            if folder is None:
+                return self.limits.gunzip(content, limit, subject, InvalidReplyError)
+            with Spool(folder) as spool:
+                for chunk in self.limits.gunzipped(content, limit, subject, InvalidReplyError):
+                    spool.write(chunk)
+                return spool.content()
 
-    async def _exchange(self, call: Call) -> tuple[httpx.Response, bytes]:
-        with self.traffic.metering(endpoint := addresses.origin(call.url)) as meter, _translated(call):
+        return await asyncio.to_thread(unpack)
+
+    async def _exchange(self, call: Call, folder: Path | None) -> tuple[httpx.Response, Bytes]:
+        with (
+            self.traffic.metering(endpoint := addresses.origin(call.url)) as meter,
+            _translated(call),
+            Spool(folder) as body,
+        ):
             method, content, headers = "GET", None, {**call.headers, "accept-encoding": "gzip"}
             if call.body is not None:
                 method, content, headers["content-length"] = "POST", _metered(call.body, meter), str(len(call.body))
             request = httpx.Request(method, call.url, headers=headers, content=content)
             async with self.pool.connection(endpoint) as client:
                 response = await client.send(request, stream=True)
-                chunks, size = [], 0
                 async for chunk in response.aiter_raw():
                     meter.downloaded += len(chunk)
-                    size += len(chunk)
-                    self.limits.check(call.limit, size, f"{call} got a reply that", InvalidReplyError)
-                    chunks.append(chunk)
-            return response, b"".join(chunks)
+                    self.limits.check(call.limit, body.size + len(chunk), f"{call} got a reply that", InvalidReplyError)
+                    body.write(chunk)
+            return response, body.content()
 
 
 async def _metered(body: bytes, meter: Meter) -> AsyncIterator[bytes]:
