@@ -1,22 +1,16 @@
 """From a Keras model to a plan, and back. Importing this is cheap; calling it needs the tensorflow extra."""
 
-import logging
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import attrs
 
+from fl_client.authoring.quiet import without_tensorflow_log
 from fl_client.authoring.recipe import Recipe
 from fl_client.common import extras, publishing
 from fl_client.common.files import PathLike
-from fl_client.common.limits import Limits
-from fl_client.engines.client_graph import ClientGraph
-from fl_client.engines.options import RunOptions
-from fl_client.plan.loading import load_plan
-from fl_client.runtime.resolver import Support, survey
-
-_log = logging.getLogger(__name__)
 
 
 @attrs.frozen
@@ -29,6 +23,10 @@ class BuiltPlan:
     server_state: Path
     unsupported_ops: tuple[str, ...]
     """The ops that a device without TensorFlow could not run."""
+    has_tflite: bool = True
+    """False if TensorFlow's converter failed on the model, so that the plan has its GraphDef alone."""
+    checked: bool = False
+    """Whether a step of the plan was compared with Keras. A plan that differs is never written."""
 
 
 def build_plan(
@@ -122,28 +120,29 @@ def build_plan(
     """
     arguments = locals()
     recipe = Recipe(**{name: arguments[name] for name in attrs.fields_dict(Recipe)})
-    extras.require_tensorflow("Building a plan")
-    from fl_client.authoring.building import build_files
-    from fl_client.authoring.keras import trainer
+    with without_tensorflow_log():
+        extras.require_tensorflow("Building a plan")
+        from fl_client.authoring.building import build
+        from fl_client.authoring.keras.reference import KerasReference
+        from fl_client.authoring.keras.trainer import front_end
 
-    with trainer.front_end(model, recipe) as front_end:
-        files = build_files(front_end, recipe)
-    options = RunOptions(limits=Limits(plan_bytes=max(len(files["plan.pb"]), Limits().plan_bytes)))
-    supports = survey(ClientGraph.of(load_plan(files["plan.pb"], limits=options.limits), options).subgraph.graph)
-    unsupported = tuple(op for op, support in supports.items() if support not in (Support.NATIVE, Support.LITERT))
-    if unsupported:
-        _log.warning("A device without TensorFlow cannot run these ops of the plan: %s.", ", ".join(unsupported))
-    publishing.publish_files(output, files.items())
-    plan, checkpoint, server_plan, server_state = (Path(output) / name for name in files)
-    return BuiltPlan(plan, checkpoint, server_plan, server_state, unsupported)
+        with front_end(model, recipe) as trainer:
+            built = build(trainer, functools.partial(KerasReference, trainer, recipe), recipe)
+    publishing.publish_files(output, built.files.items())
+    plan, checkpoint, server_plan, server_state = (Path(output) / name for name in built.files)
+    return BuiltPlan(
+        plan, checkpoint, server_plan, server_state, built.unsupported_ops, built.has_tflite, built.checked
+    )
 
 
 def export_model(model: Any, state: PathLike | bytes, *, output: PathLike | None = None) -> Any:
     """Puts the weights of a trained server state into the Keras model that its plan was built from.
 
-    Returns the model, and also saves it if `output`, a path that ends in `.keras`, is given.
+    Returns the model. With `output`, it also saves it: as `.keras`, or as `.tflite` for stock LiteRT.
+    Weights that were embedded in the plan keep the model's own values.
     """
-    extras.require_tensorflow("Exporting a model")
-    from fl_client.authoring.keras.model import export
+    with without_tensorflow_log():
+        extras.require_tensorflow("Exporting a model")
+        from fl_client.authoring.keras.export import export
 
-    return export(model, state, output)
+        return export(model, state, output)

@@ -1,21 +1,87 @@
-"""Builds the files of a plan from a front end and a recipe."""
+"""Builds the files of a plan from a front end and a recipe, and checks the plan."""
+
+import functools
+import logging
+from collections.abc import Callable, Mapping
+
+import attrs
+import numpy as np
 
 from fl_client import checkpoints
-from fl_client.authoring import conversion
-from fl_client.authoring.client_graph import client_graph
+from fl_client.authoring import totals
+from fl_client.authoring.checking import Candidate, Check, Reference
+from fl_client.authoring.client_graph import ClientGraph, client_graph
+from fl_client.authoring.conversion import converted_plan
 from fl_client.authoring.front_end import FrontEnd
 from fl_client.authoring.recipe import Recipe
 from fl_client.authoring.server_graphs import first_state, server_plan
+from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.tensors import Tensor
 from fl_client.plan.embedded import serialize_plan
+from fl_client.plan.update_names import SECURE_PREFIX
+from fl_client.result import RunResult
+from fl_client.runtime.resolver import Support
+
+_log = logging.getLogger(__name__)
+
+_BEYOND_A_DEVICE = (Support.TENSORFLOW, Support.NEEDS_EXTRA, Support.MISSING, Support.FORBIDDEN)
 
 
-def build_files(front_end: FrontEnd, recipe: Recipe) -> dict[str, bytes]:
+@attrs.frozen
+class Built:
+    files: dict[str, bytes]
+    unsupported_ops: tuple[str, ...]
+    has_tflite: bool
+    checked: bool
+
+
+def build(front_end: FrontEnd, reference_for: Callable[[Mapping[str, Tensor]], Reference], recipe: Recipe) -> Built:
+    """`reference_for` takes the weights that the plan computes with in place of the model's own."""
     client = client_graph(front_end, recipe)
-    plan = conversion.client_plan(client.graph, client.phase)
-    checkpoint = checkpoints.encode(client.checkpoint)
-    return {
-        "plan.pb": serialize_plan(plan),
-        "checkpoint.ckp": checkpoint,
+    plan, tflite_fault = converted_plan(client.graph, client.phase)
+    reference = reference_for(client.frozen.values() if recipe.frozen_dtype == "int8" else {})
+    step = recipe.clip_norm / client.quantizer.steps_per_norm if client.quantizer and recipe.clip_norm else 0.0
+    check = Check(reference, recipe, client.checkpoint, functools.partial(_update, front_end, client, recipe), step)
+
+    candidate = Candidate(serialize_plan(plan))
+    verdict = check.verdict(candidate)
+    if verdict.fault and not tflite_fault:
+        tflite_fault = f"its graph is wrong: {verdict.fault}"
+        plan.ClearField("tflite_graph")
+        candidate = Candidate(serialize_plan(plan))
+        verdict = check.verdict(candidate)
+    if verdict.fault:
+        raise InvalidArgumentError(
+            f"The plan does not compute what {reference.name} does, so it was not written: {verdict.fault}. "
+            "Look for a layer, loss or metric that acts differently in a graph, or keeps state outside its weights."
+        )
+    unsupported = tuple(op for op, support in candidate.supports.items() if support in _BEYOND_A_DEVICE)
+    if tflite_fault:
+        _log.warning(
+            "The plan has its GraphDef alone, which fl-client runs but a TFLite-only client does not, because "
+            "TensorFlow's converter failed on this model: %s.",
+            tflite_fault,
+        )
+    if verdict.skipped:
+        _log.warning("The check against %s was skipped: %s", reference.name, verdict.skipped)
+    if unsupported:
+        _log.warning("A device without TensorFlow cannot run these ops of the plan: %s.", ", ".join(unsupported))
+    files = {
+        "plan.pb": candidate.content,
+        "checkpoint.ckp": checkpoints.encode(client.checkpoint),
         "server_plan.pb": serialize_plan(server_plan(front_end, client, plan, recipe)),
         "server_state.ckp": checkpoints.encode(first_state(front_end, client, recipe)),
     }
+    return Built(files, unsupported, has_tflite=not tflite_fault, checked=not verdict.skipped)
+
+
+def _update(front_end: FrontEnd, client: ClientGraph, recipe: Recipe, result: RunResult) -> dict[str, Tensor]:
+    """One client's deltas and metrics. Under secure aggregation, they are those of a round with no other client."""
+    if client.quantizer is None:
+        return result.update
+    vectors = {
+        name.removeprefix(SECURE_PREFIX).removesuffix(":0"): tensor.values.reshape(tensor.shape)
+        for name, tensor in result.secure_tensors.items()
+    }
+    aggregate = client.quantizer.decode(vectors, np.float32(recipe.clip_norm or 0))
+    return {name: np.asarray(x) for name, x in (aggregate | totals.to_report(aggregate, front_end, recipe)).items()}

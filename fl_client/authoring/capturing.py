@@ -52,7 +52,8 @@ def _table_contents(handle: Any) -> tuple[Any, Any]:
         return keys.numpy()[order], values.numpy()[order]
     raise InvalidArgumentError(
         "The plan uses a variable that is not a weight of the model, or a lookup table that is made while tracing. "
-        "Make variables weights or constants, and make tables before preprocess is called."
+        "Make variables weights or constants, put random layers into the model and not into preprocess, "
+        "and make tables before preprocess is called."
     )
 
 

@@ -1,14 +1,17 @@
 """From a TensorFlow graph to the two forms that a plan carries."""
 
 import functools
+import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import flatbuffers
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
+from tensorflow.lite.python import convert as lite_convert
 
+from fl_client.authoring import converter_process
 from fl_client.authoring.capturing import self_contained
 from fl_client.authoring.custom_ops import OUTPUT_NAMES, real_node
 from fl_client.common.errors import InvalidArgumentError
@@ -19,37 +22,58 @@ from fl_client.runtime.readers.tflite import FLEX_PREFIX
 
 def client_plan(graph: Any, phase: plan_pb2.ClientPhase) -> plan_pb2.ClientOnlyPlan:
     """A plan that holds `graph` both as a GraphDef and as a TFLite flatbuffer."""
+    plan, fault = converted_plan(graph, phase)
+    if fault:
+        raise InvalidArgumentError(f"TensorFlow cannot convert the graph to TFLite: {fault}")
+    return plan
+
+
+class Converted(NamedTuple):
+    plan: plan_pb2.ClientOnlyPlan
+    fault: str | None
+    """What the converter said, if it failed. The plan then has its GraphDef alone."""
+
+
+def converted_plan(graph: Any, phase: plan_pb2.ClientPhase) -> Converted:
     graph_def = self_contained(graph)
-    tflite = _with_real_flex_ops(_convert(graph, graph_def, phase.tensorflow_spec))
+    try:
+        tflite, fault = _with_real_flex_ops(_convert(graph, graph_def, phase.tensorflow_spec)), None
+    except converter_process.ConverterError as error:
+        tflite, fault = b"", first_error(error)
     put_real_nodes(graph_def)
-    return plan_pb2.ClientOnlyPlan(
-        phase=phase, graph=graph_def.SerializeToString(deterministic=True), tflite_graph=tflite
-    )
+    serialized = graph_def.SerializeToString(deterministic=True)
+    return Converted(plan_pb2.ClientOnlyPlan(phase=phase, graph=serialized, tflite_graph=tflite), fault)
+
+
+def first_error(error: Exception) -> str:
+    """The first complaint in the converter's message, without the place in the graph."""
+    found = re.search(r"error: (?:loc\(.*\): )?(.+)", str(error))
+    return (found[1] if found else str(error).strip().partition("\n")[0])[:300].rstrip(".") or "it gave no reason"
 
 
 def _convert(graph: Any, graph_def: Any, spec: plan_pb2.TensorflowSpec) -> bytes:
+    # The public converter keeps no op without an output, and rewrites tensor lists. FCP's builder bypasses it too.
     feeds = [
         spec.dataset_token_tensor_name,
         *(tensor.name for tensor in spec.input_tensor_specs),
         *sorted(spec.constant_inputs),
     ]
-    shapes = [(name.removesuffix(":0"), graph.get_tensor_by_name(name).shape.as_list()) for name in feeds if name]
-    outputs = [tensor.name.removesuffix(":0") for tensor in spec.output_tensor_specs]
-    converter = tf.compat.v1.lite.TFLiteConverter(
-        graph_def, None, None, input_arrays_with_shape=shapes, output_arrays=outputs
+    model_flags = lite_convert.build_model_flags()
+    for name in filter(None, feeds):
+        shape = graph.get_tensor_by_name(name).shape.as_list()
+        model_flags.input_arrays.add(name=name.removesuffix(":0"), shape={"dims": shape})
+    model_flags.output_arrays.extend(tensor.name.removesuffix(":0") for tensor in spec.output_tensor_specs)
+    model_flags.control_output_arrays.extend(spec.target_node_names)
+    flags = lite_convert.build_conversion_flags(
+        target_ops={tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS},
+        allow_custom_ops=True,
+        allow_all_select_tf_ops=True,
+        enable_tflite_resource_variables=True,
+        lower_tensor_list_ops=False,
+        enable_composite_direct_lowering=True,
+        canonicalizing_inf_as_min_max_float=True,
     )
-    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
-    converter.experimental_enable_resource_variables = True
-    converter.allow_custom_ops = True
-    # The converter has no public switch for these three, and FCP's own plan builder sets them too.
-    converter._control_output_arrays = list(spec.target_node_names)
-    converter._experimental_allow_all_select_tf_ops = True
-    converter._experimental_lower_tensor_list_ops = False
-    try:
-        return converter.convert()
-    except Exception as error:  # its ConverterError is not public either
-        lines = [line for line in str(error).splitlines() if "error:" in line] or [str(error)]
-        raise InvalidArgumentError(f"TensorFlow cannot convert the graph to TFLite: {lines[0][-400:]}") from error
+    return converter_process.convert(*(each.SerializeToString() for each in (model_flags, flags, graph_def)))
 
 
 def put_real_nodes(graph_def: Any) -> None:

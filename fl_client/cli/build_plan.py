@@ -14,14 +14,14 @@ import attrs
 
 from fl_client.authoring import build_plan
 from fl_client.authoring.recipe import DEFAULT_SHUFFLE_BUFFER, SERVER_OPTIMIZERS
-from fl_client.cli import console, options
+from fl_client.cli import by_output, console, options
 from fl_client.cli.inspect import print_tensors
 from fl_client.cli.inspection import inspect_file
 from fl_client.common.limits import Limits
 
 _OPTIONAL = (
     *("kind", "optimizer", "learning_rate", "batch_size", "epochs", "clip_norm", "noise_multiplier"),
-    *("adaptive_clip", "secure_aggregation", "withhold_metrics", "collection", "label", "label_dtype", "from_logits"),
+    *("adaptive_clip", "secure_aggregation", "withhold_metrics", "collection", "label", "from_logits"),
     *("learning_rate_schedule", "server_optimizer", "server_learning_rate", "server_learning_rate_schedule"),
     *("proximal_mu", "max_examples", "max_steps", "shuffle", "embed_frozen", "frozen_dtype"),
 )
@@ -29,9 +29,9 @@ _OPTIONAL = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, amount, count = parser.add_argument, options.number(float, at_least=0), options.number(int, at_least=1)
-    add("model", type=Path, metavar="MODEL.keras", help="a saved Keras model with one output")
-    add("--loss", required=True, metavar="NAME", help="a Keras loss, such as sparse_categorical_crossentropy or mse")
+    add("model", type=Path, metavar="MODEL.keras", help="a saved Keras model")
     add("--output", required=True, type=Path, metavar="DIR", help="where to write the four files")
+    by_output.add_arguments(parser)
     add(
         "--from-logits",
         action=argparse.BooleanOptionalAction,
@@ -68,7 +68,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--embed-frozen", action="store_true", help="put frozen weights in the plan, not in each round's checkpoint")
     add("--frozen-dtype", choices=["float32", "int8"], help="int8 stores embedded matrices in a quarter of the space")
-    add("--metrics", nargs="+", action="extend", default=[], metavar="NAME", help="Keras metrics, such as accuracy")
     add("--clip-norm", type=amount, metavar="NORM", help="the largest L2 norm of a client's update")
     add("--noise-multiplier", type=amount, metavar="Z", help="the server adds noise of Z clipping norms to the sum")
     add(
@@ -81,26 +80,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--withhold-metrics", action="store_true", help="send no loss, metrics or example count; clients count alike")
     add("--collection", metavar="URI", help="the collection that the plan reads (default: %(default)s)")
     add("--label", metavar="NAME", help="the feature that holds the label (default: %(default)s)")
-    add("--label-dtype", choices=["float32", "int64"], help="default: int64 for a sparse loss, else float32")
     parser.set_defaults(**{name: (build_plan.__kwdefaults__ or {})[name] for name in _OPTIONAL})
 
 
 def run(arguments: argparse.Namespace) -> int:
     built = build_plan(
         arguments.model,
-        loss=arguments.loss,
         output=arguments.output,
-        metrics=[name.strip() for listed in arguments.metrics for name in listed.split(",") if name.strip()],
+        **by_output.keywords(arguments),
         **{name: getattr(arguments, name) for name in _OPTIONAL},
     )
     files = {name: str(path) for name, path in attrs.asdict(built).items() if isinstance(path, Path)}
     features = inspect_file(built.plan, Limits())["features"]
     if arguments.json:
-        console.print_json({**files, "features": features, "unsupported_ops": built.unsupported_ops})
+        facts = {"unsupported_ops": built.unsupported_ops, "has_tflite": built.has_tflite, "checked": built.checked}
+        console.print_json({**files, "features": features, **facts})
         return 0
     verdict = f"no, for lack of {', '.join(built.unsupported_ops)}" if built.unsupported_ops else "yes"
     console.print_table(
-        [*((name.replace("_", " "), path) for name, path in files.items()), ("runs without TensorFlow", verdict)]
+        [
+            *((name.replace("_", " "), path) for name, path in files.items()),
+            ("graphs", "TFLite and GraphDef" if built.has_tflite else "GraphDef alone"),
+            ("checked against Keras", "yes" if built.checked else "no"),
+            ("runs without TensorFlow", verdict),
+        ]
     )
     print_tensors("features", features)
     return 0

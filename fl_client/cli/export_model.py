@@ -1,7 +1,10 @@
 """Put a trained server state back into its Keras model (tensorflow extra).
 
-example:
+A .tflite output is for inference in an app, with stock LiteRT.
+
+examples:
   fl-client export-model model.keras --state my-plan/server_state.ckp --output trained.keras
+  fl-client export-model model.keras --state my-plan/server_state.ckp --output trained.tflite
 """
 
 import argparse
@@ -14,7 +17,9 @@ from fl_client.cli import console
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL.keras", help="the model that the plan was built from")
     parser.add_argument("--state", required=True, type=Path, metavar="FILE", help="a server state of that plan")
-    parser.add_argument("--output", required=True, type=Path, metavar="FILE", help="the .keras file to write")
+    parser.add_argument(
+        "--output", required=True, type=Path, metavar="FILE", help="the .keras or .tflite file to write"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -57,30 +57,6 @@ def test_optimizer(optimizer, tmp_path):
     assert_trains_like_keras(model, rows, tmp_path, loss=logits_loss(), optimizer=optimizer(), epochs=2)
 
 
-def one_hot(rng):
-    return np.eye(models.CLASSES, dtype=np.float32)[rng.integers(models.CLASSES)]
-
-
-@pytest.mark.parametrize(
-    ("loss", "metrics"),
-    [
-        ("mse", ["mae", "root_mean_squared_error", "R2Score"]),
-        ("binary_crossentropy", ["binary_accuracy", "auc", "precision", "recall"]),
-        ("categorical_crossentropy", ["accuracy", "top_k_categorical_accuracy", "F1Score"]),
-        *(
-            (name, [])
-            for name in ("mae", "mape", "msle", "huber", "log_cosh", "poisson", "kl_divergence", "cosine_similarity")
-        ),
-        *((name, []) for name in ("hinge", "squared_hinge", "categorical_hinge", "dice", "tversky")),
-        *((name, []) for name in ("binary_focal_crossentropy", "categorical_focal_crossentropy")),
-    ],
-)
-def test_loss_and_metrics(loss, metrics, tmp_path):
-    model = small(activation="softmax" if loss.startswith("categorical") else "sigmoid")
-    rows = models.random_rows(model, 14, label=lambda rng: one_hot(rng) + np.float32(loss == "mape"))
-    assert_trains_like_keras(model, rows, tmp_path, loss=loss, optimizer=keras.optimizers.SGD(0.05), metrics=metrics)
-
-
 @pytest.fixture(scope="module")
 def linear_plan(tmp_path_factory):
     """Its logits are its inputs."""
@@ -173,18 +149,12 @@ def test_ops_that_a_device_lacks_are_reported(tmp_path, caplog):
     assert "Digamma" in caplog.text
 
 
-def two_outputs():
-    inputs = keras.Input([2])
-    return keras.Model(inputs, [layers.Dense(1)(inputs), layers.Dense(1)(inputs)])
-
-
 @pytest.mark.parametrize(
     ("arguments", "problem"),
     [
         ({"model": "nowhere.keras"}, "no model at"),
         ({"model": __file__}, "cannot load"),
         ({"model": keras.Sequential([layers.Dense(1)])}, "no weights yet"),
-        ({"model": two_outputs()}, "several outputs"),
         ({"loss": "nonsense"}, "'nonsense' as a loss"),
         ({"loss": None}, "loss is required"),
         ({"loss": "mse", "from_logits": True}, "only with a cross-entropy"),

@@ -44,6 +44,7 @@ def assert_trains_like_keras(
     arguments = {"loss": loss, "optimizer": optimizer or keras.optimizers.SGD(0.05), "metrics": list(metrics)}
     built = build_plan(model, output=folder, batch_size=BATCH, epochs=epochs, **arguments, **options)
     assert built.unsupported_ops == ()
+    assert built.checked
     update, before = client_update(built, rows), model.get_weights()
     model.compile(**arguments | (in_keras or {}), run_eagerly=True)
     model.reset_metrics = lambda: None  # so that they cover all batches, as a client's do
@@ -58,3 +59,21 @@ def assert_trains_like_keras(
     got = [update[name] for name in update if name.startswith("metrics/")]
     assert sorted(np.hstack(got)) == pytest.approx(sorted(np.hstack(list(logs.values()))), rel=1e-3, abs=1e-5)
     return built, update
+
+
+def rows_of(columns):
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def assert_matches_fit(update, model, x, y=None, *, tolerance=1e-3, **arguments):
+    """`update` holds the weights' changes and the logs of one epoch of the compiled model, under Keras's names."""
+    before = [np.asarray(weight, np.float32) for weight in model.get_weights()]
+    logs = model.fit(x, y, batch_size=BATCH, shuffle=False, verbose=0, **arguments).history
+    for index, (old, new) in enumerate(zip(before, model.get_weights(), strict=True)):
+        want = np.asarray(new, np.float32) - old
+        error = np.abs(update.get(f"delta/model/{index}", 0) - want).max()
+        assert error <= tolerance * np.abs(want).max() + 1e-6, model.weights[index].path
+    got = {name.removeprefix("metrics/"): value for name, value in update.items() if name.startswith("metrics/")}
+    assert sorted(got) == sorted(logs)
+    for name, (value,) in logs.items():
+        np.testing.assert_allclose(got[name], value, rtol=tolerance, atol=1e-6, err_msg=name)

@@ -1,63 +1,112 @@
 """The batches that a model takes, parsed from serialized examples."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
+from fl_client.authoring.keras.labels import is_shape, label_spec
+from fl_client.authoring.keras.outputs import Outputs
 from fl_client.authoring.recipe import Recipe
 from fl_client.common.errors import InvalidArgumentError
 
 _AUTOMATIC_NAME = re.compile(r"(input_layer|input|keras_tensor)(_\d+)?")
+_ONLY_FOR_DEFAULT_PARSING = ("sample_weight", "label_shape")
 
 
-def batches(examples: Any, model: Any, recipe: Recipe, *, sparse_labels: bool) -> Any:
-    """A dataset of (inputs, labels). Sparse labels are class numbers, so they lack the output's last dimension."""
-    if recipe.preprocess is not None:
-        dataset = recipe.preprocess(examples)
-        if not isinstance(dataset, tf.data.Dataset) or not _is_pair(dataset.element_spec):
-            raise InvalidArgumentError("preprocess must return a tf.data.Dataset of (inputs, labels) batches.")
-        return dataset
-    inputs, label = _inputs_by_feature(model), recipe.label
-    if label in inputs:
-        raise InvalidArgumentError(f"The label and an input are both called {label!r}. Name the label with --label.")
-    features = {name: _feature(name, tensor.shape[1:], tensor.dtype) for name, tensor in inputs.items()}
-    output_shape = model.outputs[0].shape[1:]
-    if sparse_labels:
-        features[label] = _feature(label, output_shape[:-1], recipe.label_dtype or "int64")
-    else:
-        features[label] = _feature(label, output_shape, recipe.label_dtype or "float32")
+def preprocessed(examples: Any, recipe: Recipe) -> Any:
+    """The user's own batches."""
+    assert recipe.preprocess is not None
+    for name in _ONLY_FOR_DEFAULT_PARSING:
+        if getattr(recipe, name) is not None:
+            raise InvalidArgumentError(
+                f"preprocess does all the parsing, so {name} has no use. "
+                "Leave it out, and return (inputs, labels, sample_weights) batches."
+            )
+    dataset = recipe.preprocess(examples)
+    if isinstance(dataset, tf.data.Dataset):
+        spec = dataset.element_spec
+        parts = len(spec) if isinstance(spec, tuple) else 1
+        if parts in (2, 3) or (parts == 1 and recipe.loss is None):
+            return dataset
+    raise InvalidArgumentError(
+        "preprocess must return a tf.data.Dataset of (inputs, labels) or (inputs, labels, sample_weights) batches."
+    )
 
-    def parse(serialized: Any) -> tuple[Any, Any]:
-        parsed = tf.io.parse_example(serialized, features)
-        values = [tf.cast(parsed[name], tensor.dtype) for name, tensor in inputs.items()]
-        if _takes_dict(model):
-            return dict(zip(inputs, values, strict=True)), parsed[label]
-        return tuple(values) if len(values) > 1 else values[0], parsed[label]
 
-    return examples.batch(recipe.batch_size).map(parse)
+class DefaultParser:
+    """Parses a feature for each input, for each label, and for the sample weights."""
+
+    def __init__(
+        self, model: Any, recipe: Recipe, outputs: Outputs, losses: Sequence[Any], labelled: Sequence[bool]
+    ) -> None:
+        """`losses` and `labelled` have an entry for each output."""
+        self._model = model
+        self._inputs = inputs_by_feature(model)
+        self._features = {name: _feature(name, each.shape[1:], each.dtype) for name, each in self._inputs.items()}
+        names = outputs.names if len(outputs) > 1 else [recipe.label]
+        self._labels = [name if is_needed else None for name, is_needed in zip(names, labelled, strict=True)]
+        self._weights = outputs.each(recipe.sample_weight, "sample_weight")
+        shape = recipe.label_shape
+        shapes = [shape] * len(outputs) if is_shape(shape) else outputs.each(shape, "label_shape")
+        dtypes = outputs.each(recipe.label_dtype, "label_dtype")
+        for name, *about in zip(self._labels, losses, outputs.specs, shapes, dtypes, strict=True):
+            if name is not None:
+                spec = label_spec(*about)
+                self._add(name, _feature(name, spec.shape.as_list(), spec.dtype.name), len(outputs))
+        for name in dict.fromkeys(filter(None, self._weights)):
+            if not isinstance(name, str) or name in self._features:
+                raise InvalidArgumentError("sample_weight must name a feature that is neither an input nor a label.")
+            self._features[name] = _feature(name, (), "float32")
+
+    def _add(self, label: str, feature: Any, outputs: int) -> None:
+        if label in self._features:
+            fix = "Name the label with --label." if outputs == 1 else "Return the outputs as a dict, with other names."
+            raise InvalidArgumentError(f"A label and another feature are both called {label!r}. {fix}")
+        self._features[label] = feature
+
+    def parse(self, serialized: Any) -> Any:
+        """The features by name."""
+        return tf.io.parse_example(serialized, self._features)
+
+    def inputs(self, parsed: Any) -> Any:
+        return as_argument(self._model, [tf.cast(parsed[name], each.dtype) for name, each in self._inputs.items()])
+
+    def labels(self, parsed: Any) -> list[Any]:
+        return [parsed.get(name) for name in self._labels]
+
+    def weights(self, parsed: Any) -> list[Any]:
+        return [parsed.get(name) for name in self._weights]
+
+    @property
+    def optional_labels(self) -> list[str]:
+        """Those of varying length, which parse as empty where an example lacks them."""
+        return [
+            name for name in self._labels if name and isinstance(self._features[name], tf.io.FixedLenSequenceFeature)
+        ]
+
+
+def inputs_by_feature(model: Any) -> dict[str, Any]:
+    if _takes_dict(model):
+        return dict(model.input)
+    if len(model.inputs) == 1 and _AUTOMATIC_NAME.fullmatch(model.inputs[0].name):
+        return {"x": model.inputs[0]}
+    return {tensor.name: tensor for tensor in model.inputs}
+
+
+def as_argument(model: Any, values: Sequence[Any]) -> Any:
+    """What to call the model with, from a value for each of `inputs_by_feature`."""
+    if _takes_dict(model):
+        return dict(zip(model.input, values, strict=True))
+    return tuple(values) if len(values) > 1 else values[0]
 
 
 def _takes_dict(model: Any) -> bool:
     return isinstance(getattr(model, "input", None), dict)  # a Sequential model has no `input`
 
 
-def _inputs_by_feature(model: Any) -> dict[str, Any]:
-    inputs = getattr(model, "inputs", None)
-    if not inputs:
-        raise InvalidArgumentError("The model declares no inputs. Start it with keras.Input, or pass preprocess=.")
-    if _takes_dict(model):
-        return dict(model.input)
-    if len(inputs) == 1 and _AUTOMATIC_NAME.fullmatch(inputs[0].name):
-        return {"x": inputs[0]}
-    return {tensor.name: tensor for tensor in inputs}
-
-
-def _is_pair(spec: Any) -> bool:
-    return isinstance(spec, tuple) and len(spec) == 2 and isinstance(spec[1], tf.TensorSpec)
-
-
-def _feature(name: str, shape: tuple[int | None, ...], dtype: str) -> Any:
+def _feature(name: str, shape: Sequence[int | None], dtype: str) -> Any:
     parsed = tf.string if dtype == "string" else tf.float32 if "float" in dtype else tf.int64
     if None in shape[1:]:
         raise InvalidArgumentError(

@@ -19,20 +19,39 @@ _CROSS_ENTROPIES = {
 }
 
 
-def resolve(identifier: Any, from_logits: bool | None, analysis: OutputAnalysis) -> Any:
-    """The `loss` for `model.compile`."""
-    if isinstance(identifier, str) and (kind := _CROSS_ENTROPIES.get(identifier.lower().replace("_", ""))):
-        return _InferringCrossEntropy(kind, analysis) if from_logits is None else kind(from_logits=from_logits)
-    if from_logits is not None:
+def resolve(identifiers: Any, from_logits: bool | None, analysis: OutputAnalysis) -> Any:
+    """The `loss` for `model.compile`: one, a list or a dict, as `identifiers` is."""
+    if from_logits is not None and not any(map(_cross_entropy, keras.tree.flatten(identifiers))):
         raise InvalidArgumentError(
             "--from-logits (from_logits=) goes only with a cross-entropy that is given by name. Leave it out."
         )
-    examples = "sparse_categorical_crossentropy, binary_crossentropy, mse, huber"
-    return look_up(keras.losses.get, identifier, "loss", examples)
+
+    def resolve_one(identifier: Any) -> Any:
+        if kind := _cross_entropy(identifier):
+            return NamedCrossEntropy(identifier, kind, from_logits, analysis)
+        examples = "sparse_categorical_crossentropy, binary_crossentropy, mse, huber"
+        look_up(keras.losses.get, identifier, "loss", examples)
+        return identifier
+
+    return keras.tree.map_structure(resolve_one, identifiers)
+
+
+def _cross_entropy(identifier: Any) -> Any:
+    return _CROSS_ENTROPIES.get(identifier.lower().replace("_", "")) if isinstance(identifier, str) else None
 
 
 def is_sparse(loss: Any) -> bool:
     return "sparse" in _names(loss)
+
+
+def is_ctc(loss: Any) -> bool:
+    loss = keras.losses.get(loss)
+    return loss is keras.losses.ctc or isinstance(loss, keras.losses.CTC)
+
+
+def takes_the_output_s_shape(loss: Any) -> bool:
+    """Whether that is known without trying, of a loss that is not sparse."""
+    return loss is None or isinstance(loss, NamedCrossEntropy)
 
 
 def probabilities(loss: Any, logits: Any) -> Any:
@@ -47,24 +66,28 @@ def probabilities(loss: Any, logits: Any) -> Any:
 
 
 def _names(loss: Any) -> str:
-    return f"{type(loss).__name__} {getattr(loss, 'name', '')} {getattr(loss, '__name__', '')}".lower()
+    loss = keras.losses.get(loss)
+    kind = loss.kind if isinstance(loss, NamedCrossEntropy) else type(loss)
+    return f"{kind.__name__} {getattr(loss, 'name', '')} {getattr(loss, '__name__', '')}".lower()
 
 
-class _InferringCrossEntropy(keras.losses.Loss):  # type: ignore[misc]
-    """A cross-entropy that sets `from_logits` by what it is called with, which `compute_loss` may have changed."""
+class NamedCrossEntropy(keras.losses.Loss):  # type: ignore[misc]
+    """Unless it is told, it sets `from_logits` by what it is called with, which `compute_loss` may have changed."""
 
-    def __init__(self, kind: Any, analysis: OutputAnalysis) -> None:
-        super().__init__(name=kind.__name__)
-        self._kind = kind
+    def __init__(self, name: str, kind: Any, from_logits: bool | None, analysis: OutputAnalysis) -> None:
+        super().__init__(name=name)
+        self.kind = kind
+        self.is_told = from_logits is not None
+        self.from_logits = bool(from_logits)
         self._analysis = analysis
-        self.from_logits = False
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
-        bounds = self._analysis.bounds(y_pred)
-        self.from_logits = bounds.are_logits(binary="binary" in _names(self))
-        if not (self.from_logits or bounds.are_probabilities):
-            raise InvalidArgumentError(
-                "Cannot tell whether the model gives logits or probabilities. Say which: --from-logits "
-                "(from_logits=True) for logits, or --no-from-logits (from_logits=False) for probabilities."
-            )
-        return self._kind(from_logits=self.from_logits)(y_true, y_pred, sample_weight)
+        if not self.is_told and tf.is_symbolic_tensor(y_pred):  # an eager call goes by the last trace
+            bounds = self._analysis.bounds(y_pred)
+            self.from_logits = bounds.are_logits(binary="binary" in _names(self))
+            if not (self.from_logits or bounds.are_probabilities):
+                raise InvalidArgumentError(
+                    "Cannot tell whether the model gives logits or probabilities. Say which: --from-logits "
+                    "(from_logits=True) for logits, or --no-from-logits (from_logits=False) for probabilities."
+                )
+        return self.kind(from_logits=self.from_logits)(y_true, y_pred, sample_weight)

@@ -1,14 +1,17 @@
 """The metrics that a user asks for, and those that a model keeps itself."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import attrs
 import keras
 import numpy as np
 import tensorflow as tf
 
 from fl_client.authoring.keras.model import look_up
+from fl_client.authoring.keras.outputs import Outputs
+from fl_client.authoring.recipe import Recipe
 from fl_client.common.errors import InvalidArgumentError
 
 
@@ -23,7 +26,51 @@ def by_name(metrics: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return named
 
 
-def resolve(identifier: Any, labels: tf.TensorSpec, output: tf.TensorSpec) -> tuple[str, Any]:
+@attrs.frozen
+class Requested:
+    """A metric of `metrics` or `weighted_metrics`."""
+
+    name: str
+    metric: Any
+    output: int
+    """The position of the output that it measures."""
+    is_weighted: bool
+
+
+def by_output(identifiers: Any, outputs: Outputs, argument: str) -> list[list[Any]]:
+    """The metrics that an argument asks for, as a list for each output."""
+    if not identifiers:
+        return [[]] * len(outputs)
+    is_by_output = len(outputs) > 1 or isinstance(identifiers, Mapping)
+    groups = outputs.each(identifiers, argument) if is_by_output else [list(identifiers)]
+    return [[each for each in keras.tree.flatten(group) if each is not None] for group in groups]
+
+
+def requested(recipe: Recipe, outputs: Outputs, labels: Sequence[Any]) -> list[Requested]:
+    """The recipe's metrics, under the names that `fit` gives them. `labels` has an entry for each output."""
+    found: list[Requested] = []
+    for argument in ("metrics", "weighted_metrics"):
+        for output, identifiers in enumerate(by_output(getattr(recipe, argument), outputs, argument)):
+            prefix = f"{outputs.names[output]}_" if len(outputs) > 1 and outputs.names else ""
+            for identifier in identifiers:
+                if labels[output] is None:
+                    raise InvalidArgumentError("A metric needs labels. Return them from preprocess.")
+                name, metric = _resolve(identifier, tf.type_spec_from_value(labels[output]), outputs.specs[output])
+                if any(other.metric is metric for other in found):
+                    raise InvalidArgumentError(f"The metric {name!r} is given twice. Make one object for each use.")
+                is_weighted = argument == "weighted_metrics"
+                if is_weighted and any(other.name == prefix + name for other in found):
+                    name = f"weighted_{name}"
+                if not prefix:  # outputs without names
+                    taken = {other.name for other in found if other.output != output}
+                    name = next(
+                        each for each in (name, *(f"{name}_{n + 1}" for n in range(output))) if each not in taken
+                    )
+                found.append(Requested(prefix + name, metric, output, is_weighted))
+    return found
+
+
+def _resolve(identifier: Any, labels: tf.TensorSpec, output: tf.TensorSpec) -> tuple[str, Any]:
     """A metric's name, and the metric with its variables made."""
     is_accuracy = isinstance(identifier, str) and identifier.lower() in ("accuracy", "acc")
     wanted = _accuracy(labels.shape, output.shape) if is_accuracy else identifier
@@ -66,7 +113,7 @@ def _check_state_is_a_sum(name: str, metric: Any, labels: tf.TensorSpec, output:
     """The server adds up its clients' states, so a batch seen twice must give twice the state."""
 
     def made_up(spec: tf.TensorSpec, value: float) -> Any:
-        return tf.fill([size or 2 for size in spec.shape], tf.cast(value, spec.dtype))
+        return tf.fill([2, *(size or 2 for size in spec.shape[1:])], tf.cast(value, spec.dtype))
 
     batch = made_up(labels, 0), made_up(output, 0.75)
     with keras.StatelessScope():  # which leaves the state of the caller's metric alone

@@ -1,21 +1,25 @@
 """Loading a Keras model, and how its variables appear in checkpoints."""
 
 import os
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
+from keras import layers
 
-from fl_client import checkpoints
 from fl_client.authoring.front_end import SEED_PREFIX, WEIGHT_PREFIX
-from fl_client.common import publishing
 from fl_client.common.errors import InvalidArgumentError
-from fl_client.common.files import PathLike
-from fl_client.common.limits import Limits
-from fl_client.common.tensors import Tensor, describe
+from fl_client.common.tensors import Tensor
+
+_EPSILONS = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-23}
+_CHANNEL_AXES = (
+    (layers.Embedding, "embeddings", 0),
+    ((layers.DepthwiseConv1D, layers.DepthwiseConv2D), "kernel", -2),
+    ((layers.SeparableConv1D, layers.SeparableConv2D), "depthwise_kernel", -2),
+    ((layers.Conv1DTranspose, layers.Conv2DTranspose, layers.Conv3DTranspose), "kernel", -2),
+)
 
 
 def load(model: Any) -> Any:
@@ -67,30 +71,34 @@ def named_variables(model: Any) -> dict[str, Any]:
     return weights | {f"{SEED_PREFIX}{index}": variable for index, variable in enumerate(seeds)}
 
 
+def stored_dtype(variable: Any) -> str:
+    """A checkpoint holds no bfloat16, nor the uint32 that some Keras versions use for seeds."""
+    return {"bfloat16": "float32", "uint32": "int64"}.get(variable.dtype, variable.dtype)
+
+
 def stored_value(variable: Any) -> Tensor:
-    """A variable's value for a checkpoint, which cannot hold the uint32 that some Keras versions use for seeds."""
-    value = np.asarray(variable.numpy())
-    return value.astype(np.int64) if value.dtype == np.uint32 else value
+    return np.asarray(variable.numpy(), stored_dtype(variable))
 
 
-def export(source: Any, state: PathLike | bytes, output: PathLike | None) -> Any:
-    if output is not None:
-        if Path(output).suffix != ".keras":
-            raise InvalidArgumentError(f"The output's name must end in .keras, unlike {os.fspath(output)}.")
-        publishing.check_destination(output, is_directory=False)
-    model, tensors = load(source), checkpoints.load(state, Limits())
-    wanted = {name: weight for name, weight in named_variables(model).items() if name.startswith(WEIGHT_PREFIX)}
-    stored = [name for name in tensors if name.startswith(WEIGHT_PREFIX)]
-    fix = "Use the model that the plan was built from, and a server state of that plan."
-    if set(stored) != set(wanted):
-        raise InvalidArgumentError(f"The state holds {len(stored)} weights, but the model has {len(wanted)}. {fix}")
-    for name, weight in wanted.items():
-        found, expected = (describe(value.dtype, value.shape) for value in (tensors[name], stored_value(weight)))
-        if found != expected:
-            raise InvalidArgumentError(f"Tensor {name!r} is {found}, but weight {weight.path} is {expected}. {fix}")
-    model.set_weights([tensors[name] for name in wanted])
-    if output is not None:
-        with tempfile.TemporaryDirectory() as scratch:
-            model.save(saved := Path(scratch) / "model.keras")
-            publishing.publish_file(output, saved.read_bytes())
-    return model
+def channel_axes(model: Any) -> dict[str, int]:
+    """For the weights whose channels are not their last axis, the axis."""
+    axes = {}
+    for layer in model._flatten_layers():
+        for kinds, attribute, axis in _CHANNEL_AXES:
+            if isinstance(layer, kinds):
+                axes.update({id(weight): axis for weight in layer.weights if weight.name == attribute})
+    return {name: axes[id(variable)] for name, variable in named_variables(model).items() if id(variable) in axes}
+
+
+def overrides(model: Any, method: str) -> bool:
+    return getattr(getattr(model, method, None), "__func__", None) is not getattr(keras.Model, method, None)
+
+
+def stateful_layers(model: Any) -> list[Any]:
+    """The recurrent layers that keep their states from one batch to the next."""
+    return [layer for layer in model._flatten_layers() if isinstance(layer, layers.RNN) and layer.states]
+
+
+def epsilon(model: Any) -> float:
+    """The relative rounding of the coarsest type that a layer computes in."""
+    return max(_EPSILONS.get(layer.compute_dtype, _EPSILONS["float32"]) for layer in model._flatten_layers())

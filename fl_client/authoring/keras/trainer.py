@@ -1,22 +1,28 @@
 """Keras's training step as a pure function, so that its variables can be a loop's state."""
 
 import contextlib
-import logging
-from collections.abc import Iterator, Mapping, Set
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Set
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
-from fl_client.authoring.front_end import EXAMPLE_COUNT, LOSS_TOTAL, State
-from fl_client.authoring.keras import features, losses, metrics
-from fl_client.authoring.keras.logits import OutputAnalysis
-from fl_client.authoring.keras.model import load, named_variables, stored_value, summary
+from fl_client.authoring import graph_parts
+from fl_client.authoring.capturing import new_graph
+from fl_client.authoring.front_end import EXAMPLE_COUNT, LOSS_TOTAL, SEED_PREFIX, WEIGHT_PREFIX, Adjustments, State
+from fl_client.authoring.keras.model import (
+    channel_axes,
+    load,
+    named_variables,
+    overrides,
+    stored_dtype,
+    stored_value,
+    summary,
+)
+from fl_client.authoring.keras.objective import Batch, Objective
 from fl_client.authoring.keras.optimizer import StatelessOptimizer
 from fl_client.authoring.recipe import Recipe
 from fl_client.common.errors import FlClientError, InvalidArgumentError
-
-_log = logging.getLogger(__name__)
 
 # The methods through which `fit` and `evaluate` go, and a plan does not.
 _BYPASSED_BY_ANY_PLAN = ("compile", "compute_metrics", "get_metrics_result", "_make_function")
@@ -24,6 +30,9 @@ _BYPASSED = {
     "train": ("train_step", "make_train_function", "fit", *_BYPASSED_BY_ANY_PLAN),
     "eval": ("test_step", "make_test_function", "evaluate", *_BYPASSED_BY_ANY_PLAN),
 }
+_STATE_PREFIX = "state/"
+"""Before what lasts from step to step, but starts from zero in each round and never leaves the device."""
+_FIRST_BATCH_SIZE = f"{_STATE_PREFIX}first_batch_size"
 
 
 @contextlib.contextmanager
@@ -38,6 +47,10 @@ def front_end(source: Any, recipe: Recipe) -> Iterator["Trainer"]:
     except FlClientError:
         raise
     except Exception as error:
+        if "No loss to compute" in str(error):
+            raise InvalidArgumentError(
+                "A loss is required, unless the model overrides compute_loss or calls add_loss."
+            ) from error
         raise InvalidArgumentError(
             f"The model cannot be traced with this loss and these metrics: {summary(error)}"
         ) from error
@@ -46,169 +59,218 @@ def front_end(source: Any, recipe: Recipe) -> Iterator["Trainer"]:
         vars(model).update(attributes)
 
 
-def _overrides(model: Any, method: str) -> bool:
-    return getattr(getattr(model, method, None), "__func__", None) is not getattr(keras.Model, method, None)
-
-
 def _check_supported(model: Any, recipe: Recipe) -> None:
-    if overridden := [method for method in _BYPASSED[recipe.kind] if _overrides(model, method)]:
+    if overridden := [method for method in _BYPASSED[recipe.kind] if overrides(model, method)]:
         raise InvalidArgumentError(
             f"{type(model).__name__} overrides {' and '.join(overridden)}, which a plan would not run. "
             "Build from a class without that: call, compute_loss and the metrics that they update do go into a plan."
         )
-    if len(getattr(model, "outputs", None) or ()) > 1:
-        raise InvalidArgumentError("The model has several outputs, but a plan trains one. Keep one of them.")
-    if recipe.loss is None and not _overrides(model, "compute_loss"):
-        raise InvalidArgumentError("A loss is required, unless the model overrides compute_loss.")
     if recipe.kind == "train" and not model.trainable_weights:
         raise InvalidArgumentError("The model has no trainable weights. Unfreeze some, or use --kind eval.")
-    if recipe.kind == "train" and model.dtype_policy.name == "mixed_float16":
-        _log.warning("The plan does not scale the loss: it trains as Keras does with auto_scale_loss=False.")
+
+
+class _Forward(NamedTuple):
+    batch: Batch
+    returned: Any
+    loss: Any
 
 
 class Trainer:
     """A `FrontEnd` that takes the step of `train_step` or `test_step`."""
 
     def __init__(self, model: Any, recipe: Recipe) -> None:
-        self._model = model
+        self.model = model
         self._recipe = recipe
         self._trains = recipe.kind == "train"
-        self._analysis = OutputAnalysis()
-        self._loss = losses.resolve(recipe.loss, recipe.from_logits, self._analysis)
-        names = {id(v): n for n, v in named_variables(model).items()}
-        trainable = {names[id(w)]: w for w in model.trainable_weights}
-        self.trainable = set(trainable)
-        self.channel_axes = {n: 0 for n, v in named_variables(model).items() if v.name == "embeddings"}
+        self.variables = named_variables(model)
+        """Those of the checkpoint, and the states of recurrent layers."""
+        names = {id(variable): name for name, variable in self.variables.items()}
+        trainable = {names[id(weight)]: weight for weight in model.trainable_weights}
+        self.trainable: Set[str] = trainable.keys()
+        self.channel_axes: Mapping[str, int] = channel_axes(model)
+        self.variances: Set[str] = {name for name, each in self.variables.items() if each.name == "moving_variance"}
         self._optimizer = None
         if self._trains:
-            self._optimizer = StatelessOptimizer(recipe, trainable)
-        self._own_metrics = list({id(metric): metric for metric in model.metrics}.values())
-        optimizer = self._optimizer.keras_optimizer if self._optimizer else None
-        model.compile(optimizer, self._loss, jit_compile=False, auto_scale_loss=False)
-        self._requested_metrics: list[Any] = []
-        self._metrics: dict[str, Any] = {}
-        self._variables = named_variables(model)
-        self.checkpoint: Mapping[str, Any] = {name: stored_value(each) for name, each in self._variables.items()}
-        self.variances: Set[str] = {name for name, each in self._variables.items() if each.name == "moving_variance"}
+            self._optimizer = StatelessOptimizer(
+                recipe, trainable, is_float16=model.dtype_policy.name == "mixed_float16"
+            )
+        self.objective = Objective(model, recipe, self._optimizer.keras_optimizer if self._optimizer else None)
+        self._trial, batch = self._try_out(training=self._trains)
+        self.named_metrics = self.objective.make_metrics(batch)
+        self._constants = self._adopt(self._trial.strangers.values())
+        self.checkpoint: Mapping[str, Any] = {
+            name: stored_value(each) for name, each in self.variables.items() if not name.startswith(_STATE_PREFIX)
+        }
+
+    def _try_out(self, *, training: bool) -> tuple["_VariableScope", Batch]:
+        """Traces the model and its loss in a graph of their own, to see which variables they read and assign."""
+        with tf.init_scope(), keras.StatelessScope(), new_graph():  # the scope makes new variables when it ends
+            specs = self.batches(tf.data.Dataset.from_tensor_slices(tf.constant([], tf.string))).element_spec
+            # With a known batch size, shapes that do not fit fail here, and not on a device.
+            size = self._recipe.batch_size if self._recipe.preprocess is None else None
+            element = tf.nest.map_structure(lambda spec: _placeholder(spec, size), specs)
+            values = [(each, tf.compat.v1.placeholder(each.dtype, each.shape)) for each in self.variables.values()]
+            self.objective.analysis.mark_weights(value for _, value in values)
+            with _VariableScope(values) as scope:
+                return scope, self._forward(element, training=training).batch
+
+    def _adopt(self, strangers: Iterable[Any]) -> list[Any]:
+        """Takes in the variables that the model uses but does not list. Returns those that are constants."""
+        known = set(map(id, [*self._metric_variables().values(), *self._optimizer_variables]))
+        constants = []
+        for variable in (each for each in strangers if id(each) not in known):
+            if prefix := {"seed_generator_state": SEED_PREFIX, "rnn_state": _STATE_PREFIX}.get(variable.name):
+                self.variables[f"{prefix}{sum(name.startswith(prefix) for name in self.variables)}"] = variable
+            elif id(variable) not in self._trial.assigned:
+                constants.append(variable)
+            else:
+                raise InvalidArgumentError(
+                    f"The model changes {variable.path}, which is not among its weights or metrics. "
+                    "Make it an attribute of a layer, or create it with add_weight."
+                )
+        return constants
+
+    @property
+    def _optimizer_variables(self) -> list[Any]:
+        return self._optimizer.variables if self._optimizer else []
 
     def batches(self, examples: Any) -> Any:
-        return features.batches(examples, self._model, self._recipe, sparse_labels=losses.is_sparse(self._loss))
+        return self.objective.batches(examples)
+
+    def frozen(self, batch_spec: Any) -> Set[str]:
+        trial = self._trial if self._trains else self._try_out(training=True)[0]
+        return {
+            name
+            for name, variable in self.variables.items()
+            if name.startswith(WEIGHT_PREFIX) and name not in self.trainable and id(variable) not in trial.assigned
+        }
 
     def initial_state(self, restored: Mapping[str, Any], batch_spec: Any) -> State:
-        with tf.init_scope():  # metrics make variables, which cannot be done in a graph
-            self._resolve_metrics(*batch_spec)
+        states = {name: each for name, each in self.variables.items() if name not in restored}
+        variables = {**restored, **{name: tf.zeros(each.shape, stored_dtype(each)) for name, each in states.items()}}
+        if self.objective.output_losses:
+            variables[_FIRST_BATCH_SIZE] = tf.constant(0.0)
         totals = {name: tf.zeros(each.shape, each.dtype) for name, each in self._metric_variables().items()}
         return State(
-            variables={name: tf.cast(value, self._variables[name].dtype) for name, value in restored.items()},
+            variables=variables,
             optimizer=self._optimizer.initial_state() if self._optimizer else (),
             totals={LOSS_TOTAL: tf.constant(0.0), EXAMPLE_COUNT: tf.constant(0.0), **totals},
         )
 
-    def final_state(self, state):
-        return self._optimizer.final_state(state) if self._optimizer else state
-
-    def frozen(self, spec):
-        changed = set()
-        def forward(values, batch):
-            with keras.StatelessScope([(v, values[n]) for n, v in self._variables.items()]) as scope:
-                self._model(batch[0], training=True)
-            changed.update(n for n, v in self._variables.items() if scope.get_current_value(v) is not values[n])
-        tf.function(forward, autograph=False).get_concrete_function({n: tf.TensorSpec(v.shape, v.dtype) for n, v in self._variables.items()}, spec)
-        return {n for n in self._variables if n.startswith("model/")} - changed - self.trainable
-
-    def step(self, state: State, batch: Any, adjustments) -> State:
-        inputs, labels = batch
-        self._analysis.mark_weights(state.variables.values())
-        optimizer_variables = self._model.optimizer.variables if self._optimizer else []
+    def step(self, state: State, batch: Any, adjustments: Adjustments) -> State:
+        before = self._in_own_dtypes(state.variables)
+        self.objective.analysis.mark_weights(before.values())
         values = [
-            *((variable, state.variables[name]) for name, variable in self._variables.items()),
+            *((variable, before[name]) for name, variable in self.variables.items()),
             *((variable, state.totals[name]) for name, variable in self._metric_variables().items()),
-            *zip(optimizer_variables, state.optimizer, strict=True),
+            *zip(self._optimizer_variables, state.optimizer, strict=True),
         ]
-        with _VariableScope(values, collect_losses=True) as scope:
-            weights = [scope.get_current_value(weight) for weight in self._model.trainable_weights]
+        with tf.init_scope():
+            constants = [variable.numpy() for variable in self._constants]
+        values += zip(self._constants, constants, strict=True)
+        count = example_count(self.objective.inputs(batch))
+        for name in self.objective.optional_labels:
+            message = f"A whole batch lacks the label {name!r}. Check that the examples have that feature"
+            count = graph_parts.checked(count, tf.size(batch[name]) > 0, "labels_missing", message)
+        variables = dict(state.variables)
+        if _FIRST_BATCH_SIZE in variables:
+            first = variables[_FIRST_BATCH_SIZE] = tf.where(
+                state.totals[EXAMPLE_COUNT] > 0, variables[_FIRST_BATCH_SIZE], count
+            )
+            self.objective.weigh_output_losses(count, first)
+        with _VariableScope(values) as scope:
+            weights = [scope.get_current_value(weight) for weight in self.model.trainable_weights]
             with tf.GradientTape() as tape:
                 tape.watch(weights)
-                output = self._call(inputs)
-                loss = self._model._compute_loss(x=inputs, y=labels, y_pred=output, training=self._trains)
-                scaled = self._optimizer.scale_loss(loss) if self._optimizer else loss
+                forward = self._forward(batch, training=self._trains)
+                scaled = self._optimizer.scale_loss(forward.loss) if self._optimizer else None
             scope.is_differentiating = False
             if self._optimizer:
-                self._optimizer.apply(tape.gradient(scaled, weights), adjustments)
-            self._update_metrics(labels, output)
-        count = tf.cast(tf.shape(tf.nest.flatten(inputs)[0])[0], tf.float32)
+                terms = self._in_own_dtypes(adjustments.gradients)
+                self._optimizer.apply(tape.gradient(scaled, weights), adjustments._replace(gradients=terms))
+            self.objective.update_metrics(forward.batch, forward.returned)
+        after = {name: scope.get_current_value(variable) for name, variable in self.variables.items()}
         return State(
-            variables={name: scope.get_current_value(variable) for name, variable in self._variables.items()},
-            optimizer=tuple(map(scope.get_current_value, optimizer_variables)),
+            variables=variables | self._changes(before, after),
+            optimizer=tuple(map(scope.get_current_value, self._optimizer_variables)),
             totals={
-                LOSS_TOTAL: state.totals[LOSS_TOTAL] + tf.cast(tf.reduce_mean(loss), tf.float32) * count,
+                LOSS_TOTAL: state.totals[LOSS_TOTAL] + tf.cast(tf.reduce_mean(forward.loss), tf.float32) * count,
                 EXAMPLE_COUNT: state.totals[EXAMPLE_COUNT] + count,
                 **{name: scope.get_current_value(variable) for name, variable in self._metric_variables().items()},
             },
         )
 
+    def final_state(self, state: State) -> State:
+        if self._optimizer is None:
+            return state
+        before = self._in_own_dtypes({name: state.variables[name] for name in self.trainable})
+        after = self._optimizer.final_state(state._replace(variables=before)).variables
+        return state._replace(variables=state.variables | self._changes(before, after))
+
     def metrics(self, totals: Mapping[str, Any]) -> dict[str, Any]:
         loss = totals[LOSS_TOTAL] / tf.maximum(totals[EXAMPLE_COUNT], 1.0)
         with keras.StatelessScope([(variable, totals[name]) for name, variable in self._metric_variables().items()]):
-            # As in Keras, a model's own metric called "loss" replaces ours.
-            return {"loss": loss} | {name: tf.convert_to_tensor(each.result()) for name, each in self._metrics.items()}
+            results = {name: tf.convert_to_tensor(each.result()) for name, each in self.named_metrics.items()}
+        return {"loss": loss} | results  # as in Keras, a model's own metric called "loss" replaces ours
 
-    def _call(self, inputs: Any) -> Any:
-        if self._model._call_has_training_arg:
-            return self._model(inputs, training=self._trains)
-        return self._model(inputs)
+    def _forward(self, element: Any, *, training: bool) -> _Forward:
+        mode = {"training": training} if self.model._call_has_training_arg else {}
+        returned = self.model(self.objective.inputs(element), **mode)
+        batch = self.objective.unpack(element, returned)
+        loss = self.model._compute_loss(batch.inputs, batch.labels, returned, batch.weights, training=training)
+        return _Forward(batch, returned, loss)
 
-    def _resolve_metrics(self, inputs: Any, labels: tf.TensorSpec) -> None:
-        requested = []
-        if self._recipe.metrics:
-            output = self._output_spec(inputs)
-            requested = [metrics.resolve(identifier, labels, output) for identifier in self._recipe.metrics]
-        self._requested_metrics = [metric for _, metric in requested]
-        self._metrics = metrics.by_name([*requested, *((metric.name, metric) for metric in self._own_metrics)])
+    def _in_own_dtypes(self, stored: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: tf.cast(x, self.variables[name].dtype) for name, x in stored.items() if name in self.variables}
 
-    def _output_spec(self, inputs: Any) -> tf.TensorSpec:
-        """A subclassed model declares no outputs, so it is traced for them."""
-        outputs = getattr(self._model, "outputs", None)
-        if not outputs:
-            with keras.StatelessScope():
-                traced = tf.function(self._call, autograph=False).get_concrete_function(inputs)
-            outputs = tf.nest.flatten(traced.structured_outputs)
-        if len(outputs) > 1:
-            raise InvalidArgumentError("The model has several outputs, but metrics take one. Keep one of them.")
-        return tf.TensorSpec(outputs[0].shape, outputs[0].dtype)
+    def _changes(self, before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:
+        """The tensors that are new, in the checkpoint's dtypes."""
+        return {
+            name: tf.cast(x, stored_dtype(self.variables[name])) for name, x in after.items() if x is not before[name]
+        }
 
     def _metric_variables(self) -> dict[str, Any]:
         return {
             f"totals/{name}/{index}": variable
-            for name, metric in self._metrics.items()
+            for name, metric in self.named_metrics.items()
             for index, variable in enumerate(metric.variables)
         }
 
-    def _update_metrics(self, labels: Any, outputs: Any) -> None:
-        if not self._requested_metrics:
-            return
-        (output,) = tf.nest.flatten(outputs)
-        probabilities = losses.probabilities(self._loss, output) if self._are_logits(output) else output
-        for metric in self._requested_metrics:
-            metric.update_state(labels, probabilities if metrics.takes_probabilities(metric) else output)
 
-    def _are_logits(self, output: Any) -> bool:
-        if self._recipe.from_logits is not None:
-            return self._recipe.from_logits
-        # `compute_loss` may have made the loss's logits from an output that is probabilities already.
-        return getattr(self._loss, "from_logits", False) and not self._analysis.bounds(output).are_probabilities
+def example_count(inputs: Any) -> Any:
+    return tf.cast(tf.shape(tf.nest.flatten(inputs)[0])[0], tf.float32)
+
+
+def _placeholder(spec: Any, batch_size: int | None) -> Any:
+    """A stand-in for a tensor, which may be ragged or sparse."""
+    if batch_size is not None:
+        spec = tf.TensorSpec([batch_size, *spec.shape[1:]], spec.dtype)
+    return tf.nest.map_structure(
+        lambda part: tf.compat.v1.placeholder(part.dtype, part.shape), spec, expand_composites=True
+    )
 
 
 class _VariableScope(keras.StatelessScope):  # type: ignore[misc]
     """A stateless scope whose gradients are those of real variables, even if the model assigns to them."""
 
-    is_differentiating = True
+    def __init__(self, values: Iterable[tuple[Any, Any]]) -> None:
+        super().__init__(values, collect_losses=True)
+        self.is_differentiating = True
+        self.assigned: set[int] = set()
+        self.strangers: dict[int, Any] = {}
+        """The variables that were used, but had no value in the scope. Both go by `id`."""
+
+    def get_current_value(self, variable: Any) -> Any:
+        if id(variable) not in self.state_mapping:
+            self.strangers[id(variable)] = variable
+        return super().get_current_value(variable)
 
     def add_update(self, update: tuple[Any, Any]) -> None:
         variable, value = update
+        old = self.get_current_value(variable)
+        self.assigned.add(id(variable))
         if self.is_differentiating and value.dtype.is_floating:
             value = tf.stop_gradient(value)  # no gradient passes through an assignment
-            if variable.trainable:  # but what reads the new value adds to the same variable's gradient
-                old = self.get_current_value(variable)
+            if variable.trainable and old is not None:  # but what reads the new value adds to the variable's gradient
                 value += old - tf.stop_gradient(old)
         super().add_update((variable, value))

@@ -1,0 +1,77 @@
+"""The flags of build-plan that describe a model's outputs: their losses, metrics, labels and weights."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+from fl_client.common.errors import InvalidArgumentError
+
+_FLAGS = {
+    "--loss": (
+        "[OUTPUT=]NAME",
+        "a Keras loss, such as sparse_categorical_crossentropy or mse; one, or one for each output",
+    ),
+    "--loss-weights": ("[OUTPUT=]X", "a factor for each output's loss"),
+    "--metrics": ("[OUTPUT=]NAME", "Keras metrics, such as accuracy"),
+    "--weighted-metrics": ("[OUTPUT=]NAME", "metrics that use the sample or class weights"),
+    "--sample-weight": ("[OUTPUT=]FEATURE", "the feature that holds each example's weight"),
+    "--class-weight": ("CLASS=X", "such as 0=1,1=5; a class that is left out has 1"),
+    "--label-dtype": ("[OUTPUT=]DTYPE", "float32 or int64 (default: int64 for class numbers, else float32)"),
+    "--label-shape": (
+        "[OUTPUT=]SHAPE",
+        "such as 4x2, scalar, or any for a varying length (default: what the loss takes)",
+    ),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    for flag, (metavar, text) in _FLAGS.items():
+        several = {"nargs": "+", "action": "extend"} if flag.endswith("metrics") else {"action": "append"}
+        parser.add_argument(flag, required=flag == "--loss", default=[], metavar=metavar, help=text, **several)  # type: ignore[arg-type]
+    parser.add_argument("--check-examples", metavar="PATH", help="for the check against Keras (default: made up)")
+
+
+def keywords(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The arguments of `build_plan` for these flags."""
+    return {
+        "loss": _one_each("--loss", arguments.loss),
+        "loss_weights": _one_each("--loss-weights", arguments.loss_weights, float),
+        "metrics": _grouped("--metrics", arguments.metrics),
+        "weighted_metrics": _grouped("--weighted-metrics", arguments.weighted_metrics),
+        "sample_weight": _one_each("--sample-weight", arguments.sample_weight),
+        "class_weight": _one_each("--class-weight", arguments.class_weight, float),
+        "label_dtype": _one_each("--label-dtype", arguments.label_dtype),
+        "label_shape": _one_each("--label-shape", arguments.label_shape, _shape),
+        "check_examples": arguments.check_examples,
+    }
+
+
+def _grouped(flag: str, words: list[str]) -> list[str] | dict[str, list[str]]:
+    """A flag's values: as a list or, if they are given as KEY=VALUE, by key."""
+    items = [item.strip() for word in words for item in word.split(",") if item.strip()]
+    if not any("=" in item for item in items):
+        return items
+    groups: dict[str, list[str]] = {}
+    for item in items:
+        key, _, value = item.rpartition("=")
+        if not key or not value:
+            raise InvalidArgumentError(f"{flag} mixes forms at {item!r}. Give each as {_FLAGS[flag][0]}, or none.")
+        groups.setdefault(key, []).append(value)
+    return groups
+
+
+def _one_each(flag: str, words: list[str], parse: Callable[[str], Any] = str) -> Any:
+    """None, one value, a list of them, or a dict."""
+    given = _grouped(flag, words)
+    try:
+        if isinstance(given, dict):
+            return {key: parse(value) for key, (value,) in given.items()}
+        values = list(map(parse, given))
+    except ValueError:
+        metavar, text = _FLAGS[flag]
+        raise InvalidArgumentError(f"Cannot read {flag} {' '.join(words)}. Give {metavar} once each: {text}.") from None
+    return values if len(values) > 1 else next(iter(values), None)
+
+
+def _shape(text: str) -> tuple[int | None, ...]:
+    return () if text == "scalar" else tuple(None if size == "any" else int(size) for size in text.split("x"))
