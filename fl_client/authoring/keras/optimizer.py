@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 
 from fl_client.authoring.front_end import Adjustments, State
-from fl_client.authoring.keras.optimizer_choice import fresh_optimizer, rules_of
+from fl_client.authoring.keras.optimizer_choice import fresh_optimizer, parts_of
 from fl_client.authoring.recipe import Recipe
 from fl_client.common.errors import InvalidArgumentError
 
@@ -40,14 +40,14 @@ class StatelessOptimizer:
                 "The plan does not scale the loss: it trains as Keras does with auto_scale_loss=False. "
                 "To scale it, give the optimizer a loss_scale_factor, or wrap it in a LossScaleOptimizer."
             )
-        self._rules = rules_of(optimizer)
-        if any(callable(rule._learning_rate) for rule in self._rules):
+        self._parts = parts_of(optimizer)
+        if any(callable(part._learning_rate) for part in self._parts):
             _log.warning(
                 "The optimizer's own schedule counts a device's steps, and starts again in each round. "
                 "For one that counts rounds, give it as learning_rate=."
             )
-        for rule in self._rules:
-            rule.__class__ = _stateless(type(rule))
+        for part in self._parts:
+            part.__class__ = _stateless(type(part))
         self.variables = optimizer.variables
         self._initial = [(each.shape, each.numpy().flat[0]) for each in self.variables]
 
@@ -68,8 +68,8 @@ class StatelessOptimizer:
             self._with_term(gradient, adjustments.gradients.get(name))
             for name, gradient in zip(self._weights, gradients, strict=True)
         ]
-        for rule in self._rules:
-            rule.rate_factor = adjustments.rate_factor
+        for part in self._parts:
+            part.rate_factor = adjustments.rate_factor
         optimizer, weights = self.keras_optimizer, list(self._weights.values())
         if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
             _apply_with_dynamic_scale(optimizer, gradients, weights)
@@ -86,9 +86,9 @@ class StatelessOptimizer:
         weights = list(self._weights.values())
         values = [(weight, state.variables[name]) for name, weight in self._weights.items()]
         with keras.StatelessScope([*values, *zip(self.variables, state.optimizer, strict=True)]) as scope:
-            if any(rule.use_ema for rule in self._rules):
+            if any(part.use_ema for part in self._parts):
                 # Before any step, the averages are zeros.
-                has_trained = tf.convert_to_tensor(self._rules[0]._iterations) > 0
+                has_trained = tf.convert_to_tensor(self.keras_optimizer.iterations) > 0
                 _only_if(has_trained, weights, lambda: self.keras_optimizer.finalize_variable_values(weights))
         final = {name: scope.get_current_value(weight) for name, weight in self._weights.items()}
         return state._replace(variables=state.variables | final)

@@ -36,11 +36,11 @@ def fresh_optimizer(identifier: Any, learning_rate: float | None, weights: Seque
     return _copy(identifier, learning_rate, weights)
 
 
-def rules_of(optimizer: Any) -> list[Any]:
-    """The optimizers that change weights: a built optimizer itself, or those that it wraps."""
+def parts_of(optimizer: Any) -> list[Any]:
+    """A built optimizer, and all those that it wraps."""
     if hasattr(optimizer, "inner_optimizer"):
-        return rules_of(optimizer.inner_optimizer)
-    return list(getattr(optimizer, "optimizers", [optimizer]))
+        return [optimizer, *parts_of(optimizer.inner_optimizer)]
+    return [optimizer, *getattr(optimizer, "optimizers", ())]
 
 
 def _copy(optimizer: Any, learning_rate: float | None, weights: Sequence[Any]) -> Any:
