@@ -14,6 +14,7 @@ import pytest
 from fl_client.common.extras import is_installed
 
 OPTIONAL = [
+    "PIL",
     "adios2",
     "hatchet",
     "keras",

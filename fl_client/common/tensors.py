@@ -4,6 +4,7 @@ A string tensor is an array of dtype `object` that holds `bytes`, because NumPy'
 dtypes drop trailing NULs.
 """
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
@@ -38,6 +39,7 @@ _DTYPES: dict[int, DType] = {
 _DTYPE_NUMBERS = {dtype: number for number, dtype in _DTYPES.items()}
 # Quantized integers read as the integers that store them.
 _ALIASES: dict[int, DType] = {11: _DTYPES[6], 12: _DTYPES[4], 13: _DTYPES[3], 20: HANDLE, 21: HANDLE}
+_BFLOAT16_NUMBER = 14
 
 PACKED_FIELDS = {
     "float32": "packed_floats",
@@ -45,17 +47,41 @@ PACKED_FIELDS = {
     "complex64": "packed_complex64s",
     "complex128": "packed_complex128s",
 }
-_LIST_FIELDS = {"int64": "int64s", "bool": "bools", "uint32": "uint32s", "uint64": "uint64s", "float16": "half_bits"}
+_LIST_FIELDS = {"int64": "int64s", "bool": "bools", "uint32": "uint32s", "uint64": "uint64s"}
+
+
+@functools.cache
+def bfloat16() -> DType:
+    """The dtype that NumPy lacks. Only a plan that uses it waits for its library."""
+    import ml_dtypes
+
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    return dtype.type.__name__ == "bfloat16"
+
+
+def is_half(dtype: DType | None) -> bool:
+    """Whether it is one of the two floats of 16 bits."""
+    return dtype is not None and dtype.itemsize == 2 and is_float(dtype)
+
+
+def is_float(dtype: DType) -> bool:
+    """Whether it is a real floating-point dtype. The `kind` of bfloat16 does not say so."""
+    return dtype.kind == "f" or is_bfloat16(dtype)
 
 
 def dtype_from_number(number: int) -> DType:
-    dtype = _DTYPES.get(number, _ALIASES.get(number))
+    dtype = bfloat16() if number == _BFLOAT16_NUMBER else _DTYPES.get(number, _ALIASES.get(number))
     if dtype is None:
         raise ValueError(f"TensorFlow dtype number {number} is not supported")
     return dtype
 
 
 def dtype_number(dtype: DType) -> int:
+    if is_bfloat16(dtype):
+        return _BFLOAT16_NUMBER
     if dtype not in _DTYPE_NUMBERS:
         raise ValueError(f"TensorFlow has no dtype for {dtype}")
     return _DTYPE_NUMBERS[dtype]
@@ -116,10 +142,9 @@ def read_values(proto: tensor_pb2.Tensor, dtype: DType) -> Tensor:
         return strings(proto.strings)
     if dtype.name in PACKED_FIELDS:
         return np.frombuffer(b"".join(getattr(proto, PACKED_FIELDS[dtype.name])), dtype)
-    values = getattr(proto, _LIST_FIELDS.get(dtype.name, "small_ints"))
-    if dtype == np.float16:
-        return np.array(values, np.int32).astype(np.uint16).view(dtype)
-    return np.array(values).astype(dtype)
+    if is_half(dtype):
+        return np.array(proto.half_bits, np.int32).astype(np.uint16).view(dtype)
+    return np.array(getattr(proto, _LIST_FIELDS.get(dtype.name, "small_ints"))).astype(dtype)
 
 
 def write_values(proto: tensor_pb2.Tensor, tensor: Tensor) -> None:
@@ -128,9 +153,10 @@ def write_values(proto: tensor_pb2.Tensor, tensor: Tensor) -> None:
         proto.strings.extend(tensor.ravel().tolist())
     elif tensor.dtype.name in PACKED_FIELDS:
         getattr(proto, PACKED_FIELDS[tensor.dtype.name]).append(tensor.tobytes())
+    elif is_half(tensor.dtype):
+        proto.half_bits.extend(tensor.ravel().view(np.uint16).tolist())
     else:
-        flat = tensor.ravel().view(np.uint16) if tensor.dtype == np.float16 else tensor.ravel()
-        getattr(proto, _LIST_FIELDS.get(tensor.dtype.name, "small_ints")).extend(flat.tolist())
+        getattr(proto, _LIST_FIELDS.get(tensor.dtype.name, "small_ints")).extend(tensor.ravel().tolist())
 
 
 def tensor_from_proto(proto: tensor_pb2.Tensor, limits: Limits) -> Tensor:

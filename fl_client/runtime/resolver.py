@@ -10,10 +10,10 @@ import numpy as np
 from fl_client.common import extras
 from fl_client.common.errors import ComputationError
 from fl_client.common.tensors import STRING
-from fl_client.runtime import tensorflow_fallback
+from fl_client.runtime import adapters, tensorflow_fallback
 from fl_client.runtime.allowed_ops import is_allowed
 from fl_client.runtime.ir import Graph, Node
-from fl_client.runtime.kernels import KERNELS, Kernel, find_kernel
+from fl_client.runtime.kernels import KERNELS, Kernel, colors, ctc, decoding, find_kernel, resampling, spectral, warping  # noqa: F401
 from fl_client.runtime.litert_fallback import LiteRtOp
 
 
@@ -21,22 +21,38 @@ class Support(enum.Enum):
     """Where an op's kernel comes from, in order of preference."""
 
     NATIVE = "fl-client"
+    PILLOW = "Pillow"
     LITERT = "LiteRT"
     TENSORFLOW = "TensorFlow"
+    NEEDS_IMAGES = "needs the images extra"
     NEEDS_EXTRA = "needs the tensorflow extra"
     MISSING = "missing"
     FORBIDDEN = "not on the allow-list"
 
     @property
     def can_run(self) -> bool:
-        return self in (Support.NATIVE, Support.LITERT, Support.TENSORFLOW)
+        return self in (Support.NATIVE, Support.PILLOW, Support.LITERT, Support.TENSORFLOW)
+
+
+_EXTRAS = {Support.NEEDS_IMAGES: "images", Support.NEEDS_EXTRA: "tensorflow"}
+
+
+def install_command(supports: Iterable[Support]) -> str | None:
+    """The command that installs the extras that these lack, if they lack any."""
+    lacking = sorted({_EXTRAS[support] for support in supports if support in _EXTRAS})
+    return extras.install_command(",".join(lacking)) if lacking else None
 
 
 def support_for(node: Node) -> Support:
     if isinstance(op := node.attributes.get("op"), LiteRtOp):
         return Support.LITERT if op.is_runnable() else Support.MISSING
     names_a_primitive = node.op.startswith("_") and "node_def" in node.attributes
-    if not names_a_primitive and find_kernel(node.op, node.attributes):
+    if node.op in decoding.OPS:
+        if extras.is_installed("PIL") and not _has_foreign_dtype(node):
+            return Support.PILLOW
+        if not extras.is_installed("tensorflow"):
+            return Support.NEEDS_IMAGES
+    elif not names_a_primitive and find_kernel(node.op, adapters.channels_last_attributes(node)):
         return Support.MISSING if _has_foreign_dtype(node) else Support.NATIVE
     if not is_allowed(node.op):
         return Support.FORBIDDEN
@@ -48,7 +64,7 @@ def support_for(node: Node) -> Support:
 
 
 def _has_foreign_dtype(node: Node) -> bool:
-    """Whether one of TensorFlow's ops gives a dtype that NumPy lacks, such as bfloat16."""
+    """Whether one of TensorFlow's ops gives a dtype that we lack, such as float8."""
     return "node_def" in node.attributes and any(value.dtype is None for value in node.outputs)
 
 
@@ -60,7 +76,7 @@ def survey(main: Graph) -> dict[str, Support]:
 def resolve(main: Graph) -> Graph:
     """A graph in which each node names a kernel and has just the attributes that it takes."""
     supports = {node: support_for(node) for node in main.all_nodes()}
-    _refuse_unsupported(_worst_by_op(supports.items()))
+    _refuse_unsupported(_worst_by_op(pair for pair in supports.items() if pair[1] is not Support.NATIVE))
     return _Resolver(supports).graph(main)
 
 
@@ -72,8 +88,9 @@ def _worst_by_op(supports: Iterable[tuple[Node, Support]]) -> dict[str, Support]
 def _refuse_unsupported(supports: dict[str, Support]) -> None:
     if unsupported := [op for op, support in supports.items() if not support.can_run]:
         fix = "Rebuild the plan without them, or run its GraphDef with the tensorflow engine: --engine tensorflow."
-        if with_extra := [op for op in unsupported if supports[op] is Support.NEEDS_EXTRA]:
-            fix = f"TensorFlow may supply {', '.join(with_extra)}: {extras.install_command('tensorflow')}."
+        if with_extra := [op for op in unsupported if supports[op] in _EXTRAS]:
+            supplier = "TensorFlow may supply" if Support.NEEDS_EXTRA in supports.values() else "The images extra has"
+            fix = f"{supplier} {', '.join(with_extra)}: {install_command(supports.values())}."
         if forbidden := [op for op in unsupported if supports[op] is Support.FORBIDDEN]:
             removal = f"Rebuild the plan without those that are not on the allow-list: {', '.join(forbidden)}."
             fix = f"{removal} {fix}" if with_extra else removal
@@ -87,12 +104,15 @@ class _Resolver:
 
     def graph(self, graph: Graph) -> Graph:
         if graph not in self._graphs:
-            self._graphs[graph] = graph.with_nodes([self._node(node) for node in graph.nodes])
+            self._graphs[graph] = graph.with_nodes([each for node in graph.nodes for each in self._nodes(node)])
         return self._graphs[graph]
 
-    def _node(self, node: Node) -> Node:
+    def _nodes(self, node: Node) -> list[Node]:
         if self._supports[node] is Support.TENSORFLOW:
-            return attrs.evolve(node, op="_TensorFlow", attributes={"op": _tensorflow_op(node)})
+            return [attrs.evolve(node, op="_TensorFlow", attributes={"op": _tensorflow_op(node)})]
+        return [each for part in adapters.with_channels_last(node) for each in adapters.in_float32(self._node(part))]
+
+    def _node(self, node: Node) -> Node:
         kernel = find_kernel(node.op, node.attributes)
         assert kernel is not None
         # A ufunc would take one input too many as the place for its result.
@@ -100,6 +120,8 @@ class _Resolver:
             raise ComputationError(
                 f"Node {node.origin.name!r} ({node.origin.op}) must have {kernel.function.nin} inputs."
             )
+        if not kernel.attribute_names:
+            return Node(kernel.name, node.inputs, node.outputs, {}, node.origin)
         offered = {**_facts_about(node, kernel), **node.attributes}
         attributes = {name: offered[name] for name in kernel.attribute_names if name in offered}
         resolved = Node(kernel.name, node.inputs, node.outputs, attributes, node.origin)

@@ -27,19 +27,38 @@ def _shape_at(position: int) -> Formula:
     return Formula(lambda product, shape: product(shape), (position,))
 
 
+def _image_size_at(position: int) -> Formula:
+    return Formula(lambda product, shape, size: shape[0] * product(size) * shape[-1], (position,), (0,))
+
+
+def _transform_of_rank(rank: int) -> Formula:
+    return Formula(lambda product, shape, lengths: product(shape[:-rank]) * product(lengths), (1,), (0,))
+
+
+def _diagonal_matrix_size(product: Callable[..., Any], shape: Any, offset: Any, rows: Any, columns: Any) -> Any:
+    """An upper bound. One side may be longer than the diagonal needs, and a size of -1 counts for little."""
+    side = shape[-1] + product(abs(offset))
+    return product(shape[:-1]) * side * (side + abs(rows - columns))
+
+
 _STATELESS = ("RandomUniform", "RandomNormal", "TruncatedNormal", "RandomUniformInt", "RandomUniformFullInt")
 _FORMULAS = {
     "Fill Empty StridedSliceGrad AvgPoolGrad Conv2DBackpropInput": _shape_at(0),
     "RandomUniform RandomStandardNormal TruncatedNormal RandomUniformInt RandomGamma RandomPoissonV2": _shape_at(0),
     " ".join(f"Stateless{op} Stateless{op}V2" for op in _STATELESS): _shape_at(0),
+    "StatelessRandomGammaV2 StatelessRandomGammaV3": _shape_at(0),
     "BroadcastTo SparseToDense Bincount DenseBincount TensorListReserve TensorListResize": _shape_at(1),
     "ScatterNd LinSpace": _shape_at(2),
     "Range": Formula(lambda product, start, limit, step: product(abs((limit - start) / step)), (0, 1, 2)),
     "Tile OneHot": Formula(lambda product, shape, repeats: product(shape) * product(repeats), (1,), (0,)),
     "Pad PadV2 MirrorPad": Formula(lambda product, shape, ends: product(shape + ends[:, 0] + ends[:, 1]), (1,), (0,)),
-    "ResizeBilinear ResizeNearestNeighbor ResizeBicubic ResizeArea": Formula(
-        lambda product, shape, size: shape[0] * product(size) * shape[-1], (1,), (0,)
-    ),
+    "ResizeBilinear ResizeNearestNeighbor ResizeBicubic ResizeArea ScaleAndTranslate": _image_size_at(1),
+    "ImageProjectiveTransformV2 ImageProjectiveTransformV3": _image_size_at(2),
+    "StatelessMultinomial": Formula(lambda product, shape, count: shape[0] * product(count), (1,), (0,)),
+    "RFFT IRFFT": _transform_of_rank(1),
+    "RFFT2D IRFFT2D": _transform_of_rank(2),
+    "RFFT3D IRFFT3D": _transform_of_rank(3),
+    "MatrixDiagV3": Formula(_diagonal_matrix_size, (1, 2, 3), (0,)),
     "UnsortedSegmentSum UnsortedSegmentProd UnsortedSegmentMax UnsortedSegmentMin": Formula(
         lambda product, rows, ids, count: product(count) * (product(rows) + 1) / (product(ids) + 1), (2,), (0, 1)
     ),

@@ -7,11 +7,7 @@ import tensorflow as tf
 from fl_client.runtime.ir import Graph, Node, Origin, Value
 from fl_client.runtime.kernels import convolution
 from tests.support.runtime import BACK_ENDS, call_repeatedly
-from tests.support.tensorflow_oracle import each_op, raw, seeded
-
-
-def with_gradients(draw, result, *inputs):
-    return result, tf.gradients(result, list(inputs), draw.floats(list(result.shape)))
+from tests.support.tensorflow_oracle import each_op, raw, seeded, with_gradients
 
 
 def window(draw, rank):

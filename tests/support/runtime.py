@@ -6,6 +6,7 @@ import threading
 import numpy as np
 
 from fl_client.common.limits import Limits
+from fl_client.common.tensors import is_float, is_half
 from fl_client.plan.workspace import Workspace
 from fl_client.runtime import native
 from fl_client.runtime.compiler import C_OPTIMIZATIONS
@@ -66,8 +67,10 @@ def assert_same(got, want, tolerance=2e-5):
     want = np.asarray(want, object if isinstance(want, bytes) else None)
     assert isinstance(got, np.ndarray | np.generic)
     assert (got.dtype, got.shape) == (want.dtype, want.shape)
-    if want.dtype.kind == "f":
-        tolerance = max(tolerance, 1e-2) if want.dtype == np.float16 else tolerance
+    if is_float(want.dtype):
+        if is_half(want.dtype):
+            tolerance = max(tolerance, 1e-2 if want.dtype == np.float16 else 3e-2)
+            got, want = got.astype(np.float32), want.astype(np.float32)
         scale = np.abs(want[np.isfinite(want)]).max(initial=0)
         np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * min(scale, 1) + 1e-30)
     else:

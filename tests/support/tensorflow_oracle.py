@@ -79,6 +79,10 @@ def seeded(seeds=12, **options):
     return decorate
 
 
+def with_gradients(draw, result, *inputs):
+    return result, tf.gradients(result, list(inputs), draw.floats(list(result.shape), result.dtype.as_numpy_dtype))
+
+
 def each_op(names):
     """Parametrizes `op` over raw ops, which then take their inputs by position."""
     return pytest.mark.parametrize("op", [pytest.param(raw(name), id=name) for name in names.split()])

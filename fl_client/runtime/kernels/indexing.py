@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fl_client.common.errors import KernelError
+from fl_client.common.mapping import take_rows
 from fl_client.common.tensors import DType, Tensor, zeros
 from fl_client.runtime.kernels.registry import DATA, computes
 
@@ -33,7 +34,7 @@ def gather(x: Tensor, indices: Tensor, axis: Tensor, *, batch_dims: int = 0) -> 
     if batch_dims < 0:
         batch_dims += indices.ndim
     if not batch_dims:
-        return np.asarray(x.take(indices, along), x.dtype)
+        return np.asarray(take_rows(x, indices) if along == 0 else x.take(indices, along), x.dtype)
     if x.shape[:batch_dims] != indices.shape[:batch_dims]:
         raise KernelError("the batch dimensions differ")
     batches, inner = math.prod(x.shape[:batch_dims]), x.shape[along + 1 :]
@@ -60,7 +61,7 @@ def _as_rows(x: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
 @computes("GatherNd")
 def gather_nd(x: Tensor, indices: Tensor) -> Tensor:
     table, rows = _as_rows(x, indices)
-    return np.asarray(table.take(rows, 0), x.dtype)
+    return np.asarray(take_rows(table, rows), x.dtype)
 
 
 def combine_rows(ufunc: np.ufunc | None, target: Tensor, rows: Tensor, updates: Tensor) -> None:

@@ -104,6 +104,43 @@ def diagonal_part(x: Tensor) -> Tensor:
 
 @computes("MatrixDiagPartV3", shaped_by=["offset"])
 def offset_diagonal_part(x: Tensor, offset: Tensor, padding: Tensor) -> Tensor:
+    return x.diagonal(_only_offset(offset), -2, -1).copy()
+
+
+def _only_offset(offset: Tensor) -> int:
     if offset.min() != offset.max():
         raise KernelError("bands of several diagonals are not supported")
-    return x.diagonal(offset.ravel()[0], -2, -1).copy()
+    return int(offset.ravel()[0])
+
+
+@computes("MatrixSetDiagV3", shaped_by=["offset"])
+def set_offset_diagonal(x: Tensor, diagonal: Tensor, offset: Tensor) -> Tensor:
+    result, above, positions = np.array(x), _only_offset(offset), np.arange(diagonal.shape[-1])
+    if diagonal.shape != x.diagonal(above, -2, -1).shape:
+        raise KernelError("the diagonal does not fit the matrix")
+    result[..., positions + max(-above, 0), positions + max(above, 0)] = diagonal
+    return result
+
+
+@computes("MatrixDiagV3", shaped_by=["offset", "rows", "columns"])
+def offset_diagonal_matrix(diagonal: Tensor, offset: Tensor, rows: Tensor, columns: Tensor, padding: Tensor) -> Tensor:
+    """A size of -1 stands for the smallest that fits. If both are, the matrix is square."""
+    above = _only_offset(offset)
+    height = diagonal.shape[-1] + max(-above, 0) if rows == -1 else rows.item()
+    width = diagonal.shape[-1] + max(above, 0) if columns == -1 else columns.item()
+    if rows == columns == -1:
+        height = width = max(height, width)
+    return set_offset_diagonal(np.broadcast_to(padding, (*diagonal.shape[:-1], height, width)), diagonal, offset)
+
+
+@computes("MatrixSolve", takes=["adjoint"])
+def solve(matrix: Tensor, right: Tensor, *, adjoint: bool = False) -> Tensor:
+    try:
+        return np.linalg.solve(_adjoint(matrix) if adjoint else matrix, right)
+    except np.linalg.LinAlgError:
+        raise KernelError("a matrix is not square, or has no inverse") from None
+
+
+@computes("MatrixInverse", takes=["adjoint"])
+def inverse(matrix: Tensor, *, adjoint: bool = False) -> Tensor:
+    return solve(matrix, np.eye(matrix.shape[-1], dtype=matrix.dtype), adjoint=adjoint)

@@ -8,14 +8,16 @@ from collections.abc import Callable, Hashable
 import numpy as np
 
 from fl_client.common.errors import KernelError
-from fl_client.common.tensors import FLOAT32, DType, Tensor
+from fl_client.common.tensors import FLOAT32, DType, Tensor, is_bfloat16
 from fl_client.runtime.context import RunContext
 from fl_client.runtime.kernels.philox import Philox
 from fl_client.runtime.kernels.registry import acts, computes
+from fl_client.runtime.kernels.searching import upper_bound
 
 _PHILOX_ALGORITHMS = (1, 3)  # by name, and as the CPU's automatic choice
 _BLOCKS_RESERVED_PER_VALUE = 256
 _TRUNCATION = 2.0
+_FLOAT64 = np.dtype(np.float64)
 
 
 def _unit_interval(words: Tensor, dtype: DType) -> Tensor:
@@ -24,6 +26,8 @@ def _unit_interval(words: Tensor, dtype: DType) -> Tensor:
         bits = (words[..., ::2] & 0xFFFFF).astype(np.uint64) << 32 | words[..., 1::2] | 1023 << 52
     elif dtype == np.float16:
         bits = (words & 0x3FF | 15 << 10).astype(np.uint16)
+    elif is_bfloat16(dtype):
+        return _unit_interval(words << 16, FLOAT32).astype(dtype)  # the upper half of a float32
     else:
         bits = words & 0x7FFFFF | 127 << 23
     return bits.view(dtype) - 1
@@ -129,6 +133,63 @@ def integers_from_key(
     shape: Tensor, key: Tensor, counter: Tensor, algorithm: Tensor, low: Tensor, high: Tensor
 ) -> Tensor:
     return _integers(_keyed(key, counter, algorithm), _count(shape), low, high).reshape(shape.tolist())
+
+
+class _Doubles:
+    """Streams of doubles, which share their generators' blocks. A block gives two, and the second is used first."""
+
+    def __init__(self, generator: Philox, offsets: Tensor, convert: Callable[[Tensor, DType], Tensor]) -> None:
+        self._generator, self._offsets, self._convert = generator, offsets, convert
+        self._spare = np.full(len(offsets), np.nan)
+
+    def next(self, streams: Tensor) -> Tensor:
+        values = self._spare[streams]
+        is_empty = np.isnan(values)
+        refilled = streams[is_empty]
+        self._spare[streams] = np.nan
+        pairs = self._convert(self._generator.blocks(self._offsets[refilled]), _FLOAT64)
+        self._spare[refilled], values[is_empty] = pairs.T
+        self._offsets[refilled] += 1
+        return values
+
+
+def _gamma(generator: Philox, shape: Tensor, alphas: Tensor) -> Tensor:
+    """Marsaglia and Tsang's rejection method. Each value draws from a stretch of its own."""
+    sizes = tuple(shape.tolist())
+    if sizes[len(sizes) - alphas.ndim :] != alphas.shape:
+        raise KernelError("the shape must end with that of alpha")
+    alpha = np.repeat(alphas.astype(np.float64), _count(shape) // max(alphas.size, 1))
+    offsets, result = np.arange(alpha.size) * _BLOCKS_RESERVED_PER_VALUE, np.full(alpha.size, np.nan)
+    normal, uniform = _Doubles(generator, offsets, _box_muller), _Doubles(generator, offsets, _unit_interval)
+    result[alpha == 1] = -np.log1p(-uniform.next(np.flatnonzero(alpha == 1)))
+    scale = np.where(alpha < 1, alpha + 2 / 3, alpha - 1 / 3)
+    while (pending := np.flatnonzero(np.isnan(result) & (scale > 0) & (scale < np.inf))).size:
+        x = normal.next(pending)
+        cube = (1 + x / (3 * np.sqrt(scale[pending]))) ** 3
+        pending, x, cube = pending[cube > 0], x[cube > 0], cube[cube > 0]
+        u = uniform.next(pending)
+        accepted = (u < 1 - 0.0331 * x**4) | (np.log(u) < x * x / 2 + scale[pending] * (1 - cube + np.log(cube)))
+        result[pending[accepted]] = (scale[pending] * cube)[accepted]
+    result[alpha < 1] *= uniform.next(np.flatnonzero(alpha < 1)) ** (1 / alpha[alpha < 1])
+    return result.reshape(alphas.size, alpha.size // max(alphas.size, 1)).T.astype(alphas.dtype).reshape(sizes)
+
+
+@computes("StatelessRandomGammaV2", shaped_by=["shape"])
+def gamma_from_seed(shape: Tensor, seed: Tensor, alphas: Tensor) -> Tensor:
+    return _gamma(Philox.from_stateless_seed(seed), shape, alphas)
+
+
+@computes("StatelessRandomGammaV3", shaped_by=["shape"])
+def gamma_from_key(shape: Tensor, key: Tensor, counter: Tensor, algorithm: Tensor, alphas: Tensor) -> Tensor:
+    return _gamma(_keyed(key, counter, algorithm), shape, alphas)
+
+
+@computes("StatelessMultinomial", shaped_by=["count"], takes=["output_dtype"])
+def categories_from_seed(logits: Tensor, count: Tensor, seed: Tensor, *, output_dtype: DType) -> Tensor:
+    finite = np.where(np.isfinite(logits), logits, -np.inf).astype(np.float64)
+    totals = np.exp(finite - finite.max(1, keepdims=True, initial=np.finfo(np.float64).min)).cumsum(1)
+    draws = _uniform(Philox.from_stateless_seed(seed), len(logits) * count.item(), _FLOAT64)
+    return upper_bound(totals, draws.reshape(len(logits), count.item()) * totals[:, -1:], out_type=output_dtype)
 
 
 @computes("StatelessRandomGetKeyCounter", returns_many=True)

@@ -9,6 +9,7 @@ from fl_client.common.errors import KernelError
 from fl_client.common.tensors import INT32, DType, Shape, Tensor, zeros
 from fl_client.runtime.kernels.lists import TensorList, zeros_like_list
 from fl_client.runtime.kernels.registry import EVERY_INPUT, computes, views
+from fl_client.runtime.kernels.windows import channels_last
 
 
 def sizes_of(shape: Tensor) -> list[int]:
@@ -162,3 +163,17 @@ def batch_to_space(x: Tensor, block_shape: Tensor, crops: Tensor) -> Tensor:
     sizes = [size * block for size, block in zip(x.shape[1:], blocks, strict=False)]
     merged = split.transpose(order).reshape(batch, *sizes, *x.shape[rank + 1 :])
     return merged[:, *(slice(low, size - high) for size, (low, high) in zip(sizes, crops.tolist(), strict=True))]
+
+
+@views("DepthToSpace", takes=["block_size"], when=channels_last)
+def depth_to_space(x: Tensor, *, block_size: int) -> Tensor:
+    batch, height, width, depth = x.shape
+    blocks = x.reshape(batch, height, width, block_size, block_size, depth // block_size**2)
+    return blocks.transpose(0, 1, 3, 2, 4, 5).reshape(batch, height * block_size, width * block_size, blocks.shape[-1])
+
+
+@views("SpaceToDepth", takes=["block_size"], when=channels_last)
+def space_to_depth(x: Tensor, *, block_size: int) -> Tensor:
+    batch, height, width, depth = len(x), x.shape[1] // block_size, x.shape[2] // block_size, x.shape[3]
+    blocks = x.reshape(batch, height, block_size, width, block_size, depth)
+    return blocks.transpose(0, 1, 3, 2, 4, 5).reshape(batch, height, width, depth * block_size**2)

@@ -194,7 +194,7 @@ def _bucketize(builtin: Builtin) -> None:
 def _softmax(builtin: Builtin) -> None:
     (logits,) = builtin.inputs
     if (beta := builtin.option("beta")) != 1:
-        logits = builtin.step("Mul", logits, constant(beta, logits.dtype))
+        logits = builtin.step("Mul", logits, constant(beta, logits.dtype), dtype=logits.dtype)
     builtin.finish("Softmax", logits)
 
 
@@ -216,21 +216,21 @@ def _window(builtin: Builtin, axes: str = "HW") -> dict[str, Any]:
 @_translates("CONV_2D")
 def _conv_2d(builtin: Builtin) -> None:
     images, filters, *bias = builtin.inputs
-    filters = builtin.step("Transpose", filters, _int32([1, 2, 3, 0]))
+    filters = builtin.step("Transpose", filters, _int32([1, 2, 3, 0]), dtype=filters.dtype)
     builtin.finish("Conv2D", images, filters, bias=bias, **_window(builtin))
 
 
 @_translates("DEPTHWISE_CONV_2D")
 def _depthwise_conv_2d(builtin: Builtin) -> None:
     images, filters, *bias = builtin.inputs
-    filters = builtin.step("_SplitDepthwiseFilter", filters, images)
+    filters = builtin.step("_SplitDepthwiseFilter", filters, images, dtype=filters.dtype)
     builtin.finish("DepthwiseConv2dNative", images, filters, bias=bias, **_window(builtin))
 
 
 @_translates("TRANSPOSE_CONV")
 def _transpose_conv(builtin: Builtin) -> None:
     shape, filters, images, *bias = builtin.inputs
-    filters = builtin.step("Transpose", filters, _int32([1, 2, 0, 3]))
+    filters = builtin.step("Transpose", filters, _int32([1, 2, 0, 3]), dtype=filters.dtype)
     builtin.finish("Conv2DBackpropInput", shape, filters, images, bias=bias, **_window(builtin))
 
 

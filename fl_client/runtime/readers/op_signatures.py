@@ -18,7 +18,11 @@ Abs AccumulateNV2 Acos Acosh Add AddN AddV2 Asin Asinh Atan Atan2 Atanh BiasAddV
 Greater GreaterEqual IsFinite IsInf IsNan Less LessEqual LogicalAnd LogicalNot LogicalOr ToBool -> bool
 Equal NotEqual -> bool; incompatible_shape_error:bool=true
 ApproximateEqual -> bool; tolerance:float=1e-5
-ComplexAbs -> Tout; Tout:dtype=float32
+Angle ComplexAbs Imag Real -> Tout; Tout:dtype=float32
+Complex -> Tout; Tout:dtype=complex64
+Conj -> T; T:dtype=complex64
+FFT FFT2D FFT3D IFFT IFFT2D IFFT3D RFFT RFFT2D RFFT3D -> Tcomplex; Tcomplex:dtype=complex64
+IRFFT IRFFT2D IRFFT3D -> Treal; Treal:dtype=float32
 Cast -> DstT
 Bitcast -> type
 
@@ -31,7 +35,8 @@ MatMul -> T; transpose_a:bool=false transpose_b:bool=false
 BatchMatMul BatchMatMulV2 -> T; adj_x:bool=false adj_y:bool=false
 BatchMatMulV3 -> Tout; adj_x:bool=false adj_y:bool=false
 Einsum -> T; equation:text
-MatrixBandPart MatrixDiag MatrixDiagPart MatrixDiagPartV3 MatrixSetDiag -> T
+MatrixBandPart MatrixDiag MatrixDiagPart MatrixDiagPartV3 MatrixDiagV3 MatrixSetDiag MatrixSetDiagV3 -> T
+MatrixInverse MatrixSolve -> T; adjoint:bool=false
 
 Elu EluGrad L2Loss LogSoftmax Relu Relu6 Relu6Grad ReluGrad Selu SeluGrad Sigmoid SigmoidGrad Softmax Softplus
     SoftplusGrad Softsign SoftsignGrad TanhGrad -> T
@@ -52,8 +57,26 @@ FusedBatchNormV3 -> y:T batch_mean:U batch_variance:U reserve_space_1:U reserve_
     epsilon:float=1e-4 exponential_avg_factor:float=1 is_training:bool=true data_format:text=NHWC
 FusedBatchNormGradV3 -> x_backprop:T scale_backprop:U offset_backprop:U reserve_space_4:U reserve_space_5:U;
     epsilon:float=1e-4 is_training:bool=true data_format:text=NHWC
-ResizeBilinear -> float32; align_corners:bool=false half_pixel_centers:bool=false
-ResizeBilinearGrad ResizeNearestNeighbor ResizeNearestNeighborGrad -> T;
+CTCLoss -> loss:T gradient:T; T:dtype=float32
+    preprocess_collapse_repeated:bool=false ctc_merge_repeated:bool=true ignore_longer_outputs_than_inputs:bool=false
+CTCGreedyDecoder -> decoded_indices:int64 decoded_values:int64 decoded_shape:int64 log_probability:T;
+    T:dtype=float32 merge_repeated:bool=false blank_index:int=-1
+
+DecodeImage -> dtype; dtype:dtype=uint8 channels:int=0 expand_animations:bool=true
+DecodePng DecodeWebP -> dtype; dtype:dtype=uint8 channels:int=0
+DecodeAndCropJpeg DecodeJpeg -> uint8;
+    channels:int=0 ratio:int=1 fancy_upscaling:bool=true try_recover_truncated:bool=false dct_method:text=
+DecodeBmp -> uint8; channels:int=0
+DecodeGif -> uint8
+ExtractJpegShape -> output_type; output_type:dtype=int32
+AdjustContrastv2 AdjustHue AdjustSaturation HSVToRGB RGBToHSV -> T; T:dtype=float32
+ImageProjectiveTransformV2 ImageProjectiveTransformV3 -> dtype; interpolation:text fill_mode:text=CONSTANT
+DepthToSpace SpaceToDepth -> T; block_size:int data_format:text=NHWC
+ScaleAndTranslate -> float32; kernel_type:text=lanczos3 antialias:bool=true
+ScaleAndTranslateGrad -> T; kernel_type:text=lanczos3 antialias:bool=true
+ResizeArea -> float32; align_corners:bool=false
+ResizeBicubic ResizeBilinear -> float32; align_corners:bool=false half_pixel_centers:bool=false
+ResizeBicubicGrad ResizeBilinearGrad ResizeNearestNeighbor ResizeNearestNeighborGrad -> T;
     align_corners:bool=false half_pixel_centers:bool=false
 
 BatchToSpaceND BroadcastTo Concat ConcatV2 ExpandDims Fill LinSpace OnesLike Pad PadV2 Reshape ReverseV2 Roll Slice
@@ -135,6 +158,9 @@ UnicodeEncode -> string; output_encoding:text errors:text=replace replacement_ch
 StringToHashBucket StringToHashBucketFast -> int64; num_buckets:int
 StringToHashBucketStrong -> int64; num_buckets:int key:ints
 Fingerprint -> uint8
+SparseCross -> output_indices:int64 output_values:out_type output_shape:int64;
+    N:int hashed_output:bool num_buckets:int hash_key:int
+SparseCrossV2 -> output_indices:int64 output_values:string output_shape:int64; N:int
 
 ParseExample -> sparse_indices:Nsparse*int64 sparse_values:*sparse_types sparse_shapes:Nsparse*int64
     dense_values:*Tdense; dense_shapes:shapes
@@ -163,7 +189,8 @@ RandomUniformInt -> Tout; seed:int=0 seed2:int=0
 RandomShuffle -> T; seed:int=0 seed2:int=0
 StatelessRandomNormal StatelessRandomNormalV2 StatelessRandomUniform StatelessRandomUniformV2 StatelessTruncatedNormal
     StatelessTruncatedNormalV2 -> dtype; dtype:dtype=float32
-StatelessRandomUniformInt StatelessRandomUniformIntV2 -> dtype
+StatelessRandomGammaV2 StatelessRandomGammaV3 StatelessRandomUniformInt StatelessRandomUniformIntV2 -> dtype
+StatelessMultinomial -> output_dtype; output_dtype:dtype=int64
 StatelessShuffle -> T
 StatelessRandomGetAlg -> int32
 StatelessRandomGetKeyCounter -> key:uint64 counter:uint64

@@ -16,6 +16,7 @@ REQUIRED = object()
 
 _DTYPES: dict[str, DType] = {
     **{name: np.dtype(name) for name in ("bool", "float32", "float64", "int32", "int64", "uint8", "uint32", "uint64")},
+    "complex64": np.dtype(np.complex64),
     "string": STRING,
     "handle": HANDLE,
 }
@@ -41,7 +42,7 @@ class OutputGroup:
     name: str
     """Empty for an op's only group."""
     dtype: DType | str | None
-    """A string names the attribute that holds the dtype, or a list of them. None is a dtype that NumPy lacks."""
+    """A string names the attribute that holds the dtype, or a list of them. None is a dtype that we lack."""
     count: str = ""
     """The attribute that says how many outputs there are."""
 
