@@ -5,6 +5,7 @@ import functools
 import gzip
 import io
 import os
+import pickle
 import random
 import tempfile
 from pathlib import Path
@@ -108,11 +109,17 @@ def flatbuffer(data):
     inspect_plan(damaged, LIMITS)
 
 
+@functools.cache
+def _pickled_digits_model():
+    """Unpickling gives a fresh copy many times faster than unpacking the flatbuffer does."""
+    return pickle.dumps(schema.ModelT.InitFromPackedBuf(bytearray(sample("digits")[0].tflite_graph), 0))
+
+
 @target(lambda: [bytes(8), bytes(range(24))])
 def graph_structure(data):
     """Well-formed flatbuffers of senseless graphs, which get as far as the compiler. Each four bytes are one edit."""
     original, arguments = sample("digits")
-    model = schema.ModelT.InitFromPackedBuf(bytearray(original.tflite_graph), 0)
+    model = pickle.loads(_pickled_digits_model())
     step = max(model.subgraphs[1:], key=lambda subgraph: len(subgraph.operators))
     for kind, which, position, value in (
         np.frombuffer(data[: min(len(data), 24) // 4 * 4], np.uint8).reshape(-1, 4).tolist()
