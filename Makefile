@@ -9,18 +9,26 @@ ACCOUNTING := .venv-accounting
 TOOLS := .venv-tools
 REFERENCE := .venv-reference
 FLOWER := .venv-flower
+TORCH := .venv-torch
+ARM := .venv-arm
 C_SOURCES := setup.py $(wildcard fl_client/runtime/native/c/*)
 INSTALL = -m pip install --quiet --disable-pip-version-check
+# The test environments are filled by uv, in a quarter of pip's time. Unlike pip, it compiles bytecode only if told to.
+UV_INSTALL := $(TOOLS)/bin/uv pip install --quiet
+export UV_COMPILE_BYTECODE ?= 1
 # The TFLite converter's log would bury the tables.
 QUIETLY := TF_CPP_MIN_LOG_LEVEL=3
 TEST_TOOLS := hypothesis pytest pytest-xdist
-PYTEST := -m pytest --quiet --numprocesses=auto --maxprocesses=4
+PYTEST := -m pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=worksteal
 # Skips what needs a package that the environment lacks, and lists only failures.
 PARTIAL := -p tests.partial_install -rfE
 NEED_HEAVY_EXTRAS := tests/authoring tests/flower tests/test_compatibility.py tests/test_docs.py
 NEED_LIGHT_EXTRAS := tests/checkin tests/secagg tests/serving
+# Every C kernel against its NumPy twin, and whole plans.
+ARM_TESTS := tests/runtime tests/test_plan_kinds.py tests/test_run_plan.py tests/test_thread_limit.py
+TURNS := 3
 
-.PHONY: demo fleet-demo test quick lowest accounting lint plans docs protos constraints benchmark clean
+.PHONY: demo fleet-demo test quick lowest arm accounting lint plans docs protos constraints benchmark benchmark-pytorch clean
 
 demo: $(BASE)/.ready
 	$(BASE)/bin/fl-client run-plan plans/digits/plan.pb
@@ -36,6 +44,13 @@ quick: $(QUICK)/.ready
 
 lowest: $(LOWEST)/.ready
 	$(LOWEST)/bin/python $(PYTEST) $(PARTIAL) $(addprefix --ignore=,$(NEED_HEAVY_EXTRAS))
+
+# The module's name holds the architecture, so it lies beside the native one. setup.py only warns if the build fails.
+arm: $(ARM)/.ready
+	rm -f fl_client/runtime/native/*aarch64*.so
+	$(ARM)/python setup.py --quiet build_ext --inplace --force
+	$(ARM)/python -c 'import fl_client.runtime.native._machine'
+	$(ARM)/python $(PYTEST) $(PARTIAL) -m 'not slow' $(ARM_TESTS)
 
 accounting: $(ACCOUNTING)/.ready
 	$(ACCOUNTING)/bin/python tools/check_accounting.py
@@ -69,15 +84,23 @@ benchmark: $(BASE)/.ready $(DEV)/.ready $(REFERENCE)/.ready $(FLOWER)/.ready
 	$(QUIETLY) $(DEV)/bin/python -m benchmarks.make_cases build/cases
 	$(BASE)/bin/python -m benchmarks.against_reference --kit=$(KIT) --cases=build/cases \
 		--reference-python=$(REFERENCE)/bin/python
-	$(BASE)/bin/python -m benchmarks.matrix_peak build/cases/cnn-batch-32 $(KIT)/cases/android-cnn-train
+	$(MAKE) benchmark-pytorch NETWORKS=
+	$(BASE)/bin/python -m benchmarks.weight_copies
+	$(BASE)/bin/python -m benchmarks.sequence_lengths
+	$(BASE)/bin/python -m benchmarks.busy_device
 	$(QUIETLY) $(DEV)/bin/python -m benchmarks.abort_latency
 	$(DEV)/bin/python -m benchmarks.stores
 	$(DEV)/bin/python -m benchmarks.simulation --kit=$(KIT) --flower-python=$(FLOWER)/bin/python
 	$(DEV)/bin/python -m benchmarks.serving --kit=$(KIT)
 	$(DEV)/bin/python -m benchmarks.secure_aggregation
 
+# NETWORKS names some of those in benchmarks/networks/workloads.py; by default it runs them all.
+benchmark-pytorch: $(BASE)/.ready $(DEV)/.ready $(TORCH)/.ready
+	$(QUIETLY) $(DEV)/bin/python -m benchmarks.networks.build $(NETWORKS)
+	$(BASE)/bin/python -m benchmarks.against_pytorch --torch-python=$(TORCH)/bin/python --turns=$(TURNS) $(NETWORKS)
+
 clean:
-	rm -rf $(BASE) $(DEV) $(QUICK) $(LOWEST) $(FLEET) $(ACCOUNTING) $(TOOLS) $(REFERENCE) $(FLOWER)
+	rm -rf $(BASE) $(DEV) $(QUICK) $(LOWEST) $(FLEET) $(ACCOUNTING) $(TOOLS) $(REFERENCE) $(FLOWER) $(TORCH) $(ARM)
 	rm -rf build dist *.egg-info update.ckp fl_client/runtime/native/*.so
 
 $(BASE)/.ready: pyproject.toml constraints.txt $(C_SOURCES)
@@ -85,22 +108,22 @@ $(BASE)/.ready: pyproject.toml constraints.txt $(C_SOURCES)
 	$(BASE)/bin/python $(INSTALL) --constraint=constraints.txt --editable .
 	@touch $@
 
-$(DEV)/.ready: pyproject.toml constraints.txt requirements-dev.txt $(C_SOURCES)
-	$(PYTHON) -m venv $(DEV)
-	$(DEV)/bin/python $(INSTALL) --constraint=constraints.txt --requirement=requirements-dev.txt --editable '.[all]'
+$(DEV)/.ready: pyproject.toml constraints.txt requirements-dev.txt $(C_SOURCES) | $(TOOLS)/.ready
+	$(PYTHON) -m venv --without-pip $(DEV)
+	$(UV_INSTALL) --python=$(DEV) --constraint=constraints.txt pip --requirement=requirements-dev.txt --editable '.[all]'
 	@touch $@
 
-$(QUICK)/.ready: pyproject.toml constraints.txt $(C_SOURCES)
-	$(PYTHON) -m venv $(QUICK)
-	$(QUICK)/bin/python $(INSTALL) --constraint=constraints.txt $(TEST_TOOLS) --editable .
+$(QUICK)/.ready: pyproject.toml constraints.txt $(C_SOURCES) | $(TOOLS)/.ready
+	$(PYTHON) -m venv --without-pip $(QUICK)
+	$(UV_INSTALL) --python=$(QUICK) --constraint=constraints.txt $(TEST_TOOLS) --editable .
 	@touch $@
 
 # From empty, as uv keeps a version that is there. trustme is resolved with our floors, lest it raise cryptography.
 $(LOWEST)/.ready: pyproject.toml constraints.txt $(C_SOURCES) | $(TOOLS)/.ready
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/python $(INSTALL) --constraint=constraints.txt $(TEST_TOOLS) psutil
-	$(TOOLS)/bin/uv pip install --quiet --python=$(LOWEST) --resolution=lowest-direct 'trustme>=1.2' \
-		--editable '.[checkin,parquet,serve]'
+	$(UV_INSTALL) --python=$(LOWEST) --resolution=lowest-direct 'trustme>=1.2' \
+		--editable '.[checkin,images,parquet,serve]'
 	@touch $@
 
 $(FLEET)/.ready: pyproject.toml constraints.txt $(C_SOURCES)
@@ -108,9 +131,13 @@ $(FLEET)/.ready: pyproject.toml constraints.txt $(C_SOURCES)
 	$(FLEET)/bin/python $(INSTALL) --constraint=constraints.txt --editable '.[checkin,serve]'
 	@touch $@
 
-$(ACCOUNTING)/.ready:
-	$(PYTHON) -m venv $(ACCOUNTING)
-	$(ACCOUNTING)/bin/python $(INSTALL) dp-accounting==0.6.0
+$(ARM)/.ready: pyproject.toml constraints.txt tools/arm_environment.sh | $(TOOLS)/.ready
+	tools/arm_environment.sh $(TOOLS)/bin/uv $(ARM) $(TEST_TOOLS)
+	@touch $@
+
+$(ACCOUNTING)/.ready: | $(TOOLS)/.ready
+	$(PYTHON) -m venv --without-pip $(ACCOUNTING)
+	$(UV_INSTALL) --python=$(ACCOUNTING) dp-accounting==0.6.0
 	@touch $@
 
 # This protoc's code loads on every protobuf from 5.28 to 7.
@@ -127,4 +154,9 @@ $(REFERENCE)/.ready:
 $(FLOWER)/.ready:
 	$(PYTHON) -m venv $(FLOWER)
 	$(FLOWER)/bin/python $(INSTALL) 'flwr[simulation]' tensorflow-cpu
+	@touch $@
+
+$(TORCH)/.ready:
+	$(PYTHON) -m venv $(TORCH)
+	$(TORCH)/bin/python $(INSTALL) numpy torch==2.13.0
 	@touch $@

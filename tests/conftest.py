@@ -22,6 +22,12 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "slow: takes seconds, so `make quick` leaves it out")
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since many tests spend their time waiting for a server or a timeout."""
+    return os.cpu_count() + 1
+
+
 @pytest.fixture(params=["lite", "tensorflow"])
 def engine(request):
     return request.param
