@@ -22,31 +22,37 @@ _TRUTH = {"true": 1, "false": 0}
 _BRACKETS = re.compile(r"[\[\](){}]")
 _FLOAT32_LIMIT = 2.0**128 - 2.0**103  # from here on, rounding gives infinity
 _WORTH_AN_ARRAY = 8
+_NEVER_MISSING = frozenset([int, np.ndarray])
+_MAY_BE_NAN = (float, np.floating, decimal.Decimal)
+_SEQUENCES = (list, tuple)
 
 
 def is_missing(cell: Any, dtype: DType) -> bool:
+    if type(cell) in _NEVER_MISSING:
+        return False
     if isinstance(cell, str):
         return not cell if dtype == STRING else cell.strip().lower() in _NO_NUMBER
-    if isinstance(cell, float | np.floating | decimal.Decimal):
+    if isinstance(cell, _MAY_BE_NAN):
         return cell != cell
     return cell is None or type(cell).__name__ in ("NAType", "NaTType", "MaskedConstant")
 
 
 def is_list(cell: Any) -> bool:
-    return isinstance(cell, list | tuple) or bool(getattr(cell, "ndim", 0))
+    return isinstance(cell, _SEQUENCES) or bool(getattr(cell, "ndim", 0))
 
 
 def items_of(cell: Any, dtype: DType, size: int | None) -> Sequence[Any] | Tensor:
     """The cell's values, flat. Text can spell a list, unless one value is wanted."""
     if isinstance(cell, str) and (size != 1 or dtype != STRING):
         return _spelled_items(cell, dtype, size)
-    if isinstance(cell, list | tuple):
+    if isinstance(cell, _SEQUENCES):
         if not any(map(is_list, cell[:1])):
             return cell
         return [item for part in cell for item in (items_of(part, dtype, None) if is_list(part) else [part])]
     if hasattr(cell, "__array__") and not isinstance(cell, np.generic):
         array = np.asanyarray(cell).ravel()
-        return items_of(array.tolist(), dtype, None) if array.dtype.hasobject or np.ma.isMA(array) else array
+        is_masked = type(array) is not np.ndarray and np.ma.isMA(array)  # np.ma is slow to import
+        return items_of(array.tolist(), dtype, None) if array.dtype.hasobject or is_masked else array
     return [cell]
 
 
@@ -111,9 +117,11 @@ def _convert_at_once(cells: Sequence[Any] | Tensor, dtype: DType, notation: Nota
         return None
     if source.ndim != 1 or source.dtype.kind not in ("biuf" if dtype.kind == "f" else "bi"):
         return None
-    with np.errstate(all="ignore"):
-        array = source.astype(dtype, copy=False)
-    return array if (np.isfinite(array) if dtype.kind == "f" else array == source).all() else None
+    if (array := source).dtype != dtype:
+        with np.errstate(all="ignore"):
+            array = source.astype(dtype)
+    is_kept = np.isfinite(array) if dtype.kind == "f" else array == source
+    return array if np.count_nonzero(is_kept) == len(array) else None  # quicker than `all` on a row
 
 
 def _convert_one(cell: Any, dtype: DType, notation: Notation) -> Any:

@@ -26,6 +26,7 @@ class Feed:
     positions: Sequence[int]
     is_spread: bool
     """Whether each column holds one value, as `x_0`, `x_1`... do."""
+    size: int | None = attrs.field(init=False, default=attrs.Factory(lambda self: size_of(self.feature), True))
 
 
 def size_of(feature: FeatureSpec) -> int | None:

@@ -53,7 +53,7 @@ def _located(error: BadCellError, feed: Feed, header: Header, number: int) -> Ex
 
 def _values(feed: Feed, row: Sequence[Any], notation: Notation) -> Any:
     """A feature's values in a row. None leaves it out, so that the graph uses its default."""
-    feature, size = feed.feature, size_of(feed.feature)
+    feature, size = feed.feature, feed.size
     if feed.is_spread:
         items: Any = [row[position] for position in feed.positions]
         while size is None and items and cells.is_missing(items[-1], feature.dtype):
