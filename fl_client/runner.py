@@ -38,7 +38,6 @@ from fl_client.stores import slices as slice_stores
 from fl_client.stores.sources import Examples, as_factories, named
 
 _SECONDS_WITHOUT_AN_ENGINE = 0.05
-_MAX_DURABLE_UPDATE_BYTES = 1 << 20
 
 Checkpoint: TypeAlias = PathLike | bytes | Mapping[str, npt.ArrayLike] | None
 
@@ -234,10 +233,16 @@ class _Run:
         graph.check_input_checkpoint(None if tensors is None else types)
         workspace.put(INPUT_CHECKPOINT, tensors or {})
         views = [*plan.embedded.values(), tensors.content if isinstance(tensors, StoredCheckpoint) else b""]
-        with mapping.in_use(views):
+        with mapping.in_use(views) as mapped:
             fetched = graph.run(
                 routers.feeds_for(plan, workspace, provider.token, inputs, options.limits),
-                Environment(options=options, workspace=workspace, interruption=self._interruption, provider=provider),
+                Environment(
+                    options=options,
+                    workspace=workspace,
+                    interruption=self._interruption,
+                    provider=provider,
+                    mapped=mapped,
+                ),
             )
         # A graph may swallow a failed read, but an update from part of the data is no success.
         if provider.error and provider.error_reached_graph:
@@ -270,9 +275,7 @@ class _Run:
                 )
                 publishing.publish_files(output, files)
             else:
-                # Waiting for the disk can take a quarter of a run, and a torn checkpoint fails its checksums.
-                is_large_checkpoint = plan.kind == "federated" and len(self._output) > _MAX_DURABLE_UPDATE_BYTES
-                publishing.publish_file(output, *self._output.pieces, durable=not is_large_checkpoint)
+                publishing.publish_file(output, *self._output.pieces)
 
     def failure(self, error: errors.FlClientError) -> RunResult:
         result = RunResult(

@@ -10,7 +10,6 @@ from google.protobuf.message import DecodeError
 
 from fl_client import checkpoints
 from fl_client.checkpoints.stored import StoredCheckpoint
-from fl_client.common import extras
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import PathLike, reason
 from fl_client.common.limits import Limits
@@ -97,7 +96,6 @@ def _sql_in(selector: ExampleSelector) -> list[str]:
 
 def _graph(graph: ClientGraph) -> dict[str, Any]:
     analysis, supports = graph.subgraph.analysis, graph.choice.engine.survey(graph.subgraph.graph)
-    needs_extra = resolver.Support.NEEDS_EXTRA in supports.values()
     outputs = graph.plan.phase.tensorflow_spec.output_tensor_specs
     return {
         "engine": graph.choice.engine.name,
@@ -108,7 +106,7 @@ def _graph(graph: ClientGraph) -> dict[str, Any]:
         "outputs": [_tensor(spec.name, _spec_dtype(spec.dtype), shape_from_proto(spec.shape)) for spec in outputs],
         "ops": [{"name": op, "can_run": support.can_run, "kernel": support.value} for op, support in supports.items()],
         "can_run": all(support.can_run for support in supports.values()),
-        "install": extras.install_command("tensorflow") if needs_extra else None,
+        "install": resolver.install_command(supports.values()),
     }
 
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
-from fl_client.common.mapping import Bytes, windows
+from fl_client.common.mapping import WINDOW_BYTES, Bytes, windows
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -21,11 +21,8 @@ _YOUNG_SECONDS = 10
 
 
 @contextlib.contextmanager
-def atomic_writer(path: PathLike, *, durable: bool = True) -> Iterator[BinaryIO]:
-    """A private file that replaces `path` if the block succeeds, and vanishes if it does not.
-
-    Unless it is `durable`, the block ends before the disk has the file, so it may not outlast a power cut.
-    """
+def atomic_writer(path: PathLike) -> Iterator[BinaryIO]:
+    """A private file that replaces `path` if the block succeeds, and vanishes if it does not."""
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         # Renaming over a device such as /dev/null would destroy it.
@@ -39,16 +36,12 @@ def atomic_writer(path: PathLike, *, durable: bool = True) -> Iterator[BinaryIO]
         with os.fdopen(descriptor, "wb") as file, _opened(target.parent) as folder:
             yield file
             file.flush()
-            if durable:
-                os.fsync(descriptor)
-            else:
-                os.close(os.dup(descriptor))  # a network file system reports a full disk here
+            os.fsync(descriptor)
             if nameless is not None:
                 os.link(f"/proc/self/fd/{descriptor}", temporary.name, dst_dir_fd=folder)
             temporary.replace(target)
-            if durable:
-                with contextlib.suppress(OSError):  # not every file system can
-                    os.fsync(folder)
+            with contextlib.suppress(OSError):  # not every file system can
+                os.fsync(folder)
     except BaseException:
         temporary.unlink(missing_ok=True)
         raise
@@ -71,9 +64,15 @@ def _opened(folder: Path) -> Iterator[int]:
         os.close(descriptor)
 
 
-def write_atomically(path: PathLike, *pieces: Bytes, durable: bool = True) -> None:
-    with atomic_writer(path, durable=durable) as file:
-        file.writelines(windows(*pieces))
+def write_atomically(path: PathLike, *pieces: Bytes) -> None:
+    """The disk is set to work as the file grows, so that less is left to wait for at its end."""
+    with atomic_writer(path) as file:
+        written = flushed = 0
+        for window in windows(*pieces):
+            if (written := written + file.write(window)) - flushed >= WINDOW_BYTES:
+                with contextlib.suppress(AttributeError, OSError):  # on Linux, this hint starts the write-back
+                    os.posix_fadvise(file.fileno(), flushed, written - flushed, os.POSIX_FADV_DONTNEED)
+                flushed = written
 
 
 def exchange(one: Path, other: Path) -> bool:

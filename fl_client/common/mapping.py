@@ -5,7 +5,7 @@ import io
 import mmap
 import os
 import weakref
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,6 +35,14 @@ class MappedFile(mmap.mmap):
     stamp: tuple[int, int] | None
     """The size and time of modification when it was mapped. None for a file that nobody writes in place."""
     small_releases = 0
+
+    def check_unchanged(self) -> None:
+        """Refuses a file that was written in place, since its views may hold a mix of old and new."""
+        if self.stamp is not None and self.stamp != _stamp(self.descriptor):
+            raise InvalidArgumentError(
+                f"{self.label} was overwritten while it was in use. Load it again, "
+                "and replace such a file by renaming a new one over it."
+            )
 
 
 def map_file(descriptor: int, label: str = "", *, may_change: bool = True) -> memoryview:
@@ -67,26 +75,25 @@ def offset_in(file: MappedFile, memory: Memory) -> int:
     return _bounds(memory)[0] - file.address
 
 
+def files_of(views: Iterable[object]) -> set[MappedFile]:
+    return {file for file in map(file_of, views) if file is not None}
+
+
 def check_unchanged(views: Iterable[object]) -> None:
-    """Refuses views of a file that was written in place, since they may hold a mix of old and new."""
-    for file in set(map(file_of, views)):
-        if file is not None and file.stamp is not None and file.stamp != _stamp(file.descriptor):
-            raise InvalidArgumentError(
-                f"{file.label} was overwritten while it was in use. Load it again, "
-                "and replace such a file by renaming a new one over it."
-            )
+    for file in files_of(views):
+        file.check_unchanged()
 
 
 @contextlib.contextmanager
-def in_use(views: Collection[object]) -> Iterator[None]:
+def in_use(views: Iterable[object]) -> Iterator[set[MappedFile]]:
     """For a block that reads the views. Afterwards their files are released, and a change to one is the error."""
-    check_unchanged(views)
+    check_unchanged(files := files_of(views))
     try:
-        yield
+        yield files
     finally:
-        for file in filter(None, set(map(file_of, views))):
+        for file in files:
             release(memoryview(file))
-        check_unchanged(views)
+        check_unchanged(files)
 
 
 def release(memory: Memory) -> None:
@@ -121,10 +128,10 @@ def take_rows(table: npt.NDArray[Any], indices: npt.NDArray[Any]) -> npt.NDArray
 
 def windows(*pieces: Bytes) -> Iterator[memoryview]:
     """The pieces bit by bit, each bit released once the next is asked for."""
-    for piece in map(memoryview, pieces):
+    for piece in pieces:
         for start in range(0, len(piece), WINDOW_BYTES):
             try:
-                yield (window := piece[start : start + WINDOW_BYTES])
+                yield (window := memoryview(piece)[start : start + WINDOW_BYTES])
             finally:
                 if len(piece) >= _SMALL_BYTES:
                     release(window)
@@ -138,7 +145,7 @@ class Reader(io.RawIOBase):
 
     def read(self, size: int = -1, /) -> bytes:
         chunk = b""
-        while len(chunk) != size and (rest := self._rest or next(self._windows, None)):
+        while len(chunk) != size and (rest := self._rest or next(self._windows, self._rest)):
             count = len(rest) if size < 0 else size - len(chunk)
             chunk, self._rest = chunk + rest[:count], rest[count:]
         return chunk

@@ -28,9 +28,9 @@ def check_destination(output: PathLike | None, *, is_directory: bool) -> None:
             raise InvalidArgumentError(f"Cannot write to {path}: permission denied. Choose another place.")
 
 
-def publish_file(output: PathLike, *pieces: Bytes, durable: bool = True) -> None:
+def publish_file(output: PathLike, *pieces: Bytes) -> None:
     with writing(Path(output)):
-        write_atomically(output, *pieces, durable=durable)
+        write_atomically(output, *pieces)
 
 
 def publish_files(directory: PathLike, files: Iterable[tuple[PathLike, bytes]]) -> None:

@@ -6,6 +6,7 @@ from typing import Protocol
 
 import attrs
 
+from fl_client.common.collector import paused_collector
 from fl_client.common.limits import Limits
 from fl_client.runtime.analysis import Analysis, analyse
 from fl_client.runtime.executor import Executable
@@ -72,11 +73,13 @@ class Subgraph:
 
     @functools.cached_property
     def analysis(self) -> Analysis:
-        return analyse(self.graph)
+        with paused_collector():
+            return analyse(self.graph)
 
     def executable(self, disabled: frozenset[str]) -> Executable:
         if disabled not in self._executables:
-            self._executables[disabled] = Executable(resolve(streamline(self.graph, disabled)), disabled)
+            with paused_collector():
+                self._executables[disabled] = Executable(resolve(streamline(self.graph, disabled)), disabled)
         return self._executables[disabled]
 
 
@@ -89,7 +92,8 @@ class LoadedGraph:
 
     def subgraph(self, signature: Signature) -> Subgraph:
         if signature not in self._subgraphs:
-            graph = self._reader.graph(signature.feeds, signature.fetches, signature.targets)
+            with paused_collector():
+                graph = self._reader.graph(signature.feeds, signature.fetches, signature.targets)
             self._subgraphs[signature] = Subgraph(graph)
         return self._subgraphs[signature]
 
@@ -97,4 +101,5 @@ class LoadedGraph:
 @functools.lru_cache(CACHED_GRAPHS)
 def load(graph: SerializedGraph, limits: Limits) -> LoadedGraph:
     """The graph, from the cache. The limits are in the key, since what passed one set may not pass another."""
-    return LoadedGraph(graph.reader(graph.content, limits))
+    with paused_collector():
+        return LoadedGraph(graph.reader(graph.content, limits))

@@ -1,11 +1,12 @@
 """What an engine is. Client graphs and server graphs both run through this."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Protocol
 
 import attrs
 
+from fl_client.common.mapping import MappedFile
 from fl_client.common.tensors import Tensor
 from fl_client.datasets.provider import DatasetProvider
 from fl_client.engines.graphs import SerializedGraph
@@ -26,9 +27,11 @@ class Environment:
     interruption: Interruption = attrs.Factory(Interruption)
     provider: DatasetProvider | None = None
     """A graph finds it by its token. A server's graph has none."""
+    mapped: Collection[MappedFile] = ()
+    """The files of which the feeds and the checkpoint are views."""
 
     def run_context(self) -> RunContext:
-        return RunContext(self.workspace, self.interruption.stop, self.options.limits)
+        return RunContext(self.workspace, self.interruption.stop, self.options.limits, mapped=self.mapped)
 
     def has_given_private_data(self) -> bool:
         return bool(self.workspace.inputs) or (self.provider is not None and self.provider.has_opened_a_store)

@@ -80,8 +80,9 @@ def load_plan(source: PathLike | Bytes | Plan, *, limits: Limits | None = None) 
 def read_plan(source: object, limits: Limits) -> tuple[Bytes, str]:
     """The plan's bytes, unpacked, and how messages should name it. A large file is mapped."""
     if isinstance(source, bytes | bytearray | memoryview):
-        is_immutable = isinstance(source, bytes) or mapping.file_of(source) is not None
-        return _unpacked(source if is_immutable else bytes(source), "The data", limits), "The data"
+        # `bytes` copies only what the caller could still change.
+        content = source if isinstance(source, memoryview) and mapping.file_of(source) else bytes(source)
+        return _unpacked(content, "The data", limits), "The data"
     if not isinstance(source, str | os.PathLike):
         raise InvalidArgumentError(f"A plan must be a path, bytes or a loaded plan, not {type(source).__name__}.")
     label = str(Path(source))

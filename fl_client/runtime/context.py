@@ -2,12 +2,13 @@
 
 import threading
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any, Protocol, TypeVar
 
 import attrs
 
 from fl_client.checkpoints.stored import SavedFile
+from fl_client.common import mapping
 from fl_client.common.errors import CancelledError
 from fl_client.common.limits import Limits
 from fl_client.common.tensors import Tensor
@@ -41,12 +42,16 @@ class RunContext:
     machine: Any = None
     """The C module's, if it is built."""
     is_profiled: bool = False
+    mapped: Collection[mapping.MappedFile] = attrs.field(default=(), kw_only=True)
+    """The files that hold the weights. Reading one that has been cut short would end the process."""
     _next_pause: float = attrs.field(default=0.0, init=False)
     _resources: dict[Hashable, Any] = attrs.field(factory=dict, init=False)
 
     def check_stop(self) -> None:
         if self.stop.is_set():
             raise CancelledError("The run was stopped.")
+        for file in self.mapped:
+            file.check_unchanged()
         # A thread that drops the GIL for microseconds at a time always wins it back, and would starve the
         # host's threads, the one that watches for an abort among them. A real sleep hands it over.
         if time.monotonic() > self._next_pause:

@@ -32,9 +32,8 @@ class Interpreter:
         last_uses = graph.last_uses()
         owned: set[Value] = set()  # the large arrays that nothing else can see
         for index, node in enumerate(graph.nodes):
-            self._step(
-                node, live, owned, [value for value in (*node.inputs, *node.outputs) if last_uses[value] == index]
-            )
+            dying = [value for value in (*node.inputs, *node.outputs) if last_uses[value] == index]
+            self._step(node, live, owned, dying)
         return exclusive_copies([live.get(value, value.constant) for value in graph.outputs], graph.exclusive)
 
     def _step(self, node: Node, live: dict[Value, Any], owned: set[Value], dying: list[Value]) -> None:
@@ -43,19 +42,20 @@ class Interpreter:
         if kernel.stateful:
             _align(node, live)
         arguments = [live.get(value, value.constant) for value in node.inputs]
-        if not kernel.fresh:
-            owned.difference_update(node.inputs)
-        elif kernel.overwrites is EVERY_INPUT and kernel.accepts_out and not self.check_numerics:
+        if kernel.overwrites is EVERY_INPUT and kernel.accepts_out and not self.check_numerics:
             spares = (live[value] for value in dying if value in owned)
             out = next((spare for spare in spares if _can_hold_result(spare, node, arguments)), None)
         results = self.apply(node, arguments, out)
+        is_fresh = kernel.fresh and (out is not None or not _share_memory(results, arguments))
+        if not is_fresh:
+            owned.difference_update(node.inputs)
         donated = node.attributes.get("donated", ())
         for position, (value, result) in enumerate(zip(node.outputs, results, strict=True)):
             live[value] = result
-            if (kernel.fresh or position in donated) and _is_large(result) and result.flags.writeable:
+            if (is_fresh or position in donated) and _is_large(result) and result.flags.writeable:
                 owned.add(value)
         for value in dying:
-            if _is_large(dead := live.pop(value, None)) and kernel.fresh and not dead.flags.writeable:
+            if _is_large(dead := live.pop(value, None)) and is_fresh and not dead.flags.writeable:
                 mapping.release(dead)
 
     def apply(self, node: Node, arguments: Sequence[Any], out: Tensor | None = None) -> Sequence[Any]:
@@ -96,6 +96,12 @@ class Interpreter:
 
 def _is_large(value: Any) -> bool:
     return type(value) is np.ndarray and value.size >= MIN_OWNED_SIZE
+
+
+def _share_memory(results: Sequence[Any], arguments: Sequence[Any]) -> bool:
+    """A kernel that takes a short cut and returns its input must not get that overwritten."""
+    arrays = [result for result in results if type(result) is np.ndarray]
+    return any(np.may_share_memory(array, each) for each in arguments if _is_large(each) for array in arrays)
 
 
 def _can_hold_result(spare: Tensor, node: Node, arguments: Sequence[Any]) -> bool:

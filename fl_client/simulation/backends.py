@@ -17,7 +17,7 @@ import numpy as np
 
 from fl_client.common import extras
 from fl_client.common.errors import ComputationError, InvalidArgumentError
-from fl_client.common.files import reason, scratch_directory, sweep, write_atomically
+from fl_client.common.files import reason, scratch_directory, sweep
 from fl_client.common.tensors import Tensor
 from fl_client.engines.options import RunOptions
 from fl_client.plan.loading import parse_plan
@@ -93,13 +93,13 @@ def _processes(count: int, options: RunOptions) -> Iterator[Backend]:
     @functools.lru_cache(1)
     def write_plan(plan: bytes) -> None:
         """Once for all rounds. The workers map the file, and so share its embedded weights."""
-        write_atomically(folder / "plan", plan, durable=False)
+        _replace(folder / "plan", plan)
 
     def run(plan: bytes, checkpoint: bytes, turns: Iterable[Turn]) -> Iterator[TurnResult]:
         pending = (pool.submit(_take_turn_in, folder, number, turn, options) for number, turn in enumerate(turns))
         try:
             write_plan(plan)
-            write_atomically(folder / "checkpoint", checkpoint, durable=False)
+            _replace(folder / "checkpoint", checkpoint)
             yield from _in_order(pending, lambda future: _with_update(*future.result()), count)
         except OSError as error:
             raise ComputationError(f"Cannot use the simulation's scratch files: {reason(error)}. {_RESUME}") from error
@@ -112,6 +112,12 @@ def _processes(count: int, options: RunOptions) -> Iterator[Backend]:
             yield run
         finally:
             pool.shutdown(kill_workers=True)
+
+
+def _replace(path: Path, content: bytes) -> None:
+    """A worker may still have the old file mapped, so that must not be written to."""
+    path.unlink(missing_ok=True)
+    path.write_bytes(content)
 
 
 def _take_turn_in(folder: Path, number: int, turn: Turn, options: RunOptions) -> tuple[TurnResult, Path]:

@@ -65,6 +65,12 @@ def test_a_checked_tensor_is_a_view_of_the_file_and_takes_no_memory_yet(checkpoi
     assert resident_bytes(tensor) <= 4 << 20  # small reads are released only now and then
 
 
+def test_an_fcv1_checkpoint_is_viewed_too(checkpoint):
+    write_checkpoint(checkpoint, CHECKPOINT, format="fcv1")
+    assert mapping.file_of(checkpoints.load(checkpoint, Limits())["w"]) is not None
+    assert_trained(train(checkpoint).update)
+
+
 def test_an_unused_tensor_is_not_read(checkpoint, monkeypatch):
     sizes, checksum = [], table.masked_crc32c
     monkeypatch.setattr(table, "masked_crc32c", lambda *parts: sizes.append(len(parts[0])) or checksum(*parts))

@@ -172,7 +172,7 @@ def overwriting(path, content):
     return Store([overwrite])
 
 
-@pytest.mark.parametrize(("size", "isolate"), [(8 << 20, False), (0, True)], ids=["overwritten", "truncated"])
+@pytest.mark.parametrize(("size", "isolate"), [(8 << 20, False), (0, False), (0, True)])
 def test_writing_to_the_file_during_a_run_is_no_success(folder, size, isolate):
     result = run(folder / "plan.pb", examples=overwriting(folder / "plan.pb", bytes(size)), isolate=isolate)
     assert result.outcome is Outcome.INVALID_ARGUMENT

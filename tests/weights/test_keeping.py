@@ -38,10 +38,8 @@ def test_a_download_goes_to_a_file_where_it_can(tmp_path, name):
 
 
 def test_the_simulator_writes_the_plan_once_for_its_workers(folder, monkeypatch):
-    written, write = [], backends.write_atomically
-    monkeypatch.setattr(
-        backends, "write_atomically", lambda path, *a, **k: written.append(path.name) or write(path, *a, **k)
-    )
+    written, write = [], backends._replace
+    monkeypatch.setattr(backends, "_replace", lambda path, *a, **k: written.append(path.name) or write(path, *a, **k))
     result = fl_client.simulate(
         folder / "server_plan.pb",
         state={"total": np.int64(0)},

@@ -1,5 +1,6 @@
 """Reads one field of many flatbuffer tables at once. The generated accessors take microseconds for each."""
 
+import operator
 import struct
 from collections.abc import Callable
 from typing import Any
@@ -48,33 +49,39 @@ class Tables:
 
     def spans(self, slot: int, item_size: int = 1) -> list[tuple[int, int]]:
         """For each vector, where its items start and how many there are. An absent one is empty."""
-        vectors = self._follow(self._fields(slot))
-        counts = self._read(vectors, "<u4")
-        if (vectors + 4 + counts * item_size > len(self.content)).any():
-            raise IndexError
-        return list(zip((vectors + 4).tolist(), counts.tolist(), strict=True))
+        starts, counts = self._vectors(slot, item_size)
+        return list(zip(starts.tolist(), counts.tolist(), strict=True))
+
+    def lengths(self, slot: int) -> Tensor:
+        return self._vectors(slot, 1)[1]
 
     def integers(self, slot: int) -> list[tuple[int, ...]]:
         """Vectors of int32."""
-        spans = self.spans(slot, 4)
-        self.spend(4 * sum(count for _, count in spans))
-        return [struct.unpack_from(f"<{count}i", self.content, start) if count else () for start, count in spans]
+        starts, counts = self._vectors(slot, 4)
+        self.spend(4 * (total := int(counts.sum())))
+        ends = counts.cumsum()
+        places = np.repeat(starts - 4 * (ends - counts), counts) + 4 * np.arange(total)
+        return _cut(tuple(self._read(places, "<i4").tolist()), ends - counts, ends)
 
     def strings(self, slot: int) -> list[bytes]:
-        spans = self.spans(slot)
-        self.spend(sum(count for _, count in spans))
-        return [self.content[start : start + count] for start, count in spans]
+        starts, counts = self._vectors(slot, 1)
+        self.spend(int(counts.sum()))
+        return _cut(self.content, starts, starts + counts)
 
     def fingerprints(self) -> list[bytes]:
         """Each table's layout and fields. Tables with the same one are equal, unless they refer to something."""
         layouts = self._layouts()
         layout_sizes, sizes = self._read(layouts, "<u2"), self._read(np.where(layouts, layouts + 2, 0), "<u2")
         self.spend(int(layout_sizes.sum() + sizes.sum()))
-        columns = (each.tolist() for each in (layouts, layout_sizes, self.positions, sizes))
-        return [
-            self.content[layout : layout + layout_size] + self.content[start + 4 : start + size]
-            for layout, layout_size, start, size in zip(*columns, strict=True)
-        ]
+        fields = _cut(self.content, self.positions + 4, self.positions + sizes)
+        return list(map(operator.add, _cut(self.content, layouts, layouts + layout_sizes), fields))
+
+    def _vectors(self, slot: int, item_size: int) -> tuple[Tensor, Tensor]:
+        vectors = self._follow(self._fields(slot))
+        counts = self._read(vectors, "<u4")
+        if (vectors + 4 + counts * item_size > len(self.content)).any():
+            raise IndexError
+        return vectors + 4, counts
 
     def _layouts(self) -> Tensor:
         """Where each table's vtable is."""
@@ -95,3 +102,7 @@ class Tables:
         count = len(self.content) - np.dtype(dtype).itemsize + 1
         at_every_byte: Tensor = np.ndarray((count,), dtype, self.content, strides=(1,))
         return np.where(places, at_every_byte[places], 0).astype(np.int64)
+
+
+def _cut(whole: Any, starts: Tensor, ends: Tensor) -> list[Any]:
+    return [whole[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]

@@ -215,7 +215,7 @@ def _operators(tables: Tables) -> Iterator[_Operator]:
 def _tensors(tables: Tables) -> Iterator[_Tensor]:
     return map(
         _Tensor,
-        map(_text, tables.strings(_Slot.NAME)),
+        [name.decode(errors="replace") for name in tables.strings(_Slot.NAME)],
         tables.scalars(_Slot.TYPE, "i1"),
         tables.integers(_Slot.SHAPE),
         tables.integers(_Slot.SHAPE_SIGNATURE),
@@ -228,8 +228,8 @@ def _tensors(tables: Tables) -> Iterator[_Tensor]:
 
 def _quantized(tensors: Tables) -> set[int]:
     parameters = tensors.tables(_Slot.QUANTIZATION)
-    pairs = zip(parameters.spans(_Slot.SCALE, 4), parameters.scalars(_Slot.DETAILS_TYPE, "u1"), strict=True)
-    return {index for index, ((_, scales), details) in enumerate(pairs) if scales or details}
+    has_details = np.array(parameters.scalars(_Slot.DETAILS_TYPE, "u1"), bool)
+    return set(np.flatnonzero((parameters.lengths(_Slot.SCALE) > 0) | has_details).tolist())
 
 
 class _SubgraphReader:
@@ -284,7 +284,8 @@ class _SubgraphReader:
         if not 0 <= index < len(self._tensors):
             raise ValueError(f"it refers to tensor {index}, which it does not contain")
         tensor = self._tensors[index]
-        dtype = bfloat16() if tensor.type == schema.TensorType.BFLOAT16 else DTYPES.get(tensor.type)
+        if (dtype := DTYPES.get(tensor.type)) is None and tensor.type == schema.TensorType.BFLOAT16:
+            dtype = bfloat16()
         if dtype is None or tensor.is_sparse:
             raise ValueError(f"tensor {tensor.name!r} is sparse or of a type that is not supported, such as int4")
         if len(tensor.shape) > MAX_RANK or len(tensor.signature) > MAX_RANK:
