@@ -93,6 +93,7 @@ benchmark: $(BASE)/.ready $(DEV)/.ready $(REFERENCE)/.ready $(FLOWER)/.ready
 	$(DEV)/bin/python -m benchmarks.simulation --kit=$(KIT) --flower-python=$(FLOWER)/bin/python
 	$(DEV)/bin/python -m benchmarks.serving --kit=$(KIT)
 	$(DEV)/bin/python -m benchmarks.secure_aggregation
+	$(QUIETLY) $(DEV)/bin/python -m benchmarks.recipes --kit=$(KIT)
 
 # NETWORKS names some of those in benchmarks/networks/workloads.py; by default it runs them all.
 benchmark-pytorch: $(BASE)/.ready $(DEV)/.ready $(TORCH)/.ready

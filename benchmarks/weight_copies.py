@@ -32,7 +32,7 @@ def main() -> None:
     print_heading(f"{megabytes:.0f} MB of weights", "Peak memory", f"Copies, beyond {baseline.peak_megabytes:.0f} MB")
     for label, figures in zip(commands, others, strict=True):
         copies = (figures.peak_megabytes - baseline.peak_megabytes) / megabytes
-        print_row(label, f"{figures.peak_megabytes:,.0f} MB", f"{copies:.1f}")
+        print_row(label, f"{figures.peak_megabytes:,.0f} MB", f"{copies:z.1f}")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ uv=$1
 folder=$(realpath "$2")
 shift 2
 
-if ! { command -v apt-get && command -v aarch64-linux-gnu-gcc && command -v qemu-aarch64; } >/dev/null; then
+if ! { command -v apt-get && command -v qemu-aarch64 && aarch64-linux-gnu-gcc -E - <<<'#include <stdio.h>'; } &>/dev/null; then
     echo "This needs Debian, with a cross compiler and an emulator. Install them with:" >&2
     echo "    sudo apt-get install gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user" >&2
     exit 1
