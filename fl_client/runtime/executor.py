@@ -14,10 +14,12 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
+from fl_client.common.collector import paused_collector
 from fl_client.profiling import scopes
 from fl_client.runtime import checks, compiler, native
 from fl_client.runtime.compiler.codegen import Program
-from fl_client.runtime.compiler.passes.specialize import trace
+from fl_client.runtime.compiler.passes.specialize import trace, trace_shapes
+from fl_client.runtime.compiler.payback import calls_to_repay
 from fl_client.runtime.context import RunContext
 from fl_client.runtime.interpreter import Interpreter
 from fl_client.runtime.ir import Graph
@@ -85,13 +87,16 @@ class _Calls:
     counts: collections.Counter[Signature] = attrs.Factory(collections.Counter)
     unspecialized: int = 0
     generic: Function | None = None
+    calls_to_repay: int = 0
+    """For the last shapes that it was specialised on."""
 
     def is_worth_specializing(self, signature: Signature, at_first_sight: bool) -> bool:
-        """Counts a call, and decides. Beyond a loop's full and last batch, a shape must recur: ragged data has many."""
+        """Counts a call, and decides. Ragged data has many shapes. Beyond a loop's full and last batch, one must
+        recur, unless a call is so heavy that it repays the compiling."""
         if len(self.counts) > _MAX_COUNTED_SIGNATURES:
             self.counts.clear()
         self.counts[signature] += 1
-        needed = len(self.ready) if at_first_sight else len(self.ready) + 2
+        needed = min(len(self.ready), self.calls_to_repay) + (0 if at_first_sight else 2)
         return len(self.ready) < _MAX_SPECIALIZATIONS and self.counts[signature] >= needed
 
 
@@ -143,19 +148,21 @@ class _Jit:
         return calls.generic(*arguments)
 
     def _specialize(self, graph: Graph, signature: Signature, arguments: Sequence[Any]) -> tuple[Any, ...]:
-        """Tracing executes the call. A pure one is then made again, compiled; any other must keep that result."""
-        versions, disabled = self._versions[graph], self._disabled
+        """A pure call is traced for its shapes and then made, compiled. Any other can be made only once, by the trace."""
+        versions, disabled, most_bytes = self._versions[graph], self._disabled, self._context.limits.tensor_bytes
         program, results = versions.specialized.get(signature), None
         if not versions.is_pure:
-            residual, results = trace(graph, arguments, self.interpreter.apply, disabled)
+            residual, results = trace(graph, arguments, self.interpreter.apply, disabled, most_bytes)
         if program is None:
-            with scopes.phase("compile"):
+            with scopes.phase("compile"), paused_collector():
                 if versions.is_pure:
                     unprofiled = _Jit(self._executable, attrs.evolve(self._context, is_profiled=False))
-                    residual, _ = trace(graph, arguments, unprofiled.interpreter.apply, disabled)
+                    residual = trace_shapes(graph, arguments, unprofiled.interpreter.apply, disabled, most_bytes)
                     unprofiled.release()
                 program = compiler.compile_graph(residual, disabled, self._context.check_stop)
+                program = attrs.evolve(program, calls_to_repay=calls_to_repay(graph, residual))
             versions.keep(signature, program)
         function = program.instantiate(self.interpreter.bind, self._context)
         self._calls[graph].ready[signature] = function
+        self._calls[graph].calls_to_repay = program.calls_to_repay
         return function(*arguments) if results is None else exclusive_copies(results, graph.exclusive)

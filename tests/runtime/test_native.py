@@ -21,14 +21,15 @@ from fl_client.runtime.kernels.windows import place_windows
 from fl_client.runtime.native import assembly
 from fl_client.runtime.native.parsing import parse_in_c
 from fl_client.stores.tables.examples import example
-from tests.support.runtime import INSTRUCTION_SETS, assert_same, call_repeatedly, through_views
+from tests.support.runtime import assert_same, call_repeatedly, through_views
 
 SIZES = [1, 2, 3, 5, 8, 15, 16, 17, 33, 64, 70, 130, 300]
 
 
-@pytest.fixture(params=INSTRUCTION_SETS.values(), ids=INSTRUCTION_SETS)
+@pytest.fixture(params=native.module.INSTRUCTION_SETS)
 def disabled(request):
-    return request.param
+    """Switches off the other instruction sets."""
+    return frozenset({"avx2", "avx512"}) - {request.param}
 
 
 def graph_of(op, inputs, attributes, outputs=1):
@@ -44,7 +45,7 @@ def traced(graph, arguments):
         return result if KERNELS[node.op].returns_many else [result]
 
     with np.errstate(all="ignore"):
-        return trace(graph, arguments, apply, frozenset())[0]
+        return trace(graph, arguments, apply, frozenset(), 1 << 30)[0]
 
 
 def compare(disabled, op, *inputs, outputs=1, tolerance=3e-5, **attributes):
@@ -224,17 +225,17 @@ def mutated(item, rng):
 
 def test_a_wrong_program_is_refused_or_stays_in_its_buffers(monkeypatch):
     rng, machine, refusals = np.random.default_rng(0), native.create_machine(2, frozenset()), set()
-    for sizes, constants, allocate, allocations, results, instructions in programs_arguments(monkeypatch):
-        inputs = tuple(np.zeros(size, np.uint8) for size in sizes[1 + len(constants) : len(sizes) - len(allocations)])
+    for sizes, constants, allocate, allocations, results, *code in programs_arguments(monkeypatch):
+        inputs = tuple(np.zeros(size, np.uint8) for size in sizes[2 + len(constants) : len(sizes) - len(allocations)])
         for _ in range(1500):
             try:
-                program = native.module.Program(
-                    sizes, constants, allocate, allocations, results, mutated(instructions, rng)
-                )
+                blocks, instructions = mutated(tuple(code), rng)
+                program = native.module.Program(sizes, constants, allocate, allocations, results, blocks, instructions)
             except (ValueError, TypeError, OverflowError) as error:
                 refusals.add(str(error).removeprefix("not a valid instruction: "))
             else:
-                assert program.run(machine, inputs, None) is not None
+                is_endless = any(repeats > 1000 for _, repeats, _ in blocks)
+                assert is_endless or program.run(machine, inputs, None) is not None
     assert {"an operand reaches outside its slot", "the operands differ in size", "the table's size"} <= refusals
 
 

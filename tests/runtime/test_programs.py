@@ -97,10 +97,10 @@ def recurrence(feeds):
     return {"weights": feeds.numbers().reduce(tf.ones(3), step)}
 
 
-def test_a_recurrence_is_unrolled_and_its_lists_vanish():
+def test_a_recurrence_and_its_gradient_become_scans_without_lists():
     succeeded(run_plan(recurrence(), examples=numbers(1, 2, 3)))
     ops = ops_of(largest_program(recurrence()))
-    assert ops["Tanh"] == 6
+    assert ops["_Scan"] == 2
     assert not [op for op in ops if op == "While" or "List" in op]
 
 

@@ -33,6 +33,7 @@ class Program:
     scratch: dict[str, Scratch]
     kernels: dict[str, Node]
     node_by_line: dict[int, tuple[Node, list[str]]]
+    calls_to_repay: int = 0
 
     def instantiate(self, bind: Callable[[Node], Callable[..., Any]], context: RunContext) -> Function:
         namespace = {

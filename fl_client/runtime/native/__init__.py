@@ -1,8 +1,8 @@
 """The optional C module, and the compiler that turns runs of nodes into its programs.
 
 `symbols` runs the NumPy kernels on stand-ins, which makes `recorder` write down instructions;
-`lowerings` covers the kernels for which that is not enough. `fusion` and `assembly` make a program
-of the record, and `segment` runs it. Without the module, the NumPy kernels do everything.
+`lowerings` covers the kernels for which that is not enough. `fusion`, `bands`, `memory` and `assembly` make
+a program of the record, and `segment` runs it. Without the module, the NumPy kernels do everything.
 """
 
 import contextvars

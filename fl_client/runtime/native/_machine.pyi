@@ -7,7 +7,7 @@ INSTRUCTION_SETS: tuple[str, ...]
 """Those that this processor has, the fastest last."""
 
 class Machine:
-    """One run's threads and scratch memory."""
+    """One run's threads and arena."""
 
     def __init__(self, threads: int, instruction_set: str, /) -> None: ...
     def cancel(self) -> None:
@@ -24,6 +24,7 @@ class Program:
         allocate: Callable[..., Any],
         allocations: tuple[tuple[Any, ...], ...],
         result_slots: tuple[int, ...],
+        blocks: tuple[tuple[int, int, bool], ...],
         instructions: tuple[tuple[Any, ...], ...],
         /,
     ) -> None: ...

@@ -6,40 +6,54 @@ feed it item by item, and those that nothing needs never run.
 
 from collections.abc import Collection, Iterable, Sequence
 
-from fl_client.runtime.native.instructions import MAX_OPERANDS, MAX_TILE, Buffer, Instruction, Kind, Operand, Step
+from fl_client.runtime.native.instructions import (
+    MAX_OPERANDS,
+    MAX_TILE,
+    Block,
+    Buffer,
+    Instruction,
+    Kind,
+    Operand,
+    Step,
+)
+from fl_client.runtime.native.recorder import Entry
 
 _MAX_STEPS = 24
 _LANES = 16
+_USUAL_TILE = 512
 
 
-def fuse(record: Sequence[Step | Instruction], results: Collection[Buffer], *, joins: bool) -> list[Instruction]:
+def fuse(record: Sequence[Entry], results: Collection[Buffer], *, joins: bool) -> list[Instruction | Block]:
     scheduler = _Scheduler(record, _MAX_STEPS if joins else 1)
+    due: list[Buffer] = []
     for item in record:
         if isinstance(item, Step) and item.result.is_whole and item.result.buffer not in scheduler.started:
             scheduler.waiting[item.result.buffer] = item
             scheduler.started.add(item.result.buffer)
+            if item.result.buffer in results:
+                due.append(item.result.buffer)
         else:
+            # A result does not wait, so that a gradient is applied, and freed, as soon as it exists. The last goes
+            # first: it takes along the other results that it reads, such as an optimizer's moments.
+            scheduler.complete(reversed(due))
+            due.clear()
             scheduler.issue(item)
-    # The last first: it takes along the other results that it reads, such as an optimizer's moments.
-    scheduler.complete(sorted(results, key=lambda buffer: -scheduler.position_of(buffer)))
+    scheduler.complete(reversed(due))
     return scheduler.instructions
 
 
 class _Scheduler:
-    def __init__(self, record: Sequence[Step | Instruction], max_steps: int) -> None:
-        self.instructions: list[Instruction] = []
+    def __init__(self, record: Sequence[Entry], max_steps: int) -> None:
+        self.instructions: list[Instruction | Block] = []
         self.waiting: dict[Buffer, Step] = {}
         self.started: set[Buffer] = set()
         self._positions = {item: position for position, item in enumerate(record)}
         self._max_steps = max_steps
 
-    def position_of(self, buffer: Buffer) -> int:
-        return self._positions[self.waiting[buffer]] if buffer in self.waiting else -1
-
-    def issue(self, item: Step | Instruction) -> None:
-        if isinstance(item, Instruction):
-            self.complete(operand.buffer for operand in item.operands)
-            self.started.update(operand.buffer for operand in item.operands)
+    def issue(self, item: Entry) -> None:
+        if not isinstance(item, Step):
+            self.complete(item.buffers)
+            self.started.update(item.buffers)
             self.instructions.append(item)
         else:
             self.complete([item.result.buffer])
@@ -89,10 +103,12 @@ def _instruction(steps: Sequence[Step]) -> Instruction:
 
 
 def _tile_length(operands: Sequence[Operand]) -> int:
-    """A whole number of rows, if a row such as a bias repeats: it is then loaded only once."""
-    longest = MAX_TILE if len(operands) <= MAX_OPERANDS // 2 else MAX_TILE // 2
-    for operand in operands:
-        if operand.rows and operand.step and operand.width <= longest:
-            lengths = range(longest // operand.width * operand.width, longest // 2, -operand.width)
-            return next((length for length in lengths if length % _LANES == 0), lengths.start)
-    return longest
+    """If a row such as a bias repeats: whole rows, so that it is loaded once, or a part of one, which is read in place."""
+    usual = _USUAL_TILE if len(operands) <= MAX_OPERANDS // 2 else _USUAL_TILE // 2
+    width = next((operand.width for operand in operands if operand.rows and operand.step), None)
+    if width is None:
+        return usual
+    if width > usual:
+        return next((length for length in range(min(width, MAX_TILE), usual // 2, -1) if width % length == 0), usual)
+    lengths = range(usual // width * width, usual // 2, -width)
+    return next((length for length in lengths if length % _LANES == 0), lengths.start)

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fl_client.common.tensors import FLOAT32, INT64, DType, Shape, Tensor
-from fl_client.runtime.ir import Node
+from fl_client.runtime.ir import Graph, Node
 from fl_client.runtime.kernels import KERNELS, activations, arithmetic, losses
 from fl_client.runtime.kernels.slicing import Index
 from fl_client.runtime.native import functions, products, sliding
-from fl_client.runtime.native.instructions import ADD, SUBTRACT, Kind, UnsupportedError
+from fl_client.runtime.native.instructions import ADD, SUBTRACT, Buffer, Kind, UnsupportedError
 from fl_client.runtime.native.recorder import Recorder
 from fl_client.runtime.native.symbols import Symbol, apply
 
@@ -46,11 +46,27 @@ def lower(recorder: Recorder, node: Node, inputs: Sequence[Symbol | None]) -> li
     return results
 
 
+def lower_graph(recorder: Recorder, graph: Graph, inputs: Sequence[Symbol]) -> list[Symbol]:
+    """Records the graph. Each output is the whole of a buffer that is no input and no other output."""
+    symbols = dict(zip(graph.inputs, inputs, strict=True))
+    for node in graph.nodes:
+        outputs = lower(recorder, node, [symbols.get(value) for value in node.inputs])
+        symbols.update(zip(node.outputs, outputs, strict=True))
+    taken: set[Buffer] = {symbol.buffer for symbol in inputs}
+    results = []
+    for value in graph.outputs:
+        symbol = symbols[value] if value.constant is None else inputs[0].like(value.constant)
+        is_own = symbol.buffer not in taken and symbol.buffer.constant is None and symbol.in_order().is_whole
+        results.append(symbol if is_own else symbol.copy())
+        taken.add(results[-1].buffer)
+    return results
+
+
 def range_error(node: Node, limit: int) -> str:
     return losses.label_problem(limit) if "CrossEntropy" in node.op else f"an index is outside the range [0, {limit})"
 
 
-def _lowers(*ops: str) -> Callable[[_Lowering], _Lowering]:
+def lowers(*ops: str) -> Callable[[_Lowering], _Lowering]:
     def register(function: _Lowering) -> _Lowering:
         _LOWERINGS.update(dict.fromkeys(ops, function))
         return function
@@ -58,72 +74,88 @@ def _lowers(*ops: str) -> Callable[[_Lowering], _Lowering]:
     return register
 
 
-@_lowers("_SubtractProduct")
+@lowers("_SubtractProduct")
 def _subtract_product(start: Symbol, a: Symbol, b: Symbol) -> Symbol:
     return products.product(a, b, start, SUBTRACT)
 
 
-@_lowers("_AddProduct")
+@lowers("_AddProduct")
 def _add_product(start: Symbol, a: Symbol, b: Symbol) -> Symbol:
     return products.product(a, b, start, ADD)
 
 
-@_lowers("ReluGrad")
+@lowers("ReluGrad")
 def _relu_gradient(gradient: Symbol, x: Symbol) -> Symbol:
     return apply("times_positive", FLOAT32, gradient, x)
 
 
-@_lowers("Erfc")
-def _erfc(x: Symbol) -> Symbol:
-    t = 1 / (1 + 0.5 * abs(x))
-    exponent: Any = arithmetic.ERFC_FIT[0]
-    for coefficient in arithmetic.ERFC_FIT[1:]:
-        exponent = exponent * t + coefficient
-    tail = t * np.exp(exponent - x * x)
-    return functions.where(x < 0, 2 - tail, tail)
+@lowers("Relu6")
+def _relu6(x: Symbol) -> Symbol:
+    return apply("relu_up_to", x.dtype, x, x.like(6, x.dtype))
 
 
-@_lowers("Erf")
+@lowers("Relu6Grad")
+def _relu6_gradient(gradient: Symbol, x: Symbol) -> Symbol:
+    return apply("times_within", FLOAT32, gradient, x, x.like(6, x.dtype))
+
+
+@lowers("Sigmoid")
+def _sigmoid(x: Symbol) -> Symbol:
+    return apply("sigmoid", x.dtype, x)
+
+
+@lowers("Erfc")
+def _erfc(x: Symbol) -> Any:
+    return apply("erfc", x.dtype, x)
+
+
+@lowers("Softmax")
+def _softmax(logits: Any) -> Any:
+    weights = np.exp(activations.below_maximum(logits))
+    return weights * (1 / weights.sum(-1, keepdims=True))
+
+
+@lowers("Erf")
 def _erf(x: Any) -> Any:
     return arithmetic.erf_from(x, _erfc(x))
 
 
-@_lowers("_Gelu")
+@lowers("_Gelu")
 def _gelu(x: Any, *, approximate: bool) -> Any:
     return activations.gelu(x, approximate=True) if approximate else 0.5 * x * _erfc(x * -math.sqrt(0.5))
 
 
-@_lowers("Pack")
+@lowers("Pack")
 def _pack(*parts: Symbol, axis: int = 0) -> Symbol:
     return functions.stack(parts, axis)
 
 
-@_lowers("Fill")
+@lowers("Fill")
 def _fill(shape: Tensor, value: Symbol) -> Symbol:
     return value.reshape(()).broadcast(shape.ravel().tolist())
 
 
-@_lowers("_Embed")
+@lowers("_Embed")
 def _embed_in_zeros(x: Symbol, *, index: Index, sizes: Shape, value: Any = None) -> Symbol:
     result = x.empty(sizes).assign(x.dtype.type(0) if value is None else value.reshape(()))
     result[index].assign(x)
     return result
 
 
-@_lowers("Pad", "PadV2")
+@lowers("Pad", "PadV2")
 def _pad(x: Symbol, paddings: Tensor, value: Symbol | None = None) -> Symbol:
     pairs = list(zip(x.shape, paddings.reshape(-1, 2).tolist(), strict=True))
     index = tuple(slice(low, low + size) for size, (low, _) in pairs)
     return _embed_in_zeros(x, index=index, sizes=tuple(low + size + high for size, (low, high) in pairs), value=value)
 
 
-@_lowers("OneHot")
+@lowers("OneHot")
 def _one_hot(indices: Symbol, depth: Tensor, on: Symbol, off: Symbol, *, axis: int = -1) -> Symbol:
     is_hot = indices[..., None] == np.arange(depth.item(), dtype=indices.dtype)
     return functions.move_axis(functions.where(is_hot, on.reshape(()), off.reshape(())), -1, axis)
 
 
-@_lowers("ArgMax")
+@lowers("ArgMax")
 def _arg_max(x: Symbol, axis: Tensor, *, output_type: DType = INT64) -> Symbol:
     rows: Any = functions.move_axis(functions.where(x != x, -np.inf, x), axis.item(), -1)
     if rows.shape[-1] > _LARGEST_EXACT_FLOAT:
@@ -141,7 +173,7 @@ def _index_rows(kind: Kind, table: Symbol, picked: Symbol, indices: Symbol) -> N
     table.recorder.instruction(kind, table.shape[1], *operands)
 
 
-@_lowers("GatherV2")
+@lowers("GatherV2")
 def _gather(x: Symbol, indices: Symbol, axis: Tensor, *, batch_dims: int = 0) -> Symbol:
     if batch_dims:
         raise UnsupportedError
@@ -152,7 +184,7 @@ def _gather(x: Symbol, indices: Symbol, axis: Tensor, *, batch_dims: int = 0) ->
     return picked.reshape(x.shape[:along] + indices.shape + x.shape[along + 1 :])
 
 
-@_lowers("_AddRows")
+@lowers("_AddRows")
 def _add_rows(table: Symbol, rows: Symbol, indices: Symbol) -> Symbol:
     if table.dtype != FLOAT32:
         raise UnsupportedError
@@ -162,21 +194,23 @@ def _add_rows(table: Symbol, rows: Symbol, indices: Symbol) -> Symbol:
     return result
 
 
-@_lowers("UnsortedSegmentSum")
+@lowers("UnsortedSegmentSum")
 def _segment_sum(data: Symbol, segments: Symbol, count: Tensor) -> Symbol:
     zeros = data.like(0, data.dtype).broadcast((count.item(), *data.shape[segments.ndim :]))
     return _add_rows(zeros, data, segments)
 
 
-@_lowers("SoftmaxCrossEntropyWithLogits")
+@lowers("SoftmaxCrossEntropyWithLogits")
 def _cross_entropy(logits: Any, labels: Symbol) -> tuple[Any, Any]:
     log_probabilities = activations.log_softmax(logits)
     return -(labels * log_probabilities).sum(-1), np.exp(log_probabilities) - labels
 
 
-@_lowers("SparseSoftmaxCrossEntropyWithLogits")
+@lowers("SparseSoftmaxCrossEntropyWithLogits")
 def _sparse_cross_entropy(logits: Any, labels: Symbol) -> tuple[Any, Any]:
     classes = labels.like(np.arange(logits.shape[1], dtype=np.int32))
     is_label = _gather(classes, labels, np.array(0))[:, None] == classes  # the gather checks the range
-    log_probabilities = activations.log_softmax(logits)
-    return -functions.where(is_label, log_probabilities, 0.0).sum(-1), np.exp(log_probabilities) - is_label
+    shifted: Any = activations.below_maximum(logits)
+    weights = np.exp(shifted)
+    total = weights.sum(-1, keepdims=True)
+    return np.log(total[:, 0]) - functions.where(is_label, shifted, 0.0).sum(-1), weights * (1 / total) - is_label

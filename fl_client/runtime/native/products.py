@@ -1,4 +1,4 @@
-"""Matrix products. The machine wants its right operand's rows dense, and there are three ways to get there."""
+"""Matrix products, each in whichever of three forms the machine does fastest."""
 
 import math
 
@@ -11,6 +11,8 @@ from fl_client.runtime.native.symbols import Symbol
 _LANES = 16
 """The same on every processor, so that all of them choose alike."""
 _CYCLES_TO_SUM_LANES = 10
+_CYCLES_TO_PACK_TRANSPOSED = 0.25
+_ROWS_FOR_EACH_PACKING = 288
 
 
 def contract(out: Symbol, x: Symbol, y: Symbol, *, batch: int = 0, depth: int = 1, variant: int = ASSIGN) -> Symbol:
@@ -18,17 +20,25 @@ def contract(out: Symbol, x: Symbol, y: Symbol, *, batch: int = 0, depth: int = 
     if {out.dtype, x.dtype, y.dtype} != {FLOAT32}:
         raise UnsupportedError
     rows = x.ndim - batch - depth
-    operands = out.operand(batch, rows), x.operand(batch, rows, depth), y.with_dense_rows().operand(batch, 0, depth)
+    operands = out.operand(batch, rows), x.operand(batch, rows, depth), _as_stored(y).operand(batch, 0, depth)
     out.recorder.instruction(Kind.CONTRACT, variant, *operands)
     return out
+
+
+def _as_stored(y: Symbol) -> Symbol:
+    """The int8 that `y` was cast from, if it was: the machine converts it on the way, so no floats need be stored."""
+    maker = y.recorder.makers.get(y.buffer)
+    if maker and maker.name == "copy" and maker.inputs[0].buffer.dtype == np.int8 and maker.inputs[0].is_whole:
+        return Symbol(y.recorder, maker.inputs[0].buffer, y.layout)
+    return y
 
 
 def product(a: Symbol, b: Symbol, start: Symbol | None = None, variant: int = ASSIGN) -> Symbol:
     """`a @ b`, or that added to or subtracted from `start`."""
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     (rows, depth), width = a.shape[-2:], b.shape[-1]
-    direct = rows * depth * math.ceil(width / _LANES) / 2 + _cost_of_dense_rows(b)
-    swapped = width * depth * math.ceil(rows / _LANES) / 2 + _cost_of_dense_rows(a.mT) + rows * width
+    direct = _cost_of_contracting(a, b)
+    swapped = _cost_of_contracting(b.mT, a.mT) + rows * width
     by_dots = (
         rows * width * (depth / _LANES + _CYCLES_TO_SUM_LANES) + _cost_of_dense_rows(a) + _cost_of_dense_rows(b.mT)
     )
@@ -36,13 +46,12 @@ def product(a: Symbol, b: Symbol, start: Symbol | None = None, variant: int = AS
     def batched(x: Symbol) -> Symbol:
         return x.broadcast((*batch, *x.shape[-2:]))
 
-    if direct <= min(swapped, by_dots):
+    if direct <= min(swapped, by_dots) or _as_stored(b) is not b:
         out = a.empty((*batch, rows, width))
         out = out if start is None else out.assign(start)
-        return contract(out, batched(a), batched(b.with_dense_rows()), batch=len(batch), variant=variant)
+        return contract(out, batched(a), batched(b), batch=len(batch), variant=variant)
     if swapped <= by_dots:
-        out = a.empty((*batch, width, rows))
-        result = contract(out, batched(b.mT), batched(a.mT.with_dense_rows()), batch=len(batch)).mT
+        result = contract(a.empty((*batch, width, rows)), batched(b.mT), batched(a.mT), batch=len(batch)).mT
     else:
         result = _dots(batched(a.with_dense_rows()), batched(b.mT.with_dense_rows()))
     if start is None:
@@ -50,12 +59,14 @@ def product(a: Symbol, b: Symbol, start: Symbol | None = None, variant: int = AS
     return start + result if variant == ADD else start - result
 
 
+def _cost_of_contracting(x: Symbol, y: Symbol) -> float:
+    (rows, depth), width = x.shape[-2:], y.shape[-1]
+    packing = _cost_of_dense_rows(y) * _CYCLES_TO_PACK_TRANSPOSED * math.ceil(rows / _ROWS_FOR_EACH_PACKING)
+    return rows * depth * math.ceil(width / _LANES) / 2 + packing
+
+
 def _cost_of_dense_rows(x: Symbol) -> float:
-    if x.shape[-1] == 1 or x.layout.strides[-1] == 1:
-        return 0
-    # An unrolled loop uses the same weights in every step, and one copy serves them all.
-    x.recorder.use_counts[x.buffer, x.layout] += 1
-    return math.prod(x.shape[-2:]) / x.recorder.use_counts[x.buffer, x.layout] ** 2
+    return 0 if x.shape[-1] == 1 or x.layout.strides[-1] == 1 else math.prod(x.shape[-2:])
 
 
 def _dots(rows: Symbol, columns: Symbol) -> Symbol:

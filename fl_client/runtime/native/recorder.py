@@ -1,10 +1,9 @@
 """Writes down the instructions that compute a run of nodes."""
 
-import collections
 import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from fl_client.runtime.ir import Node
 from fl_client.runtime.native.instructions import (
     MAX_ITEMS,
     TYPE_CODES,
+    Block,
     Buffer,
     Instruction,
     Kind,
@@ -23,6 +23,7 @@ from fl_client.runtime.native.instructions import (
 )
 from fl_client.runtime.native.layout import Layout
 
+Entry: TypeAlias = Step | Instruction | Block
 _Made = TypeVar("_Made")
 _MAX_SHARED_CONSTANT = 64
 
@@ -36,12 +37,11 @@ class Recorder:
     """The record so far. A buffer is written by one node only, and is complete before another reads it."""
 
     def __init__(self) -> None:
-        self.record: list[Step | Instruction] = []
+        self.record: list[Entry] = []
         self.node: Node
         """The one being recorded."""
         self.makers: dict[Buffer, Step] = {}
         """For buffers that hold just the result of one step."""
-        self.use_counts: collections.Counter[Hashable] = collections.Counter()
         self._made: dict[Hashable, Any] = {}
 
     def once(self, key: Hashable, make: Callable[[], _Made]) -> _Made:

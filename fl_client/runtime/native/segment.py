@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
+from fl_client.common.collector import paused_collector
 from fl_client.common.errors import CancelledError, KernelError
 from fl_client.common.tensors import Shape
 from fl_client.profiling import registry, scopes
@@ -16,10 +17,11 @@ from fl_client.runtime import failures, native
 from fl_client.runtime.context import RunContext
 from fl_client.runtime.ir import Graph, Value
 from fl_client.runtime.kernels.registry import computes
-from fl_client.runtime.native import lowerings
+from fl_client.runtime.native import loops, lowerings  # noqa: F401 (loops adds its lowering)
 from fl_client.runtime.native.assembly import assemble
+from fl_client.runtime.native.bands import form_bands
 from fl_client.runtime.native.fusion import fuse
-from fl_client.runtime.native.instructions import Buffer, Instruction, Kind
+from fl_client.runtime.native.instructions import Instruction, Kind
 from fl_client.runtime.native.layout import Layout
 from fl_client.runtime.native.recorder import Recorder
 from fl_client.runtime.native.symbols import Symbol
@@ -55,31 +57,25 @@ class _Compiled:
 @attrs.frozen(eq=False)
 class Segment:
     graph: Graph
-    joins_steps: bool
+    disabled: frozenset[str]
     donated: frozenset[int] = frozenset()
     programs: dict[_Orders, _Compiled] = attrs.field(factory=dict, init=False)
 
     def program(self, orders: _Orders) -> _Compiled:
         if orders not in self.programs:
-            with scopes.phase("compile"):
+            with scopes.phase("compile"), paused_collector():
                 self.programs[orders] = self._compile(dict(orders))
         return self.programs[orders]
 
     def _compile(self, orders: dict[int, Shape]) -> _Compiled:
         recorder = Recorder()
         inputs = [input_symbol(recorder, value, orders.get(at)) for at, value in enumerate(self.graph.inputs)]
-        symbols = dict(zip(self.graph.inputs, inputs, strict=True))
-        for node in self.graph.nodes:
-            outputs = lowerings.lower(recorder, node, [symbols.get(value) for value in node.inputs])
-            symbols.update(zip(node.outputs, outputs, strict=True))
-        given = {symbol.buffer: symbol.shape for symbol in inputs}
-        results: dict[Buffer, Shape] = {}
-        for symbol in map(symbols.__getitem__, self.graph.outputs):
-            is_own = not (symbol.buffer in given or symbol.buffer in results or symbol.buffer.constant is not None)
-            results[(symbol if is_own and symbol.in_order().is_whole else symbol.copy()).buffer] = symbol.shape
-        instructions = fuse(recorder.record, results, joins=self.joins_steps)
+        results = {symbol.buffer: symbol.shape for symbol in lowerings.lower_graph(recorder, self.graph, inputs)}
         donated = {inputs[position].buffer for position in self.donated}
-        return _Compiled(*assemble(instructions, given, donated, results))
+        work = fuse(recorder.record, results, joins="join_elementwise_steps" not in self.disabled)
+        if "run_in_bands" not in self.disabled:
+            work = form_bands(work, donated)
+        return _Compiled(*assemble(work, {symbol.buffer: symbol.shape for symbol in inputs}, donated, results))
 
     def run(self, machine: "native.module.Machine", inputs: tuple[Any, ...]) -> tuple[Any, ...]:
         """Runs it the careful way: for inputs in any layout, with a profile, or to explain a failure."""

@@ -3,29 +3,29 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fl_client.common.tensors import FLOAT32, Shape, Tensor
 from fl_client.runtime.kernels import pooling
 from fl_client.runtime.kernels.windows import Windows, place_windows
-from fl_client.runtime.native.instructions import ADD, ASSIGN, MAXIMUM, PRODUCTS, SUM, Kind, UnsupportedError
+from fl_client.runtime.native.instructions import ADD, ASSIGN, MAXIMUM, PRODUCTS, SUBTRACT, SUM, Kind, UnsupportedError
 from fl_client.runtime.native.layout import Layout
 from fl_client.runtime.native.products import contract
 from fl_client.runtime.native.symbols import Symbol
 
 
 def _padded(x: Symbol, before: Shape, sizes: Shape, value: float) -> Symbol:
-    def pad() -> Symbol:
-        result = x.empty((len(x), *sizes, x.shape[-1])).assign(np.float32(value))
-        interior = (slice(low, low + size) for low, size in zip(before, x.shape[1:-1], strict=True))
-        result[:, *interior].assign(x)
-        return result
-
+    """Made anew for the gradient: in a band that costs less than keeping it would."""
     if x.dtype != FLOAT32:
         raise UnsupportedError
-    return x.dense() if sizes == x.shape[1:-1] else x.recorder.once((x.buffer, x.layout, before, sizes, value), pad)
+    if sizes == x.shape[1:-1]:
+        return x.dense()
+    result = x.empty((len(x), *sizes, x.shape[-1])).assign(np.float32(value))
+    interior = (slice(low, low + size) for low, size in zip(before, x.shape[1:-1], strict=True))
+    result[:, *interior].assign(x)
+    return result
 
 
 def _view(padded: Symbol, windows: Windows) -> Symbol:
@@ -81,34 +81,75 @@ def _phases(gradient: Symbol, result: Symbol, windows: Windows) -> Iterator[tupl
             yield part, padded.viewed(Layout(shape, (batch_step, *steps, *within, 1), offset)), tuple(taps)
 
 
-def _ungrouped(input_shape: Shape, filter_shape: Shape, window: dict[str, Any]) -> Windows:
-    if len(input_shape) != len(filter_shape) or input_shape[-1] != filter_shape[-2]:
-        raise UnsupportedError
-    return place_windows(input_shape, filter_shape[:-2], **window)
+class _Convolution(NamedTuple):
+    windows: Windows
+    taps: tuple[slice, ...]
+    """The part of the filter that ever meets the input. On a small image, the rest only multiplies padding."""
+    groups: int
+
+    @classmethod
+    def of(cls, input_shape: Shape, filter_shape: Shape, window: dict[str, Any]) -> "_Convolution":
+        if len(input_shape) != len(filter_shape):
+            raise UnsupportedError
+        full = place_windows(input_shape, filter_shape[:-2], **window)
+        taps, margins = [], []
+        axes = zip(full.input, full.size, full.strides, full.dilations, full.before, full.output, strict=True)
+        for extent, size, stride, gap, before, count in axes:
+            travel = (count - 1) * stride
+            meeting = [tap for tap in range(size) if before - travel <= tap * gap < before + extent]
+            # The first tap that is kept may not start inside the input, as a margin cannot be negative.
+            first, last = min([*meeting, before // gap, size - 1]), max(meeting, default=size - 1)
+            taps.append(slice(first, last + 1))
+            margins += [before - first * gap, max(travel + last * gap + 1 - before - extent, 0)]
+        sizes = tuple(tap.stop - tap.start for tap in taps)
+        explicit = {**window, "padding": "EXPLICIT", "explicit_paddings": (0, 0, *margins, 0, 0)}
+        windows = place_windows(input_shape, sizes, **explicit)
+        groups = input_shape[-1] // filter_shape[-2]
+        if windows.output != full.output:
+            return cls(full, (slice(None),) * len(taps), groups)
+        return cls(windows, tuple(taps), groups)
+
+    def by_group(self, x: Symbol) -> Symbol:
+        """(..., channels) as (group, ..., channels of the group)."""
+        return x.reshape(*x.shape[:-1], self.groups, -1).transpose([x.ndim - 1, *range(x.ndim - 1), x.ndim])
+
+    def by_tap(self, x: Symbol) -> Symbol:
+        """The windows of `x` as (group, *size, channels of the group, batch, *output)."""
+        view = self.by_group(_windows_of(x, self.windows))
+        return view.transpose([0, *range(x.ndim, view.ndim), *range(1, x.ndim)])
 
 
 def convolve(x: Symbol, filters: Symbol, **window: Any) -> Symbol:
-    windows = _ungrouped(x.shape, filters.shape, window)
-    out = x.empty((len(x), *windows.output, filters.shape[-1]))
-    return contract(out, _windows_of(x, windows), filters, depth=filters.ndim - 1)
-
-
-def _by_tap(view: Symbol, positions: int) -> Symbol:
-    """Moves the batch and output axes of a window view to the end."""
-    return view.transpose([*range(positions, view.ndim), *range(positions)])
+    conv = _Convolution.of(x.shape, filters.shape, window)
+    out = x.empty((len(x), *conv.windows.output, filters.shape[-1]))
+    operands = map(conv.by_group, (out, _windows_of(x, conv.windows), filters[conv.taps]))
+    contract(*operands, batch=1, depth=filters.ndim - 1)
+    return out
 
 
 def filter_gradient(x: Symbol, filter_shape: Tensor, gradient: Symbol, **window: Any) -> Symbol:
     out = x.empty(filter_shape.tolist())
-    patches = _windows_of(x, _ungrouped(x.shape, out.shape, window))
-    return contract(out, _by_tap(patches, x.ndim - 1), gradient, depth=x.ndim - 1)
+    conv = _Convolution.of(x.shape, out.shape, window)
+    part = out[conv.taps]
+    if part.shape != out.shape:
+        out.assign(np.float32(0))
+    contract(conv.by_group(part), conv.by_tap(x), conv.by_group(gradient), batch=1, depth=x.ndim - 1)
+    return out
+
+
+def subtract_filter_gradient(filters: Symbol, x: Symbol, gradient: Symbol, **window: Any) -> Symbol:
+    conv, out = _Convolution.of(x.shape, filters.shape, window), filters.copy()
+    operands = conv.by_group(out[conv.taps]), conv.by_tap(x), conv.by_group(gradient)
+    contract(*operands, batch=1, depth=x.ndim - 1, variant=SUBTRACT)
+    return out
 
 
 def input_gradient(input_shape: Tensor, filters: Symbol, gradient: Symbol, **window: Any) -> Symbol:
     result = gradient.empty(input_shape.tolist())
-    windows, turned = _ungrouped(result.shape, filters.shape, window), filters.mT.with_dense_rows()
-    for part, view, taps in _phases(gradient, result, windows):
-        contract(part, view, turned[taps], depth=filters.ndim - 1)
+    conv = _Convolution.of(result.shape, filters.shape, window)
+    turned = conv.by_group(filters[conv.taps]).mT
+    for part, view, taps in _phases(gradient, result, conv.windows):
+        contract(conv.by_group(part), conv.by_group(view), turned[:, *taps], batch=1, depth=filters.ndim - 1)
     return result
 
 
@@ -179,6 +220,7 @@ def average_pool_gradient(input_shape: Tensor, gradient: Symbol, *, ksize: Shape
 LOWERINGS: dict[str, Callable[..., Symbol]] = {
     "Conv2D": convolve,
     "Conv2DBackpropFilter": filter_gradient,
+    "_SubtractFilterGradient": subtract_filter_gradient,
     "Conv2DBackpropInput": input_gradient,
     "DepthwiseConv2dNative": depthwise_convolve,
     "DepthwiseConv2dNativeBackpropFilter": depthwise_filter_gradient,

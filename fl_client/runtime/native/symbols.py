@@ -149,10 +149,9 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         return Operand.in_order(self.buffer, self.layout)
 
     def operand(self, batch: int = 0, rows: int = 0, depth: int = 0) -> Operand:
-        """The counts say how many of the leading axes make up each part. The rest must be dense, and are the width."""
+        """The counts say how many of the leading axes make up each part. The rest are the width."""
         axes, ends = self.layout.axes, (0, batch, batch + rows, batch + rows + depth)
         ((width, step),) = merged(axes[ends[-1] :]) or [(1, 1)]
-        assert step == 1
         parts = (merged(axes[ends[part] : ends[part + 1]]) for part in range(3))
         return Operand(self.buffer, self.layout.offset, next(parts), next(parts), next(parts), width, step)
 

@@ -2,6 +2,7 @@
 
 import math
 
+from fl_client.runtime.compiler.passes.op_kinds import size_of
 from fl_client.runtime.compiler.passes.rewriting import Match, Replacement, RuleSet, shape_of
 
 RULES = RuleSet()
@@ -64,3 +65,26 @@ def scatter_embedding_update(match: Match) -> Replacement:
     rows = rows if match.node.op == "Add" else match.emit("Neg", rows, shape=rows.shape)
     match.absorb(total)
     return match.emit("_AddRows", table, rows, indices)
+
+
+@RULES.on("Mul")
+def scale_gradient_instead_of_filters(match: Match) -> Replacement:
+    """Deep in a network, the filters are larger than a batch of activations."""
+    for factor, scaled in (match.inputs, match.inputs[::-1]):
+        total = match.private_producer(scaled, "Conv2DBackpropFilter")
+        if total and factor.shape == () and size_of(total.inputs[2]) < size_of(scaled):
+            x, filter_shape, gradient = total.inputs
+            gradient = match.emit("Mul", factor, gradient, shape=gradient.shape)
+            match.absorb(total)
+            return match.emit(total.op, x, filter_shape, gradient, **total.attributes)
+    return None
+
+
+@RULES.on("Sub")
+def fuse_filter_update(match: Match) -> Replacement:
+    filters, step = match.inputs
+    total = match.private_producer(step, "Conv2DBackpropFilter")
+    if total and filters.shape == step.shape and len(match.shape) == 4:
+        match.absorb(total)
+        return match.emit("_SubtractFilterGradient", filters, total.inputs[0], total.inputs[2], **total.attributes)
+    return None

@@ -8,7 +8,10 @@ import collections
 import enum
 from collections.abc import Hashable
 
+import numpy as np
+
 from fl_client.runtime.compiler.passes.dead_code import remove_dead_code
+from fl_client.runtime.compiler.passes.op_kinds import size_of
 from fl_client.runtime.compiler.passes.rewriting import has_known_shapes, value_key
 from fl_client.runtime.ir import Graph, Node, Origin, Value
 from fl_client.runtime.kernels import KERNELS, has_effects
@@ -17,6 +20,8 @@ from fl_client.runtime.native.instructions import UnsupportedError
 from fl_client.runtime.native.recorder import Recorder
 from fl_client.runtime.native.segment import Segment, input_symbol
 
+_LARGE_TABLE_BYTES = 16 << 20
+
 
 class _Side(enum.Enum):
     NUMPY = 0
@@ -24,9 +29,12 @@ class _Side(enum.Enum):
     VIEW = 2
 
 
-def form_segments(graph: Graph, *, joins_steps: bool) -> Graph:
+def form_segments(graph: Graph, disabled: frozenset[str]) -> Graph:
     tried: dict[Hashable, _Side] = {}
-    sides = {node: _side_of(node, tried) for node in graph.nodes}
+    unchanged = {value for position, value in enumerate(graph.inputs) if position not in graph.donated}
+    sides = {
+        node: _Side.NUMPY if _reads_large_table(node, unchanged) else _side_of(node, tried) for node in graph.nodes
+    }
     if _Side.C not in sides.values():
         return graph
     phases = _phases(graph, sides)
@@ -45,7 +53,7 @@ def form_segments(graph: Graph, *, joins_steps: bool) -> Graph:
             made = {value for node in members for value in node.outputs}
             read = (value for node in members for value in node.inputs if value.constant is None and value not in made)
             inputs = tuple(dict.fromkeys(read))
-            segment = Segment(Graph(graph.name, inputs, tuple(members), outputs), joins_steps)
+            segment = Segment(Graph(graph.name, inputs, tuple(members), outputs), disabled)
             backwards.append(Node("_Segment", inputs, outputs, {"segment": segment}, Origin(graph.name, "C")))
             needed.update(inputs)
     return remove_dead_code(graph.with_nodes(backwards[::-1]))
@@ -73,6 +81,13 @@ def _with_their_views(members: list[Node], views: dict[Value, Node]) -> set[Node
         found |= sources
         pending += sources
     return found
+
+
+def _reads_large_table(node: Node, unchanged: set[Value]) -> bool:
+    """A frozen embedding may be mapped from a file. NumPy's kernel gives its pages back, where C would keep them."""
+    if node.op != "GatherV2" or (table := node.inputs[0]) not in unchanged:
+        return False
+    return size_of(table) * np.dtype(table.dtype).itemsize >= _LARGE_TABLE_BYTES
 
 
 def _side_of(node: Node, tried: dict[Hashable, _Side]) -> _Side:

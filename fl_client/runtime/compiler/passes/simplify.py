@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from fl_client.runtime.compiler.passes.op_kinds import ELEMENTWISE
 from fl_client.runtime.compiler.passes.rewriting import Match, Replacement, RuleSet, shape_of
 from fl_client.runtime.ir import Value, constant
 
@@ -12,7 +13,10 @@ RULES = RuleSet()
 
 
 def _is_all(value: Value, number: int) -> bool:
-    return value.constant is not None and value.constant.dtype.kind in "biuf" and bool((value.constant == number).all())
+    array = value.constant
+    if array is None or array.dtype.kind not in "biuf":
+        return False
+    return not array.size or bool(array.flat[0] == number and (array == number).all())
 
 
 @RULES.on("Identity", "Reshape", "Cast", "BroadcastTo", "Tile", "Slice", "Pad", "PadV2", "EnsureShape")
@@ -129,3 +133,47 @@ def flatten_batch_of_rows(match: Match) -> Replacement:
     count = math.prod(match.shape[:-1])
     rows = match.reshape(left, (count, shape_of(left)[-1]))
     return match.reshape(match.emit("_Product", rows, right, shape=(count, match.shape[-1])), match.shape)
+
+
+@RULES.on(*ELEMENTWISE)
+def broadcast_last(match: Match) -> Replacement:
+    """A mean's gradient is broadcast and then divided, which is far less work the other way round."""
+    broadcasts = [match.producer(value, "BroadcastTo") for value in match.inputs]
+    if not any(broadcasts):
+        return None
+    inputs = [node.inputs[0] if node else value for node, value in zip(broadcasts, match.inputs, strict=True)]
+    shape = np.broadcast_shapes(*map(shape_of, inputs))
+    result = match.emit(match.node.op, *inputs, shape=shape, **match.attributes)
+    return match.emit("BroadcastTo", result, constant(match.shape, np.int64))
+
+
+@RULES.on("Tile")
+def tile_is_broadcast(match: Match) -> Replacement:
+    source = match.inputs[0]
+    if len(shape_of(source)) != len(match.shape):
+        return None
+    if any(size not in (1, tiled) for size, tiled in zip(shape_of(source), match.shape, strict=True)):
+        return None
+    return match.emit("BroadcastTo", source, constant(match.shape, np.int64))
+
+
+@RULES.on("Sum")
+def negate_after_sum(match: Match) -> Replacement:
+    negation = match.private_producer(match.inputs[0], "Neg")
+    if negation is None:
+        return None
+    return match.emit("Neg", match.emit("Sum", negation.inputs[0], match.inputs[1], **match.attributes))
+
+
+@RULES.on("SquaredDifference")
+def share_difference(match: Match) -> Replacement:
+    """A normalisation needs the difference itself too."""
+    return match.emit("Square", match.emit("Sub", *match.inputs))
+
+
+@RULES.on("ReverseV2")
+def merge_reversals(match: Match) -> Replacement:
+    earlier = match.producer(match.inputs[0], "ReverseV2")
+    return (
+        earlier.inputs[0] if earlier and np.array_equal(earlier.inputs[1].constant, match.inputs[1].constant) else None
+    )

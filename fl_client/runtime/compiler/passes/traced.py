@@ -5,7 +5,7 @@ from typing import Any
 import attrs
 
 from fl_client.common.tensors import HANDLE
-from fl_client.runtime.ir import Value
+from fl_client.runtime.ir import Value, constant
 
 
 @attrs.frozen(eq=False)
@@ -13,7 +13,12 @@ class Traced:
     value: Value
     """What is known for every call with these shapes."""
     actual: Any
-    """What it is in this call."""
+    """What it is in this call, or a stand-in of the same shape."""
+
+    @classmethod
+    def of_constant(cls, actual: Any, dtype: Any = None) -> "Traced":
+        value = constant(actual, dtype)
+        return cls(value, value.constant)
 
     @property
     def is_constant(self) -> bool:

@@ -1,58 +1,27 @@
-/* CONTRACT: matrix products and, since x may be any window view, convolutions. x is never copied.
+/* CONTRACT: matrix products and, since x may be any window view, convolutions.
  *
+ * A piece of the result goes along the depth in blocks. A block of x stays in the second cache and a panel of y in
+ * the first; each is packed on the way if that pays. So weights need no other copy, even transposed or as int8.
  * The order of each sum depends only on the shapes, so the number of threads cannot change a result.
  */
 
-#define TILE_ROWS 6
-#define TILE_VECTORS (VECTOR_REGISTERS / 8)
-#define PANEL_WIDTH (TILE_VECTORS * LANES)
-#define BLOCK_DEPTH (8192 / PANEL_WIDTH > 256 ? 256 : 8192 / PANEL_WIDTH) /* a panel of y fits the first cache */
-#define BLOCK_ROWS 120
+#include "packing.h"
+#include "tiles.h"
+
+#define BLOCK_DEPTH (PANEL_WIDTH > 32 ? 128 : 256)
+#define BLOCK_ROWS 288
+#define BLOCK_WIDTH 768
+#define PACKED_X_STRIDE (BLOCK_DEPTH + FLOATS_IN_A_LINE) /* rows a power of two apart would evict each other */
 #define FEW 12
+#define ROWS_WORTH_PACKING_Y (4 * TILE_ROWS)
+#define WIDTH_WORTH_PACKING_X 128
 
 typedef struct {
-  const float *x[TILE_ROWS];
-  float *out[TILE_ROWS];
-  const float *y;
-  const int32_t *x_offsets, *y_offsets;
-  ptrdiff_t depth, width;
-  int variant;
-} Tile;
-
-INLINE void multiply_tile(const Tile *tile, const int rows, const int vectors) {
-  vector sums[TILE_ROWS][TILE_VECTORS];
-  UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = (vector){0};
-  for (ptrdiff_t d = 0; d < tile->depth; d++) {
-    const float *y = tile->y + tile->y_offsets[d];
-    const ptrdiff_t offset = tile->x_offsets[d];
-    UNROLL for (int r = 0; r < rows; r++) {
-      const float x = tile->x[r][offset];
-      UNROLL for (int v = 0; v < vectors; v++) sums[r][v] += x * load(y + v * LANES);
-    }
-  }
-  const int variant = tile->variant;
-  const float sign = variant == SUBTRACT ? -1 : 1;
-  const ptrdiff_t rest = tile->width - (vectors - 1) * LANES;
-  UNROLL for (int r = 0; r < rows; r++) {
-    float *out = tile->out[r];
-    UNROLL for (int v = 0; v < vectors; v++, out += LANES) {
-      const ptrdiff_t count = v < vectors - 1 ? LANES : rest;
-      store_some(out, variant == ASSIGN ? sums[r][v] : load_some(out, count) + sign * sums[r][v], count);
-    }
-  }
-}
-
-#define DEFINE_TILE(rows, vectors) \
-  static void tile_##rows##_##vectors(const Tile *tile) { multiply_tile(tile, rows, vectors); }
-#define LIST_TILE(rows, vectors) tile_##rows##_##vectors,
-#define FOR_ROWS(X, vectors) X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
-#if TILE_VECTORS == 4
-#define FOR_TILES(X) FOR_ROWS(X, 1) FOR_ROWS(X, 2) FOR_ROWS(X, 3) FOR_ROWS(X, 4)
-#else
-#define FOR_TILES(X) FOR_ROWS(X, 1) FOR_ROWS(X, 2)
-#endif
-FOR_TILES(DEFINE_TILE)
-static void (*const tile_kernels[])(const Tile *) = {FOR_TILES(LIST_TILE)};
+  float y[BLOCK_DEPTH * PANEL_WIDTH], x[BLOCK_ROWS * PACKED_X_STRIDE];
+  int32_t counting[BLOCK_DEPTH], y_depth[BLOCK_DEPTH], y_columns[PANEL_WIDTH], y_lines[BLOCK_DEPTH * PANEL_WIDTH];
+  int32_t packed_x_rows[BLOCK_ROWS], x_rows[BLOCK_ROWS], out_rows[BLOCK_ROWS];
+} Packed;
+_Static_assert(sizeof(Packed) <= SCRATCH_BYTES && BLOCK_ROWS % LANES == 0, "the blocks must fit, padded");
 
 typedef struct {
   const Call *call;
@@ -60,61 +29,82 @@ typedef struct {
   bool skips_zero_rows;
 } Contraction;
 
-/* Makes the tile read a copy of its panel that is dense, aligned and padded to whole vectors. */
-static void pack_panel(Tile *tile, void *scratch) {
-  _Static_assert(BLOCK_DEPTH * (PANEL_WIDTH + 1) * 4 <= SCRATCH_BYTES, "a panel and its offsets must fit");
-  const ptrdiff_t whole = tile->width / LANES, rest = tile->width % LANES;
-  vector *packed = scratch;
-  int32_t *offsets = (int32_t *)scratch + BLOCK_DEPTH * PANEL_WIDTH;
-  for (ptrdiff_t d = 0; d < tile->depth; d++) {
-    const float *row = tile->y + tile->y_offsets[d];
-    offsets[d] = (int32_t)((float *)packed - (float *)scratch);
-    UNROLL for (int v = 0; v < TILE_VECTORS; v++) if (v < whole) *packed++ = load(row + v * LANES);
-    if (rest) *packed++ = load_first(row + whole * LANES, rest);
+/* Lists the piece's rows, and returns their number. */
+static ptrdiff_t choose_rows(const Contraction *plan, const float *x_base, ptrdiff_t first, Packed *packed) {
+  const Operand *out = &plan->call->operands[0], *x = &plan->call->operands[1];
+  ptrdiff_t rows = 0;
+  for (ptrdiff_t r = first; r < smaller(first + plan->block_rows, x->size[ROWS]); r++) {
+    bool counts = !plan->skips_zero_rows;
+    for (ptrdiff_t d = 0; plan->skips_zero_rows && d < x->size[DEPTH]; d++) {
+      counts |= x_base[(ptrdiff_t)x->table[ROWS][r] + x->table[DEPTH][d]] != 0;
+    }
+    packed->x_rows[rows] = x->table[ROWS][r];
+    packed->out_rows[rows] = out->table[ROWS][r];
+    packed->packed_x_rows[rows] = (int32_t)(rows * PACKED_X_STRIDE);
+    rows += counts;
   }
-  tile->y = scratch;
-  tile->y_offsets = offsets;
+  return rows;
 }
 
-static void contract_piece(const void *job, ptrdiff_t piece, void *scratch) {
+/* Where the cache lines of a panel of y lie, in bytes from its first item. They are only hints, so they may overflow. */
+static Side lines_of_panel(const Operand *y, Side depth, Packed *packed) {
+  const ptrdiff_t line = 64 / y->item_size, depth_gap = y->step == 1 ? 1 : line, column_gap = y->step == 1 ? line : 1;
+  ptrdiff_t count = 0;
+  for (ptrdiff_t d = 0; d < depth.count; d += depth_gap) {
+    for (ptrdiff_t w = 0; w < PANEL_WIDTH; w += column_gap) {
+      packed->y_lines[count++] = (int32_t)((depth.offsets[d] - *depth.offsets + w * y->step) * y->item_size);
+    }
+  }
+  return (Side){packed->y_lines, count};
+}
+
+static void contract_piece(const void *job, ptrdiff_t piece, Worker *worker) {
   const Contraction *plan = job;
   const Call *call = plan->call;
   const ptrdiff_t *size = call->instruction->size;
   const Operand *out = &call->operands[0], *x = &call->operands[1], *y = &call->operands[2];
   const ptrdiff_t blocks = plan->row_blocks * plan->column_blocks, batch = piece / blocks;
-  const ptrdiff_t first_row = piece % plan->row_blocks * plan->block_rows;
   const ptrdiff_t first_column = piece % blocks / plan->row_blocks * plan->block_width;
   const ptrdiff_t end_column = smaller(first_column + plan->block_width, size[WIDTH]);
+  const float *x_base = (const float *)call->base[1] + x->table[BATCH][batch];
+  const char *y_base = call->base[2] + y->table[BATCH][batch] * y->item_size;
+  const ptrdiff_t column_bytes = y->step * y->item_size;
 
-  const float *x_rows[BLOCK_ROWS];
-  float *out_rows[BLOCK_ROWS];
-  ptrdiff_t rows = 0;
-  for (ptrdiff_t r = first_row; r < smaller(first_row + plan->block_rows, size[ROWS]); r++) {
-    x_rows[rows] = (const float *)call->base[1] + x->table[BATCH][batch] + x->table[ROWS][r];
-    out_rows[rows] = (float *)call->base[0] + out->table[BATCH][batch] + out->table[ROWS][r];
-    bool counts = !plan->skips_zero_rows;
-    for (ptrdiff_t d = 0; plan->skips_zero_rows && d < size[DEPTH]; d++) counts |= x_rows[rows][x->table[DEPTH][d]] != 0;
-    rows += counts;
-  }
+  Packed *packed = (Packed *)worker->scratch;
+  const ptrdiff_t rows = choose_rows(plan, x_base, piece % plan->row_blocks * plan->block_rows, packed);
+  const bool must_pack_y = y->step != 1 || y->item_size == 1, packs_y = must_pack_y || rows > ROWS_WORTH_PACKING_Y;
+  const bool packs_x = packs_y && end_column - first_column >= WIDTH_WORTH_PACKING_X;
+  for (ptrdiff_t w = 0; w < smaller(PANEL_WIDTH, size[WIDTH]); w++) packed->y_columns[w] = (int32_t)(w * y->step);
+  for (ptrdiff_t d = 0; packs_x && d < plan->block_depth; d++) packed->counting[d] = (int32_t)d;
 
-  Tile tile;
-  for (ptrdiff_t d = 0; d < size[DEPTH]; d += plan->block_depth) {
-    tile.depth = smaller(plan->block_depth, size[DEPTH] - d);
-    tile.x_offsets = x->table[DEPTH] + d;
-    tile.variant = d && call->instruction->variant == ASSIGN ? ADD : (int)call->instruction->variant;
-    for (ptrdiff_t column = first_column; column < end_column; column += PANEL_WIDTH) {
-      tile.width = smaller(PANEL_WIDTH, end_column - column);
-      tile.y = (const float *)call->base[2] + y->table[BATCH][batch] + column;
-      tile.y_offsets = y->table[DEPTH] + d;
-      if (rows > 3 * TILE_ROWS || tile.width % LANES) pack_panel(&tile, scratch);
-      for (ptrdiff_t r = 0; r < rows; r += TILE_ROWS) {
-        const ptrdiff_t height = smaller(TILE_ROWS, rows - r);
-        for (ptrdiff_t at = 0; at < height; at++) {
-          tile.x[at] = x_rows[r + at];
-          tile.out[at] = out_rows[r + at] + column;
-        }
-        tile_kernels[(parts_in(tile.width, LANES) - 1) * TILE_ROWS + height - 1](&tile);
+  Panel panel = {.rows = rows, .out_rows = packed->out_rows};
+  for (ptrdiff_t d = 0; rows && d < size[DEPTH] && !pool_is_cancelled(worker->pool); d += plan->block_depth) {
+    panel.depth = smaller(plan->block_depth, size[DEPTH] - d);
+    panel.variant = d && call->instruction->variant == ASSIGN ? ADD : (int)call->instruction->variant;
+    const Side x_depth = {x->table[DEPTH] + d, panel.depth}, y_depth = {y->table[DEPTH] + d, panel.depth};
+    if (packs_x) pack(packed->x, PACKED_X_STRIDE, x_base, 4, (Side){packed->x_rows, rows}, x_depth);
+    panel.x = packs_x ? packed->x : x_base;
+    panel.x_rows = packs_x ? packed->packed_x_rows : packed->x_rows;
+    panel.x_depth = packs_x ? packed->counting : x_depth.offsets;
+    panel.x_is_dense = are_consecutive(panel.x_depth, panel.depth);
+    panel.next_lines = packs_y && plan->block_depth * size[WIDTH] > 8192 ? lines_of_panel(y, y_depth, packed) : (Side){0};
+    for (ptrdiff_t column = first_column; column < end_column; column += panel.width) {
+      const char *y_panel = y_base + column * column_bytes;
+      panel.width = panel_width(end_column - column);
+      panel.out = (float *)call->base[0] + out->table[BATCH][batch] + column;
+      panel.y_is_packed = packs_y || panel.width % LANES;
+      panel.y = panel.y_is_packed ? packed->y : (const float *)y_panel;
+      panel.y_depth = panel.y_is_packed ? packed->y_depth : y_depth.offsets;
+      if (panel.y_is_packed) {
+        const ptrdiff_t stride = parts_in(panel.width, LANES) * LANES;
+        pack(packed->y, stride, y_panel, y->item_size, y_depth, (Side){packed->y_columns, panel.width});
+        for (int32_t at = 0; at < panel.depth; at++) packed->y_depth[at] = at * (int32_t)stride;
       }
+      const bool is_last = column + panel.width >= end_column;
+      const ptrdiff_t next_d = is_last && d + panel.depth < size[DEPTH] ? d + panel.depth : d;
+      const ptrdiff_t next_column = is_last ? first_column : column + panel.width;
+      panel.next_panel = (uintptr_t)(y_base + next_column * column_bytes + y->table[DEPTH][next_d] * y->item_size);
+      multiply_panel(&panel);
     }
   }
 }
@@ -133,31 +123,31 @@ INLINE ptrdiff_t even_part(ptrdiff_t whole, ptrdiff_t count, ptrdiff_t unit) {
   return parts_in(parts_in(whole, count), unit) * unit;
 }
 
-static bool run_contract(const Call *call, Pool *pool) {
+static bool run_contract(const Call *call, Worker *worker) {
   const ptrdiff_t *size = call->instruction->size, rows = size[ROWS], depth = size[DEPTH], width = size[WIDTH];
-  Contraction plan = {.call = call, .block_width = even_part(width, parts_in(width, 512), PANEL_WIDTH)};
-  plan.block_rows = even_part(rows, parts_in(rows, BLOCK_ROWS), TILE_ROWS);
-  plan.block_depth = even_part(depth, parts_in(depth, BLOCK_DEPTH), 1);
-  if (rows <= FEW && width > PANEL_WIDTH) {
-    /* Reading y is all the work, so go along a few of its rows at a time. */
-    plan.block_depth = 16;
-    plan.block_width = even_part(width, larger(2, width / 1024), PANEL_WIDTH);
-  } else if (depth <= FEW && width > PANEL_WIDTH) {
+  const Operand *y = &call->operands[2];
+  const bool y_is_plain = y->step == 1 && y->item_size == 4, is_wide = y_is_plain && width > PANEL_WIDTH;
+  ptrdiff_t row_blocks = parts_in(rows, BLOCK_ROWS), column_blocks = parts_in(width, BLOCK_WIDTH);
+  Contraction plan = {.call = call, .block_depth = even_part(depth, parts_in(depth, BLOCK_DEPTH), FLOATS_IN_A_LINE)};
+  if (rows <= ROWS_WORTH_PACKING_Y && is_wide) {
+    /* Reading y is much of the work, so go along a few of its rows at a time. */
+    plan.block_depth = rows <= FEW ? 16 : 32;
+    column_blocks = larger(2, width / 1024);
+  } else if (depth <= FEW && is_wide) {
     /* Writing out is all the work. In a weight update, a row whose input is zero needs none, unless 0 * y is NaN. */
-    plan.block_rows = 3 * TILE_ROWS;
-    plan.skips_zero_rows = call->instruction->variant != ASSIGN && size[BATCH] == 1 &&
-                           is_all_finite(&call->operands[2], (const float *)call->base[2]);
-  } else if (size[BATCH] * parts_in(rows, plan.block_rows) * parts_in(width, plan.block_width) < 8) {
-    /* Enough pieces to share out. */
-    if (width > PANEL_WIDTH) {
-      plan.block_width = even_part(width, 4, PANEL_WIDTH);
-    } else {
-      plan.block_rows = even_part(rows, 2 * parts_in(rows, BLOCK_ROWS), TILE_ROWS);
+    row_blocks = parts_in(rows, 3 * TILE_ROWS);
+    plan.skips_zero_rows = call->instruction->variant != ASSIGN && size[BATCH] == 1 && is_all_finite(y, (const float *)call->base[2]);
+  } else if (pool_width(worker) > 1) {
+    /* Enough pieces to share out evenly, and as square as can be, since each packs its own part of x and y. */
+    while (size[BATCH] * row_blocks * column_blocks < 4 * pool_width(worker)) {
+      if (width / column_blocks > larger(rows / row_blocks, PANEL_WIDTH)) column_blocks++; else row_blocks++;
     }
   }
+  plan.block_rows = even_part(rows, row_blocks, ROWS_OF_TILE(smaller(TILE_VECTORS, parts_in(panel_width(width), LANES))));
+  plan.block_width = even_part(width, column_blocks, width > 8 * PANEL_WIDTH ? PANEL_WIDTH : 2 * LANES);
   plan.row_blocks = parts_in(rows, plan.block_rows);
   plan.column_blocks = parts_in(width, plan.block_width);
   const double vector_steps = (double)size[BATCH] * larger(rows, 4) * larger(depth, 4) * parts_in(width, LANES);
-  pool_run(pool, contract_piece, &plan, size[BATCH] * plan.row_blocks * plan.column_blocks, 0.3 * vector_steps);
+  pool_run(worker, contract_piece, &plan, size[BATCH] * plan.row_blocks * plan.column_blocks, 0.3 * vector_steps);
   return true;
 }

@@ -6,7 +6,7 @@ INLINE int64_t index_at(const Call *call, ptrdiff_t row) {
   return call->operands[2].item_size == 8 ? ((const int64_t *)call->base[2])[at] : ((const int32_t *)call->base[2])[at];
 }
 
-static bool run_gather(const Call *call, __attribute__((unused)) Pool *pool) {
+static bool run_gather(const Call *call, __attribute__((unused)) Worker *worker) {
   const Operand *table = &call->operands[0], *picked = &call->operands[1];
   const ptrdiff_t item = table->item_size, width = picked->size[WIDTH];
   for (ptrdiff_t batch = 0; batch < picked->size[BATCH]; batch++) {
@@ -21,7 +21,7 @@ static bool run_gather(const Call *call, __attribute__((unused)) Pool *pool) {
 }
 
 /* Adds the picked rows to the table. As in a segment sum, one with a negative index is dropped. */
-static bool run_scatter(const Call *call, __attribute__((unused)) Pool *pool) {
+static bool run_scatter(const Call *call, __attribute__((unused)) Worker *worker) {
   const Operand *table = &call->operands[0], *picked = &call->operands[1];
   const ptrdiff_t width = picked->size[WIDTH];
   for (ptrdiff_t row = 0; row < picked->size[ROWS]; row++) {

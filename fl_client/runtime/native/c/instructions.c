@@ -27,17 +27,18 @@ static bool read_table(PyObject *bytes, Operand *operand, int axis, int64_t *low
     low = table[at] < low ? table[at] : low;
     high = table[at] > high ? table[at] : high;
   }
+  if ((int64_t)high - low > INT32_MAX) return refuse("an operand reaches too far");
   if (axis == ROWS) operand->rows_are_alike = low == high;
   *lowest += low;
   *highest += high;
   return true;
 }
 
-static bool read_operand(PyObject *description, Slot *slots, ptrdiff_t slot_count, Operand *operand) {
+static bool read_operand(PyObject *description, int repeats, Slot *slots, ptrdiff_t slot_count, Operand *operand) {
   PyObject *tables[WIDTH];
-  int item, width, step;
+  int item, advance, width, step;
   if (!PyTuple_Check(description)) return refuse("an operand is no tuple");
-  if (!PyArg_ParseTuple(description, "nniSSSii", &operand->slot, &operand->offset, &item, &tables[BATCH],
+  if (!PyArg_ParseTuple(description, "nniiSSSii", &operand->slot, &operand->offset, &item, &advance, &tables[BATCH],
                         &tables[ROWS], &tables[DEPTH], &width, &step)) {
     return false;
   }
@@ -45,7 +46,10 @@ static bool read_operand(PyObject *description, Slot *slots, ptrdiff_t slot_coun
   operand->item_size = item;
   operand->size[WIDTH] = width;
   operand->step = width == 1 && operand->slot != TEMPORARY ? 1 : step;
-  int64_t reach = (int64_t)(width - 1) * step, lowest = reach < 0 ? reach : 0, highest = reach - lowest;
+  operand->advance = (ptrdiff_t)advance * item;
+  const int64_t along = (int64_t)(width - 1) * step, onward = (int64_t)(repeats - 1) * advance;
+  if (llabs(along) > INT32_MAX || llabs(onward) > INT32_MAX) return refuse("an operand reaches too far");
+  int64_t lowest = smaller(along, 0) + smaller(onward, 0), highest = larger(along, 0) + larger(onward, 0);
   for (int axis = 0; axis < WIDTH; axis++) {
     if (!read_table(tables[axis], operand, axis, &lowest, &highest)) return false;
   }
@@ -61,7 +65,7 @@ static bool read_operand(PyObject *description, Slot *slots, ptrdiff_t slot_coun
   return true;
 }
 
-static ptrdiff_t size_of_type(char type) { return type == 'l' ? 8 : type == 'b' ? 1 : 4; }
+static ptrdiff_t size_of_type(char type) { return type == 'l' ? 8 : type == 'b' || type == 'c' ? 1 : 4; }
 
 static bool read_steps(PyObject *steps, Instruction *map) {
   for (int index = 0; index < map->step_count; index++) {
@@ -115,7 +119,10 @@ static bool check_layout(Instruction *instruction) {
     }
     ptrdiff_t item = instruction->kind == GATHER ? instruction->operands[0].item_size : 4;
     if (is_indexing && index == 2) item = larger(operand->item_size, 4);
-    if (operand->slot == TEMPORARY || operand->step != 1 || operand->item_size != item) return refuse("an operand's type");
+    const bool is_packable = instruction->kind == CONTRACT && index == 2;
+    if (is_packable && operand->item_size == 1) item = 1;
+    if (operand->slot == TEMPORARY || operand->item_size != item) return refuse("an operand's type");
+    if (operand->step != 1 && !is_packable) return refuse("an operand's step");
   }
   if (instruction->variant < 0 || instruction->variant > (is_indexing ? INT32_MAX : PRODUCTS)) return refuse("the variant");
   if (is_indexing && instruction->variant * instruction->size[WIDTH] != instruction->operands[0].size[WIDTH]) {
@@ -124,7 +131,7 @@ static bool check_layout(Instruction *instruction) {
   return true;
 }
 
-bool read_instruction(PyObject *description, Slot *slots, ptrdiff_t slot_count, Instruction *instruction) {
+bool read_instruction(PyObject *description, int repeats, Slot *slots, ptrdiff_t slot_count, Instruction *instruction) {
   PyObject *operands, *steps;
   if (!PyTuple_Check(description)) return refuse("it is no tuple");
   if (!PyArg_ParseTuple(description, "inO!O!", &instruction->kind, &instruction->variant, &PyTuple_Type, &operands,
@@ -141,7 +148,7 @@ bool read_instruction(PyObject *description, Slot *slots, ptrdiff_t slot_count, 
   if (!instruction->operands || !instruction->steps) return PyErr_NoMemory();
 
   for (ptrdiff_t index = 0; index < count; index++) {
-    if (!read_operand(PyTuple_GET_ITEM(operands, index), slots, slot_count, &instruction->operands[index])) return false;
+    if (!read_operand(PyTuple_GET_ITEM(operands, index), repeats, slots, slot_count, &instruction->operands[index])) return false;
   }
   if (instruction->kind == MAP ? !read_steps(steps, instruction) || !check_map(instruction) : !check_layout(instruction)) {
     return false;

@@ -3,6 +3,10 @@
  * Every operand is addressed as base + batch[b] + rows[r] + depth[d] + w * step, through tables of
  * offsets. Transposes, broadcasts and sliding windows are then only different tables, and
  * program.c can prove every access to be in bounds before anything runs.
+ *
+ * Instructions come in blocks. A block runs a number of times, and each time every operand has moved on by its
+ * `advance`. In order, that is a loop. Shared among the threads, the repeats are bands of rows, each of which
+ * goes through all the block's instructions while it is in the cache.
  */
 #pragma once
 
@@ -16,7 +20,7 @@ enum { BATCH, ROWS, DEPTH, WIDTH, AXIS_COUNT };
 
 enum {
   MAP,      /* a chain of elementwise steps, a tile at a time */
-  CONTRACT, /* out[b,r,w] = sum over d of x[b,r,d] * y[b,d,w] */
+  CONTRACT, /* out[b,r,w] = sum over d of x[b,r,d] * y[b,d,w]; y may be int8, and have any step */
   FOLD,     /* out[r,w] = x[r,d,w] combined over d */
   REDUCE,   /* out[r] = x[r,d,w] combined over d and w */
   ROUTE,    /* the gradient of a FOLD that took the maximum */
@@ -28,12 +32,14 @@ enum { ASSIGN, ADD, SUBTRACT };           /* the variants of CONTRACT */
 enum { SUM, MAXIMUM, MINIMUM, PRODUCTS }; /* the variants of FOLD and REDUCE; the last sums x * y */
 
 #define MAX_OPERANDS 32
-#define MAX_TILE 512
-#define TEMPORARY (-1) /* the slot of a MAP's operand that lives only in its tile */
+#define MAX_TILE 1024
+
+/* The first slots. A TEMPORARY lives only in a MAP's tile, and each thread has its own PRIVATE slot. */
+enum { TEMPORARY = -1, SHARED, PRIVATE, FIRST_ARRAY };
 
 typedef struct {
   ptrdiff_t slot;
-  ptrdiff_t offset; /* in bytes; the tables and the step count in items */
+  ptrdiff_t offset, advance; /* in bytes; the tables and the step count in items */
   ptrdiff_t item_size;
   const int32_t *table[WIDTH];
   ptrdiff_t size[AXIS_COUNT];
@@ -56,6 +62,11 @@ typedef struct {
   Step *steps;
 } Instruction;
 
+typedef struct {
+  ptrdiff_t first, end, repeats;
+  bool are_bands;
+} Block;
+
 /* An instruction with the addresses that it has in one call. */
 typedef struct {
   const Instruction *instruction;
@@ -66,7 +77,7 @@ typedef struct {
 /* The kernels, compiled for one set of vector instructions. They return false for an index out of range. */
 typedef struct {
   const char *name;
-  bool (*run[KIND_COUNT])(const Call *, Pool *);
+  bool (*run[KIND_COUNT])(const Call *, Worker *);
 } Kernels;
 
 extern const Kernels baseline_kernels, avx2_kernels, avx512_kernels;

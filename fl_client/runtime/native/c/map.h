@@ -57,7 +57,7 @@ INLINE char *in_place(const Operand *operand, char *base, ptrdiff_t start, ptrdi
   return base + (operand->table[ROWS][row] + column) * operand->item_size;
 }
 
-static void map_piece(const void *job, ptrdiff_t piece, void *scratch) {
+static void map_piece(const void *job, ptrdiff_t piece, Worker *worker) {
   const Call *call = job;
   const Instruction *map = call->instruction;
   const ptrdiff_t tile = map->variant, first = piece * tile * TILES_IN_A_PIECE;
@@ -66,7 +66,7 @@ static void map_piece(const void *job, ptrdiff_t piece, void *scratch) {
 
   for (ptrdiff_t start = first; start < end; start += tile) {
     const ptrdiff_t count = smaller(tile, end - start);
-    char *at[MAX_OPERANDS], *room = scratch;
+    char *at[MAX_OPERANDS], *room = worker->scratch;
     uint32_t to_store = 0;
     for (int index = 0; index < map->operand_count; index++) {
       const Operand *operand = &call->operands[index];
@@ -97,9 +97,9 @@ static void map_piece(const void *job, ptrdiff_t piece, void *scratch) {
   }
 }
 
-static bool run_map(const Call *call, Pool *pool) {
+static bool run_map(const Call *call, Worker *worker) {
   const Instruction *map = call->instruction;
   const ptrdiff_t count = map->size[WIDTH];
-  pool_run(pool, map_piece, call, parts_in(count, map->variant * TILES_IN_A_PIECE), 0.1 * count * (map->step_count + 2));
+  pool_run(worker, map_piece, call, parts_in(count, map->variant * TILES_IN_A_PIECE), 0.1 * count * (map->step_count + 2));
   return true;
 }

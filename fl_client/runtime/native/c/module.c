@@ -1,5 +1,7 @@
-/* The module, and Machine: one run's threads and scratch memory. _machine.pyi describes the interface. */
+/* The module, and Machine: one run's threads and arena. _machine.pyi describes the interface. */
 #include "module.h"
+
+#include <sys/mman.h>
 
 static const Kernels *usable_kernels[3]; /* the fastest last */
 static int usable_count;
@@ -31,9 +33,29 @@ static PyObject *machine_new(PyTypeObject *type, PyObject *arguments, PyObject *
   return PyErr_NoMemory();
 }
 
+static void free_arena(Machine *self) {
+  if (self->arena) munmap(self->arena, (size_t)self->arena_size);
+  self->arena = NULL;
+  self->arena_size = 0;
+}
+
+/* Mapped, so that the system gets it back when the run ends, and in huge pages, which are far quicker to touch. */
+bool reserve_arena(Machine *self, ptrdiff_t size) {
+  if (size <= self->arena_size) return true;
+  free_arena(self);
+  void *arena = mmap(NULL, (size_t)size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (arena == MAP_FAILED) return PyErr_NoMemory();
+#ifdef MADV_HUGEPAGE
+  madvise(arena, (size_t)size, MADV_HUGEPAGE);
+#endif
+  self->arena = arena;
+  self->arena_size = size;
+  return true;
+}
+
 static void machine_free(Machine *self) {
   if (self->pool) pool_destroy(self->pool);
-  free(self->scratch);
+  free_arena(self);
   Py_TYPE(self)->tp_free(self);
 }
 
@@ -47,10 +69,8 @@ static PyObject *machine_release(Machine *self, PyObject *Py_UNUSED(nothing)) {
   Pool *idle = pool_create(1);
   if (!idle) return PyErr_NoMemory();
   pool_destroy(self->pool);
-  free(self->scratch);
+  free_arena(self);
   self->pool = idle;
-  self->scratch = NULL;
-  self->scratch_size = 0;
   Py_RETURN_NONE;
 }
 

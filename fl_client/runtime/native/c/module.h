@@ -6,7 +6,7 @@
 
 #include "machine.h"
 
-/* A stretch of memory that instructions address. Slot 0 is the machine's scratch. */
+/* A stretch of memory that instructions address. SHARED and PRIVATE are in the machine's arena. */
 typedef struct {
   ptrdiff_t size, alignment;
   bool is_written;
@@ -19,18 +19,21 @@ typedef struct {
 extern const OperationInfo operation_infos[];
 extern const int operation_count;
 
-/* Returns false, with an exception set, unless every access that it can make lies inside its slot.
+/* Returns false, with an exception set, unless every access that it can make, in any repeat, lies inside its slot.
  * The instruction points into `description`, which must outlive it. */
-bool read_instruction(PyObject *description, Slot *slots, ptrdiff_t slot_count, Instruction *);
+bool read_instruction(PyObject *description, int repeats, Slot *slots, ptrdiff_t slot_count, Instruction *);
 
 typedef struct {
   PyObject_HEAD
   const Kernels *kernels;
   Pool *pool;
-  char *scratch;
-  ptrdiff_t scratch_size;
+  char *arena;
+  ptrdiff_t arena_size;
   bool is_busy;
 } Machine;
+
+/* Makes the arena at least this large. Returns false with an exception set. */
+bool reserve_arena(Machine *, ptrdiff_t size);
 
 extern PyTypeObject machine_type, program_type;
 

@@ -1,5 +1,5 @@
 /* The elementwise operations, by NumPy's names: X(name, result, x, y, z, expression).
- * The types are f for float32, i for int32, l for int64, b for bool, and n for no input. */
+ * The types are f for float32, i for int32, l for int64, b for bool, c for int8, and n for no input. */
 #pragma once
 
 #include <stdint.h>
@@ -8,6 +8,7 @@ typedef float type_f;
 typedef int32_t type_i;
 typedef int64_t type_l;
 typedef uint8_t type_b;
+typedef int8_t type_c;
 typedef uint8_t type_n;
 
 #define FOR_ANY_TYPE(X, t)          \
@@ -47,6 +48,8 @@ typedef uint8_t type_n;
   FOR_NUMBERS(X, f)                                  \
   FOR_INTEGERS(X, i)                                 \
   FOR_INTEGERS(X, l)                                 \
+  X(copy, c, c, n, n, x)                             \
+  X(copy, f, c, n, n, x)                             \
   X(copy, i, l, n, n, x)                             \
   X(copy, l, i, n, n, x)                             \
   X(logical_and, b, b, b, n, (x != 0) & (y != 0))    \
@@ -58,6 +61,8 @@ typedef uint8_t type_n;
   X(isinf, b, f, n, n, fabsf(x) == INFINITY)         \
   X(isfinite, b, f, n, n, fabsf(x) < INFINITY)       \
   X(times_positive, f, f, f, n, x * (y > 0 ? 1 : 0)) \
+  X(times_within, f, f, f, f, x * (((y > 0) & (y < z)) ? 1 : 0)) \
+  X(relu_up_to, f, f, f, n, clamped(x, 0, y))        \
   X(divide, f, f, f, n, x / y)                       \
   X(reciprocal, f, f, n, n, 1 / x)                   \
   X(absolute, f, f, n, n, fabsf(x))                  \
@@ -70,4 +75,6 @@ typedef uint8_t type_n;
   X(expm1, f, f, n, n, exponential_minus_one(x))     \
   X(log, f, f, n, n, logarithm(x))                   \
   X(log1p, f, f, n, n, logarithm_of_one_plus(x))     \
+  X(sigmoid, f, f, n, n, 1 / (1 + exponential(-x)))  \
+  X(erfc, f, f, n, n, complementary_error(x))        \
   X(tanh, f, f, n, n, hyperbolic_tangent(x))

@@ -1,8 +1,8 @@
-/* Program: a list of instructions over slots. The slots are the scratch, the constants, the inputs
+/* Program: blocks of instructions over slots. The slots are SHARED, PRIVATE, the constants, the inputs
  * and the new arrays, in that order. A program holds no state, so threads may share it. */
-#include <time.h>
-
 #include "module.h"
+
+#include <stdatomic.h>
 
 typedef struct {
   PyObject_HEAD
@@ -11,7 +11,8 @@ typedef struct {
   Slot *slots;
   ptrdiff_t slot_count, first_input, first_new;
   Instruction *instructions;
-  ptrdiff_t instruction_count;
+  Block *blocks;
+  ptrdiff_t instruction_count, block_count;
 } Program;
 
 typedef struct {
@@ -25,6 +26,7 @@ static void program_free(Program *self) {
     PyMem_Free(self->instructions[index].steps);
   }
   PyMem_Free(self->instructions);
+  PyMem_Free(self->blocks);
   PyMem_Free(self->slots);
   Py_XDECREF(self->arguments);
   Py_TYPE(self)->tp_free(self);
@@ -35,39 +37,59 @@ static bool fail(PyObject *kind, const char *message) {
   return false;
 }
 
-static bool program_read(Program *self, PyObject *sizes, PyObject *instructions) {
+/* The blocks must take all the instructions, each once. */
+static bool read_blocks(Program *self, PyObject *blocks, PyObject *instructions) {
+  ptrdiff_t done = 0;
+  for (ptrdiff_t index = 0; index < self->block_count; index++) {
+    PyObject *description = PyTuple_GET_ITEM(blocks, index);
+    int length, repeats, are_bands;
+    if (!PyTuple_Check(description) || !PyArg_ParseTuple(description, "iip", &length, &repeats, &are_bands) || length < 0 ||
+        length > self->instruction_count - done || repeats < 1) {
+      return fail(PyExc_ValueError, "a block is not valid");
+    }
+    self->blocks[index] = (Block){done, done + length, repeats, are_bands};
+    for (; done < self->blocks[index].end; done++) {
+      PyObject *instruction = PyTuple_GET_ITEM(instructions, done);
+      if (!read_instruction(instruction, repeats, self->slots, self->slot_count, &self->instructions[done])) return false;
+    }
+  }
+  return done == self->instruction_count || fail(PyExc_ValueError, "an instruction is in no block");
+}
+
+static bool program_read(Program *self, PyObject *sizes, PyObject *blocks, PyObject *instructions) {
   self->slot_count = PyTuple_GET_SIZE(sizes);
-  self->first_input = 1 + PyTuple_GET_SIZE(self->constants);
+  self->first_input = FIRST_ARRAY + PyTuple_GET_SIZE(self->constants);
   self->first_new = self->slot_count - PyTuple_GET_SIZE(self->allocations);
   self->instruction_count = PyTuple_GET_SIZE(instructions);
+  self->block_count = PyTuple_GET_SIZE(blocks);
   if (self->first_new < self->first_input) return fail(PyExc_ValueError, "there are too few slots");
   self->slots = PyMem_Calloc((size_t)self->slot_count, sizeof(Slot));
   self->instructions = PyMem_Calloc((size_t)self->instruction_count + 1, sizeof(Instruction));
-  if (!self->slots || !self->instructions) return PyErr_NoMemory();
+  self->blocks = PyMem_Calloc((size_t)self->block_count + 1, sizeof(Block));
+  if (!self->slots || !self->instructions || !self->blocks) return PyErr_NoMemory();
   for (ptrdiff_t index = 0; index < self->slot_count; index++) {
     self->slots[index] = (Slot){.size = PyLong_AsSsize_t(PyTuple_GET_ITEM(sizes, index)), .alignment = 1};
     if (self->slots[index].size < 0) return fail(PyExc_ValueError, "a slot's size is negative");
+    if (index < FIRST_ARRAY && (self->slots[index].size % 64 || self->slots[index].size > INT64_C(1) << 48)) {
+      return fail(PyExc_ValueError, "the arena's parts must be whole cache lines, and not absurdly many");
+    }
   }
   for (ptrdiff_t index = 0; index < PyTuple_GET_SIZE(self->results); index++) {
     const ptrdiff_t slot = PyLong_AsSsize_t(PyTuple_GET_ITEM(self->results, index));
     if (slot < self->first_input || slot >= self->slot_count) return fail(PyExc_ValueError, "a result is in no array");
   }
-  for (ptrdiff_t index = 0; index < self->instruction_count; index++) {
-    PyObject *description = PyTuple_GET_ITEM(instructions, index);
-    if (!read_instruction(description, self->slots, self->slot_count, &self->instructions[index])) return false;
-  }
-  return true;
+  return read_blocks(self, blocks, instructions);
 }
 
 static PyObject *program_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
-  PyObject *sizes, *instructions;
+  PyObject *sizes, *blocks, *instructions;
   Program *self = (Program *)type->tp_alloc(type, 0);
   if (!self) return NULL;
   self->arguments = Py_NewRef(arguments);
   PyTypeObject *tuple = &PyTuple_Type;
-  if (!PyArg_ParseTuple(arguments, "O!O!OO!O!O!", tuple, &sizes, tuple, &self->constants, &self->allocate, tuple,
-                        &self->allocations, tuple, &self->results, tuple, &instructions) ||
-      !program_read(self, sizes, instructions)) {
+  if (!PyArg_ParseTuple(arguments, "O!O!OO!O!O!O!", tuple, &sizes, tuple, &self->constants, &self->allocate, tuple,
+                        &self->allocations, tuple, &self->results, tuple, &blocks, tuple, &instructions) ||
+      !program_read(self, sizes, blocks, instructions)) {
     Py_CLEAR(self);
   }
   return (PyObject *)self;
@@ -75,11 +97,11 @@ static PyObject *program_new(PyTypeObject *type, PyObject *arguments, PyObject *
 
 /* False with no exception set means that an array is strided, misaligned or read-only. */
 static bool hold_arrays(Program *self, PyObject *const *inputs, Held *held) {
-  for (ptrdiff_t index = 1; index < self->slot_count; index++) {
+  for (ptrdiff_t index = FIRST_ARRAY; index < self->slot_count; index++) {
     const Slot *slot = &self->slots[index];
     PyObject *owner;
     if (index < self->first_input) {
-      owner = Py_NewRef(PyTuple_GET_ITEM(self->constants, index - 1));
+      owner = Py_NewRef(PyTuple_GET_ITEM(self->constants, index - FIRST_ARRAY));
     } else if (index < self->first_new) {
       owner = Py_NewRef(inputs[index - self->first_input]);
     } else {
@@ -96,40 +118,60 @@ static bool hold_arrays(Program *self, PyObject *const *inputs, Held *held) {
   return true;
 }
 
-static bool reserve_scratch(Machine *machine, ptrdiff_t size) {
-  if (size <= machine->scratch_size) return true;
-  free(machine->scratch);
-  machine->scratch_size = posix_memalign((void **)&machine->scratch, 64, (size_t)size) ? 0 : size;
-  if (machine->scratch_size) return true;
-  machine->scratch = NULL;
-  return PyErr_NoMemory();
+typedef struct {
+  const Program *program;
+  const Machine *machine;
+  const Held *held;
+  const Block *block;
+  int64_t *nanoseconds;
+  atomic_ptrdiff_t *stopped_at;
+} Execution;
+
+static char *address_of(const Execution *execution, ptrdiff_t slot, const Worker *worker) {
+  const Slot *slots = execution->program->slots;
+  if (slot >= FIRST_ARRAY) return execution->held[slot].view.buf;
+  return execution->machine->arena + (slot == PRIVATE ? slots[SHARED].size + worker->index * slots[PRIVATE].size : 0);
 }
 
-static int64_t now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
-}
-
-/* Returns how many instructions succeeded. */
-static ptrdiff_t execute(const Program *self, Machine *machine, const Held *held, int64_t *nanoseconds) {
-  const unsigned long float_state = flush_denormals();
-  ptrdiff_t done = 0;
-  for (; done < self->instruction_count; done++) {
+/* Runs the block's instructions once. The caller alone takes times, so that they add up to the time that passed. */
+static void run_repeat(const void *job, ptrdiff_t repeat, Worker *worker) {
+  const Execution *execution = job;
+  int64_t *nanoseconds = worker->index ? NULL : execution->nanoseconds;
+  for (ptrdiff_t at = execution->block->first; at < execution->block->end && at < *execution->stopped_at; at++) {
     Call call;
-    call.instruction = &self->instructions[done];
+    call.instruction = &execution->program->instructions[at];
     call.operands = call.instruction->operands;
     for (int index = 0; index < call.instruction->operand_count; index++) {
       const Operand *operand = &call.operands[index];
       if (operand->slot == TEMPORARY) continue;
-      call.base[index] = (operand->slot ? (char *)held[operand->slot].view.buf : machine->scratch) + operand->offset;
+      call.base[index] = address_of(execution, operand->slot, worker) + operand->offset + repeat * operand->advance;
     }
-    const int64_t started = nanoseconds ? now() : 0;
-    if (!machine->kernels->run[call.instruction->kind](&call, machine->pool) || pool_is_cancelled(machine->pool)) break;
-    if (nanoseconds) nanoseconds[done] = now() - started;
+    const int64_t started = nanoseconds ? nanoseconds_now() : 0;
+    if (!execution->machine->kernels->run[call.instruction->kind](&call, worker) || pool_is_cancelled(worker->pool)) {
+      *execution->stopped_at = at;
+    }
+    if (nanoseconds) nanoseconds[at] += nanoseconds_now() - started;
+  }
+}
+
+/* Returns the instruction that failed or was cancelled, or else their number. */
+static ptrdiff_t execute(const Program *self, Machine *machine, const Held *held, int64_t *nanoseconds) {
+  const unsigned long float_state = flush_denormals();
+  atomic_ptrdiff_t stopped_at = self->instruction_count;
+  Worker *caller = pool_caller(machine->pool);
+  for (const Block *block = self->blocks; block < self->blocks + self->block_count; block++) {
+    const Execution execution = {self, machine, held, block, nanoseconds, &stopped_at};
+    if (block->are_bands) {
+      pool_run(caller, run_repeat, &execution, block->repeats, INFINITY);
+      if (pool_is_cancelled(machine->pool)) stopped_at = smaller(stopped_at, block->first);
+    } else {
+      for (ptrdiff_t repeat = 0; repeat < block->repeats && stopped_at == self->instruction_count; repeat++) {
+        run_repeat(&execution, repeat, caller);
+      }
+    }
   }
   restore_denormals(float_state);
-  return done;
+  return stopped_at;
 }
 
 static PyObject *results_of(const Program *self, const Held *held) {
@@ -158,7 +200,7 @@ static PyObject *program_run(Program *self, PyObject *const *arguments, Py_ssize
                    ((timings->len == 8 * self->instruction_count && !((uintptr_t)timings->buf % 8)) ||
                     fail(PyExc_ValueError, "the timings need an int64 for each instruction")));
   if (is_ready && hold_arrays(self, &PyTuple_GET_ITEM(arguments[1], 0), held) &&
-      reserve_scratch(machine, self->slots[0].size)) {
+      reserve_arena(machine, self->slots[SHARED].size + pool_width(pool_caller(machine->pool)) * self->slots[PRIVATE].size)) {
     ptrdiff_t done;
     Py_BEGIN_ALLOW_THREADS
     done = execute(self, machine, held, timings->buf);

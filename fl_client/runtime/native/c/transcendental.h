@@ -63,3 +63,12 @@ INLINE float logarithm_of_one_plus(float x) {
   float sum = 1 + x, correction = (x - (sum - 1)) / sum;
   return logarithm(sum) + (((sum > 0) & (sum < INFINITY)) ? correction : 0);
 }
+
+/* The Chebyshev fit that kernels/arithmetic.py uses too. */
+INLINE float complementary_error(float x) {
+  const float t = 1 / (1 + 0.5f * fabsf(x));
+  const float high = -0.18628806f + t * (0.27886807f + t * (-1.13520398f + t * (1.48851587f + t * (-0.82215223f + t * 0.17087277f))));
+  const float fit = -1.26551223f + t * (1.00002368f + t * (0.37409196f + t * (0.09678418f + t * high)));
+  const float tail = t * exponential(fit - x * x);
+  return x < 0 ? 2 - tail : tail;
+}
