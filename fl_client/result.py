@@ -105,10 +105,7 @@ class RunResult:
     @functools.cached_property
     def update(self) -> dict[str, Tensor]:
         """The update's tensors by name. Empty unless the run succeeded."""
-        return checkpoints.copied(self._tensors())
-
-    def _tensors(self) -> Mapping[str, Tensor]:
-        return self._saved.tensors("The update") if self._saved else {}
+        return checkpoints.copied(view_of_update(self))
 
     @functools.cached_property
     def warnings(self) -> tuple[str, ...]:
@@ -121,10 +118,15 @@ class RunResult:
             for uri in empty
         ]
         if self.example_count and not self._is_answer:
-            warnings += _signs_of_divergence(self._tensors())
+            warnings += _signs_of_divergence(view_of_update(self))
             if _has_only_zero_deltas(self.secure_tensors):
                 warnings.append(_ALL_ZEROS)
         return tuple(warnings)
+
+
+def view_of_update(result: RunResult) -> Mapping[str, Tensor]:
+    """The update's tensors without a copy, for code that only looks at them."""
+    return result._saved.tensors("The update") if result._saved else {}
 
 
 def _signs_of_divergence(update: Mapping[str, Tensor]) -> list[str]:

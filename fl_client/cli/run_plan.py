@@ -23,13 +23,14 @@ from typing import Any
 import attrs
 
 from fl_client import profiling
+from fl_client.checkpoints.stored import types_of
 from fl_client.cli import console, options
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.tensors import describe
 from fl_client.opstats.records import RunLabels
 from fl_client.plan.loading import Plan, load_plan
 from fl_client.plan.routers import LocalInputs, input_checkpoint_feed
-from fl_client.result import Outcome, RunResult
+from fl_client.result import Outcome, RunResult, view_of_update
 from fl_client.runner import run_plan
 from fl_client.stores import locations
 
@@ -127,6 +128,8 @@ def _inputs(inputs: list[tuple[str | None, Path]]) -> LocalInputs:
 
 
 def _report(result: RunResult, output: Path | None) -> dict[str, Any]:
+    update = view_of_update(result)
+    numbers = [name for name, (dtype, shape) in types_of(update).items() if not shape and dtype.kind in "biuf"]
     return {
         "outcome": result.outcome.name,
         "message": result.message,
@@ -137,9 +140,9 @@ def _report(result: RunResult, output: Path | None) -> dict[str, Any]:
         "collections": {uri: attrs.asdict(stats) for uri, stats in result.collections.items()},
         "seconds": result.seconds,
         "output": str(output) if output and result.outcome is Outcome.SUCCESS else None,
-        "tensor_count": len(result.update),
+        "tensor_count": len(update),
         # Strings are left out: they could be examples.
-        "scalars": {name: x.item() for name, x in result.update.items() if not x.ndim and x.dtype.kind in "biuf"},
+        "scalars": {name: update[name].item() for name in numbers},
         "secure_tensors": {
             name: {"type": describe(tensor.values.dtype, tensor.shape), "bit_width": tensor.bit_width}
             for name, tensor in result.secure_tensors.items()

@@ -151,6 +151,13 @@ class Reader(io.RawIOBase):
         return chunk
 
 
+def joined(*pieces: Bytes) -> bytes:
+    """Unlike `bytes.join`, it never has a whole file in memory beside the result."""
+    result = io.BytesIO()
+    result.writelines(windows(*pieces))
+    return result.getvalue()
+
+
 def sha256(*pieces: Bytes) -> str:
     import hashlib  # it loads OpenSSL, which a plain run does not wait for
 

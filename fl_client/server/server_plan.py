@@ -70,7 +70,7 @@ def load_server_plan(source: PathLike | bytes, limits: Limits | None = None) -> 
     proto = plan_pb2.Plan.FromString(HollowPlan.of(content).message if client.has_server_part else b"")
     if not any(phase.HasField("server_phase") or phase.HasField("server_phase_v2") for phase in proto.phase[:1]):
         raise InvalidArgumentError(f"{label} has no server phase. Give the server's plan, such as server_plan.pb.")
-    client_bytes = b"".join(client.client_pieces)
+    client_bytes = mapping.joined(*client.client_pieces)
     plan = ServerPlan(
         name="plan" if isinstance(source, bytes) else Path(source).resolve().parent.name,
         proto=proto,

@@ -14,10 +14,19 @@ from fl_client.serving import pacing
 from fl_client.serving.open_round import OpenRound
 from tests.support.paths import DIGITS
 from tests.support.raw_device import RawDevice, digits_update, http
+from tests.support.waiting import wait_until
 
 
 def joined(server, count):
     return [RawDevice(server.url).join() for _ in range(count)]
+
+
+def joined_after(server, number):
+    """A device in the round after that one, which opens a moment later."""
+    server.round(number)
+    device = RawDevice(server.url)
+    wait_until(lambda: device.join().task)
+    return device
 
 
 @pytest.fixture(autouse=True)
@@ -148,8 +157,7 @@ def test_tokens_and_downloads_end_with_the_round_and_the_plan_stays_cacheable(se
     (first,) = joined(server, 1)
     assert http().get(first.task.init_checkpoint.uri).content == (DIGITS / "checkpoint.ckp").read_bytes()
     first.contribute()
-    server.round(1)
-    second = RawDevice(server.url).join()
+    second = joined_after(server, 1)
     assert [http().get(each.uri).status_code for each in (first.task.plan, first.task.init_checkpoint)] == [409, 409]
     assert first.post(f"{first.client}:startdataupload").status_code == 409
     assert first.task.plan.client_cache_id == second.task.plan.client_cache_id != ""
@@ -185,8 +193,7 @@ def test_a_stopped_server_resumes_and_forgets_the_open_round(serve, tmp_path):
     server = serve()
     for device in joined(server, 2):
         device.contribute()
-    server.round(1)
-    (device,) = joined(server, 1)
+    device = joined_after(server, 1)
     device.contribute()
     with pytest.raises(InvalidArgumentError, match="Another run is using"):
         serve()

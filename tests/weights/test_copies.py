@@ -50,6 +50,10 @@ def assert_trained(update):
     np.testing.assert_array_equal(update["delta"], (WEIGHTS + 1 + 3 - WEIGHTS) / 2)
 
 
+def test_the_tensorflow_engine_trains_from_the_read_only_file(checkpoint):
+    assert_trained(train(checkpoint, engine="tensorflow").update)
+
+
 def test_large_tensors_are_aligned_and_tensorflow_reads_them(checkpoint):
     stored = checkpoints.load(checkpoint, Limits())
     assert {name: stored[name].ctypes.data % 64 for name in stored} == dict.fromkeys(CHECKPOINT, 0)

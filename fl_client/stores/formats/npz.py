@@ -20,7 +20,7 @@ from fl_client.stores.options import Options
 from fl_client.stores.tables.columns import Wanted
 from fl_client.stores.tables.rows import Header, Rows
 
-_SLICE_BYTES = 1 << 18
+_SLICE_BYTES = 1 << 16
 _TRANSPOSED_SLICE_BYTES = 1 << 24
 
 
