@@ -13,7 +13,7 @@ from fl_client.common.tensors import STRING
 from fl_client.runtime import adapters, tensorflow_fallback
 from fl_client.runtime.allowed_ops import is_allowed
 from fl_client.runtime.ir import Graph, Node
-from fl_client.runtime.kernels import KERNELS, Kernel, colors, ctc, decoding, find_kernel, resampling, spectral, warping  # noqa: F401
+from fl_client.runtime.kernels import KERNELS, Kernel, decoding, find_kernel
 from fl_client.runtime.litert_fallback import LiteRtOp
 
 
@@ -64,7 +64,7 @@ def support_for(node: Node) -> Support:
 
 
 def _has_foreign_dtype(node: Node) -> bool:
-    """Whether one of TensorFlow's ops gives a dtype that we lack, such as float8."""
+    """Whether one of TensorFlow's ops gives a dtype that we lack, such as int4."""
     return "node_def" in node.attributes and any(value.dtype is None for value in node.outputs)
 
 

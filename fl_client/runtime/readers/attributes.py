@@ -72,7 +72,7 @@ def registered_signature(op: str) -> Signature | None:
 
 
 def dtype_or_none(number: int) -> DType | None:
-    """The dtype, or None for one that we lack, such as float8; the resolver then refuses the op."""
+    """The dtype, or None for one that we lack, such as int4; the resolver then refuses the op."""
     try:
         return dtype_from_number(number)
     except ValueError:
