@@ -11,38 +11,35 @@ import re
 from fl_client.runtime.kernels import KERNELS
 
 _MATHEMATICS = """
-    Angle ApproxTopK BandedTriangularSolve Bessel* Betainc Cholesky* Complex Conj ConjugateTranspose Cross
-    CumulativeLogsumexp Dawsn Diag DiagPart Digamma Eig Erfinv Expint FFT* Fresnel* HistogramFixedWidth IFFT* IRFFT*
-    Igamma* Imag InTopK IsotonicRegression LogMatrixDeterminant Lu Matrix* Ndtri NextAfter NthElement Polygamma
-    PopulationCount Qr RFFT* Real SelfAdjointEig* Spence Svd TopK Tridiagonal* Zeta
+    ApproxTopK BandedTriangularSolve Bessel* Betainc Cholesky* ConjugateTranspose Cross CumulativeLogsumexp Dawsn Diag
+    DiagPart Digamma Eig Erfinv Expint FFT* Fresnel* HistogramFixedWidth IFFT* IRFFT* Igamma* InTopK IsotonicRegression
+    LogMatrixDeterminant Lu Matrix* Ndtri NextAfter NthElement Polygamma PopulationCount Qr RFFT* SelfAdjointEig* Spence
+    Svd TopK Tridiagonal* Zeta
 """
 _ARRAYS = """
-    BatchToSpace Const DataFormatDimMap DataFormatVecPermute DepthToSpace Dequantize EditDistance FakeParam
-    FakeQuantWith* GuaranteeConst InplaceAdd InplaceSub InplaceUpdate Placeholder PlaceholderV2 QuantizeAndDequantize*
-    QuantizeV2 Reverse Segment*V2 SpaceToBatch SpaceToDepth ToBool UniqueV2 UniqueWithCountsV2 UnravelIndex
-    *SetOperation SetSize *CountSparseOutput DeserializeManySparse RaggedCross RaggedFillEmptyRows*
-    RaggedTensorToVariantGradient SparseAdd* SparseConcat SparseCross* SparseDenseCwise* SparseMatMul SparseReduce*
-    SparseSlice* SparseSoftmax SparseSparseM* SparseSplit SparseTensorDenseAdd
+    BatchToSpace Const DataFormatDimMap DataFormatVecPermute Dequantize EditDistance FakeParam FakeQuantWith*
+    GuaranteeConst InplaceAdd InplaceSub InplaceUpdate Placeholder PlaceholderV2 QuantizeAndDequantize* QuantizeV2
+    Reverse Segment*V2 SpaceToBatch ToBool UniqueV2 UniqueWithCountsV2 UnravelIndex *SetOperation SetSize
+    *CountSparseOutput DeserializeManySparse RaggedCross RaggedFillEmptyRows* RaggedTensorToVariantGradient SparseAdd*
+    SparseConcat SparseCross* SparseDenseCwise* SparseMatMul SparseReduce* SparseSlice* SparseSoftmax SparseSparseM*
+    SparseSplit SparseTensorDenseAdd
 """
 _NETWORKS = """
     BlockLSTM* CTC* ComputeAccidentalHits Conv Conv2DBackprop* Conv3DBackprop* Dilation2D* Fractional*Pool*
     FusedBatchNorm* GRUBlockCell* LRN* LSTMBlockCell* MaxPool*
 """
 _MEDIA_AND_TEXT = """
-    AdjustContrastv2 AdjustHue AdjustSaturation AudioSpectrogram CombinedNonMaxSuppression CropAndResize*
-    DecodeAndCropJpeg DecodeBase64 DecodeBmp DecodeCSV DecodeGif DecodeImage DecodeJSONExample DecodeJpeg
-    DecodePaddedRaw DecodePng DecodeWav EncodeBase64 EncodeJpeg* EncodePng EncodeWav ExtractGlimpse*
-    ExtractImagePatches ExtractJpegShape ExtractVolumePatches HSVToRGB ImageProjectiveTransform* Mfcc
-    NonMaxSuppression* ParseSequenceExample ParseSingleSequenceExample ParseTensor RGBToHSV ResizeArea ResizeBicubic*
-    ScaleAndTranslate* SerializeTensor ShardedFilename UnicodeDecodeWithOffsets UnicodeScript UnicodeTranscode
-    UnsortedSegmentJoin
+    AudioSpectrogram CombinedNonMaxSuppression CropAndResize* DecodeBase64 DecodeCSV DecodeJSONExample DecodePaddedRaw
+    DecodeWav EncodeBase64 EncodeJpeg* EncodePng EncodeWav ExtractGlimpse* ExtractImagePatches ExtractVolumePatches Mfcc
+    NonMaxSuppression* ParseSequenceExample ParseSingleSequenceExample ParseTensor SerializeTensor ShardedFilename
+    UnicodeDecodeWithOffsets UnicodeScript UnicodeTranscode UnsortedSegmentJoin
 """
 _RANDOM = """
     AllCandidateSampler LearnedUnigramCandidateSampler LogUniformCandidateSampler Multinomial
     ParameterizedTruncatedNormal RandomGamma* RandomIndexShuffle RandomPoisson* RngReadAndSkip RngSkip
     SampleDistortedBoundingBox* StatefulRandomBinomial StatefulStandardNormal* StatefulTruncatedNormal StatefulUniform*
-    StatelessMultinomial StatelessParameterizedTruncatedNormal StatelessRandom* StatelessSampleDistortedBoundingBox
-    Timestamp UniformCandidateSampler
+    StatelessParameterizedTruncatedNormal StatelessRandom* StatelessSampleDistortedBoundingBox Timestamp
+    UniformCandidateSampler
 """
 _STATE = """
     Apply* Assign AssignAdd AssignSub CountUpTo DestroyTemporaryVariable DisableCopyOnRead IsVariableInitialized

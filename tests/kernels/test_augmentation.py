@@ -1,10 +1,18 @@
 """Warping, resampling, colors and the random draws of image augmentation, against TensorFlow."""
 
+import threading
+import tracemalloc
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.support.tensorflow_oracle import each_op, raw, seeded, with_gradients
+from fl_client.common.errors import ComputationError
+from fl_client.common.limits import Limits
+from fl_client.runtime.context import RunContext
+from fl_client.runtime.interpreter import Interpreter
+from fl_client.runtime.resolver import resolve
+from tests.support.tensorflow_oracle import as_ir, each_op, raw, seeded, with_gradients
 
 
 def batch(draw, dtype=np.float32):
@@ -96,3 +104,29 @@ def test_inverse_and_solve(draw):
     count, size, adjoint = draw.shape(draw.size(0, 2)), draw.size(), draw.flag()
     matrix = draw.floats([*count, size, size], scale=0.5) + 4 * tf.eye(size)
     return tf.linalg.inv(matrix, adjoint), tf.linalg.solve(matrix, draw.floats([*count, size, 2]), adjoint)
+
+
+MANY = 1 << 13
+GROWING = {
+    "filter": lambda x, n: raw("ScaleAndTranslate")(x, [n, n], [1.0, 1.0], [0.0, 0.0]),
+    "gamma": lambda x, n: tf.random.stateless_gamma([n, n], [1, 2], 0.5),
+    "categorical": lambda x, n: tf.random.stateless_categorical(x[0, 0], n * n, [1, 2]),
+    "Fourier": lambda x, n: raw("RFFT2D")(x, [n, n]),
+    "diagonal": lambda x, n: raw("MatrixDiagV3")(x, n, -1, -1, 0.0),
+    "cross": lambda x, n: tf.sparse.cross_hashed([tf.zeros([1, n], tf.int64)] * 2).values,
+}
+
+
+@pytest.mark.parametrize("name", GROWING)
+def test_a_result_beyond_the_limit_is_refused_before_it_is_made(name):
+    with tf.Graph().as_default() as graph:
+        n = tf.compat.v1.placeholder(tf.int32, [])
+        growing = resolve(as_ir(graph, [n], [GROWING[name](tf.ones([1, 2, 2, 1]), n)]))
+    context = RunContext(None, threading.Event(), Limits(tensor_bytes=1 << 20))
+    tracemalloc.start()
+    try:
+        with pytest.raises(ComputationError, match="tensor_bytes"):
+            Interpreter(context).run(growing, np.array(MANY, np.int32))  # without the C module's allocator
+        assert tracemalloc.get_traced_memory()[1] < MANY * MANY // 8
+    finally:
+        tracemalloc.stop()

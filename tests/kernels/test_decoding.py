@@ -120,6 +120,7 @@ def pngs():
     yield saved(picture("L"), "PNG", transparency=picture("L").getpixel((1, 1)))
     yield saved(picture(), "PNG", transparency=picture().getpixel((1, 1)))
     yield animation("PNG")
+    yield png(2, 1, 8, 0, noise(1, 2), zTXt=b"large notes\0\0" + zlib.compress(bytes(2 << 20))) + b"trailing bytes"
     yield png(8, 3, 2, 0, noise(3, 2), tRNS=b"\0\2")
     yield png(8, 3, 1, 0, noise(3, 1), tRNS=b"\0\1")
     yield from (png(5, 3, 16, kind, noise(3, 10 * channels)) for kind, channels in {0: 1, 2: 3, 4: 2, 6: 4}.items())
@@ -233,10 +234,11 @@ def test_an_option_that_cannot_be_honored_is_named(options, named):
 
 def test_metadata_reaches_no_log(caplog):
     (exif := Image.Exif())[0x010E] = "secret"
-    content = saved(picture(), "JPEG", exif=exif)
+    files = saved(picture(), "JPEG", exif=exif), png(2, 1, 8, 0, noise(1, 2), iCCP=b"secret\0\0" + zlib.compress(b""))
     with caplog.at_level(logging.DEBUG):
-        ours(content)
-    assert caplog.text == ""
+        for content in files:
+            ours(content)
+    assert "secret" not in caplog.text
 
 
 def test_without_the_extra_the_command_is_given_before_the_run(monkeypatch):

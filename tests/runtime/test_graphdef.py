@@ -205,9 +205,9 @@ def test_a_v1_loop_is_refused_by_name(graph):
         resolve(read(graph.as_graph_def(), fetches=names(result)))
 
 
-def test_a_dtype_that_numpy_lacks_is_refused(graph):
-    result = tf.cast(tf.constant(1.0, tf.bfloat16) * 2, tf.float32)
-    with pytest.raises(ComputationError, match="cannot run here: Const, Mul"):
+def test_a_dtype_that_we_lack_is_refused(graph):
+    result = tf.cast(tf.constant(1), tf.dtypes.experimental.int4)
+    with pytest.raises(ComputationError, match="cannot run here: Cast"):
         resolve(read(graph.as_graph_def(), fetches=names(result)))
 
 

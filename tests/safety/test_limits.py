@@ -106,7 +106,15 @@ GROWING = {
     "segments": lambda n: tf.math.unsorted_segment_sum([1.0], [0], small_ints(n * n)),
     "scatter": lambda n: tf.scatter_nd([[0, 0]], [1.0], small_ints([n, n])),
     "resize": lambda n: tf.image.resize(tf.ones([1, 2, 2, 1]), small_ints([n, n])),
-    "a fallback to TensorFlow": lambda n: tf.raw_ops.ResizeArea(images=tf.ones([1, 2, 2, 1]), size=small_ints([n, n])),
+    "warp": lambda n: tf.raw_ops.ImageProjectiveTransformV2(
+        images=tf.ones([1, 2, 2, 1]),
+        transforms=tf.ones([1, 8]),
+        output_shape=small_ints([n, n]),
+        interpolation="NEAREST",
+    ),
+    "a fallback to TensorFlow": lambda n: tf.raw_ops.StatelessRandomUniformFullInt(
+        shape=[n, n], seed=[1, 2], dtype=tf.int32
+    ),
 }
 ONLY_ON_LITE = {
     "outer sum": lambda n: tf.range(n)[:, None] + tf.range(n),

@@ -9,7 +9,11 @@ from PIL import PngImagePlugin
 from fl_client.common.tensors import Tensor
 from fl_client.runtime.images.request import Request
 
-_HEADER = struct.Struct(">12x4sIIBB")
+_SIGNATURE_BYTES = 8
+_CHUNK = struct.Struct(">I4s")
+_CHECKSUM_BYTES = 4
+_NEEDED_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"gAMA", b"sRGB", b"IDAT", b"IEND")
+_DEPTH_AND_KIND = struct.Struct(">24xBB")
 _GRAY, _RGB, _PALETTE, _GRAY_ALPHA, _RGBA = 0, 2, 3, 4, 6
 _LOW_BYTES = {_RGB: ("RGB;16L", [0, 1, 2]), _RGBA: ("RGBA;16L", [0, 1, 2, 3]), _GRAY_ALPHA: ("RGBA", [1, 3])}
 """Pillow keeps only the high bytes of these. Unpacked in another mode, these channels hold the low ones."""
@@ -19,10 +23,8 @@ _SRGB_GAMMA = 0.45455
 
 
 def decode(content: bytes, request: Request) -> Tensor:
-    chunk, width, height, bits, kind = _HEADER.unpack_from(content)
-    if chunk != b"IHDR":
-        raise ValueError
-    request.check_size(width, height)  # Pillow may allocate as it opens the file
+    content = _without_metadata(content)
+    bits, kind = _DEPTH_AND_KIND.unpack_from(content)
     image = PngImagePlugin.PngImageFile(io.BytesIO(content))
     request.check_size(*image.size)
     pixels = _samples(image, content, bits, kind)
@@ -33,6 +35,18 @@ def decode(content: bytes, request: Request) -> Tensor:
     if pixels.dtype == np.uint8 and request.dtype != np.uint8:
         pixels = pixels * np.uint16(0x101)
     return request.finish(pixels)
+
+
+def _without_metadata(content: bytes) -> bytes:
+    """Pillow would log some of it, and refuse a file whose notes are large or have a wrong checksum."""
+    kept, start, name = bytearray(content[:_SIGNATURE_BYTES]), _SIGNATURE_BYTES, b""
+    while name != b"IEND":
+        length, name = _CHUNK.unpack_from(content, start)
+        end = start + _CHUNK.size + length + _CHECKSUM_BYTES
+        if name in _NEEDED_CHUNKS:
+            kept += content[start:end]
+        start = end
+    return bytes(kept)
 
 
 def _samples(image: PngImagePlugin.PngImageFile, content: bytes, bits: int, kind: int) -> Tensor:
