@@ -148,7 +148,7 @@ class _Jit:
         return calls.generic(*arguments)
 
     def _specialize(self, graph: Graph, signature: Signature, arguments: Sequence[Any]) -> tuple[Any, ...]:
-        """A pure call is traced for its shapes and then made, compiled. Any other can be made only once, by the trace."""
+        """A pure call is traced for its shapes and then made, compiled. Any other is made by the trace itself."""
         versions, disabled, most_bytes = self._versions[graph], self._disabled, self._context.limits.tensor_bytes
         program, results = versions.specialized.get(signature), None
         if not versions.is_pure:

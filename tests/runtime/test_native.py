@@ -2,6 +2,7 @@
 so that test_building.py can run it again under AddressSanitizer."""
 
 import contextlib
+import itertools
 import math
 import threading
 
@@ -20,6 +21,7 @@ from fl_client.runtime.kernels.philox import Philox
 from fl_client.runtime.kernels.windows import place_windows
 from fl_client.runtime.native import assembly
 from fl_client.runtime.native.parsing import parse_in_c
+from fl_client.runtime.native.segment import Segment
 from fl_client.stores.tables.examples import example
 from tests.support.runtime import assert_same, call_repeatedly, through_views
 
@@ -87,6 +89,57 @@ def test_products(seed, disabled):
     compare(disabled, "BatchMatMul", floats(rng, 2, 1, rows % 40 + 1, depth), floats(rng, 3, depth, width % 40 + 1))
 
 
+@pytest.mark.parametrize("seed", seeds(12))
+def test_products_with_int8_weights(seed, disabled):
+    rng = np.random.default_rng(seed)
+    rows, depth, width = rng.choice(SIZES, 3)
+    for transposed in (False, True):
+        weights = rng.integers(-128, 128, (width, depth) if transposed else (depth, width), np.int8)
+        cast, _ = graph_of("Cast", [weights], {"DstT": np.dtype(np.float32)})
+        product, _ = graph_of("MatMul", [x := Value(), cast.outputs[0]], {"transpose_b": transposed})
+        graph = Graph("case", (x, *cast.inputs), cast.nodes + product.nodes, product.outputs)
+        whole = rng.integers(-9, 9, (rows, depth))  # so that every sum is exact
+        _, (got,) = call_repeatedly(graph, [[whole.astype(np.float32), weights]] * 2, disabled)
+        np.testing.assert_array_equal(got, whole @ (weights.T if transposed else weights))
+
+
+@pytest.mark.parametrize("seed", seeds(25))
+def test_grouped_convolutions_and_filters_larger_than_the_image(seed, disabled):
+    rng = np.random.default_rng(seed)
+    groups, channels, filters = rng.integers(1, 4), *rng.choice(SIZES[:8], 2)
+    size, strides, dilations = (tuple(rng.integers(1, high, 2).tolist()) for high in (8, 4, 3))
+    x, weights = (
+        floats(rng, 2, *rng.integers(1, 5, 2), groups * channels),
+        floats(rng, *size, channels, groups * filters),
+    )
+    window = {"strides": (1, *strides, 1), "dilations": (1, *dilations, 1), "padding": "SAME"}
+    gradient = floats(rng, 2, *place_windows(x.shape, size, **window).output, groups * filters)
+    compare(disabled, "Conv2D", x, weights, **window)
+    compare(disabled, "Conv2DBackpropFilter", x, integers(*weights.shape), gradient, **window)
+    compare(disabled, "Conv2DBackpropInput", integers(*x.shape), weights, gradient, **window)
+    compare(disabled, "_SubtractFilterGradient", weights, x, gradient, **window)
+
+
+def loop_in_c(rng):
+    """A scan's inputs, and its last state and the stack of the states before each step."""
+    arguments = floats(rng, 3, 5), floats(rng, 4, 3, 5), floats(rng, 5, 5)
+    first, rows, weights, state, row, following, last, stack = (
+        Value(x.dtype, x.shape) for x in (*arguments, *[arguments[0]] * 4, arguments[1])
+    )
+    step = Node("_AddProduct", (row, state, weights), (following,), {}, Origin("step", "step"))
+    body = Graph("body", (state, row, weights), (step,), (following, state))
+    attributes = {"body": body, "length": 4, "carried": 1, "stacked": 1}
+    scan = Node("_Scan", (first, rows, weights), (last, stack), attributes, step.origin)
+    segment = Segment(Graph("scan", scan.inputs, (scan,), scan.outputs), frozenset())
+    return arguments, segment.run(native.create_machine(1, frozenset()), arguments)
+
+
+def test_a_loop_hands_on_its_state_and_stacks_its_rows():
+    (first, rows, weights), (last, stack) = loop_in_c(np.random.default_rng(0))
+    states = list(itertools.accumulate(rows, lambda state, row: row + state @ weights, initial=first))
+    assert_same(np.stack([*stack, last]), np.stack(states), 1e-4)
+
+
 def test_a_zero_input_does_not_hide_a_nan_gradient(disabled):
     gradient = np.ones((2, 100), np.float32)
     gradient[1, 70] = np.nan
@@ -135,7 +188,7 @@ def test_reductions_and_broadcasts(seed, disabled):
     compare(disabled, "ConcatV2", x, x[:, ::-1, :1], x.T.copy().T, integers(2))
 
 
-@pytest.mark.parametrize("op", ["Exp", "Expm1", "Log", "Log1p", "Tanh", "Sigmoid", "Softplus", "Erf", "Rsqrt"])
+@pytest.mark.parametrize("op", ["Exp", "Expm1", "Log", "Log1p", "Tanh", "Sigmoid", "Softplus", "Erf", "Rsqrt", "Relu6"])
 def test_functions_over_the_whole_range(op, disabled):
     sizes = np.concatenate([np.geomspace(1e-37, 3e38, 20_000), np.linspace(0, 110, 20_000), [np.inf, np.nan, 1]])
     x = np.concatenate([sizes, -sizes]).astype(np.float32)
@@ -207,6 +260,8 @@ def programs_arguments(monkeypatch):
         compare(frozenset(), "MaxPoolGrad", x, x, x, **pool)
         compare(frozenset(), "SparseSoftmaxCrossEntropyWithLogits", floats(rng, 2, 4), indices, outputs=2)
         compare(frozenset(), "_AddRows", floats(rng, 4, 2), floats(rng, 2, 2), indices)
+        compare(frozenset(), "MatMul", floats(rng, 20, 9), floats(rng, 17, 9), transpose_b=True)
+        loop_in_c(rng)
     return seen
 
 

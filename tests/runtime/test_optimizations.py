@@ -1,6 +1,5 @@
 """The optimised executor against the plain interpreter: random training loops, and a case for each optimization."""
 
-import collections
 from collections.abc import Callable
 from unittest import mock
 
@@ -9,15 +8,14 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from fl_client.common.limits import Limits
 from fl_client.runtime import native
 from fl_client.runtime.compiler import C_OPTIMIZATIONS, OPTIMIZATIONS
+from fl_client.runtime.compiler.passes import stand_ins
 from fl_client.runtime.executor import Executable
 from fl_client.runtime.ir import Graph
-from fl_client.runtime.readers.graphdef import GraphDefReader
-from fl_client.runtime.resolver import resolve
 from fl_client.stores.tables.examples import example
-from tests.support.runtime import frozen, run_context
+from tests.support.compiled import census, resolved, run
+from tests.support.runtime import frozen
 
 SIZE = 32  # a square of this side is just large enough to be overwritten in place
 # Steps make equal rows and zeros. On such a tie, rounding would pick the index or the branch, differently on each CPU.
@@ -82,16 +80,6 @@ def random_loop(seed):
     return resolved(graph, [first, second], outputs), inputs
 
 
-def resolved(graph, inputs, outputs):
-    reader = GraphDefReader(graph.as_graph_def().SerializeToString(), Limits())
-    return resolve(reader.graph([tensor.name for tensor in inputs], [tensor.name for tensor in outputs], []))
-
-
-def run(executable, inputs):
-    with run_context(executable.disabled) as context:
-        return executable.run(inputs, context)
-
-
 def assert_same(got, expected):
     assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
     # Products that overflow add up to infinity with a fused multiply-add, and can give NaN without one.
@@ -150,9 +138,63 @@ def after_a_mask(a, b):
     return a + tf.reduce_sum(rows, 0)
 
 
+def recurrence(a, b):
+    with tf.GradientTape() as tape:
+        rows = tf.reshape(a, [8, 4, SIZE])
+        tape.watch([rows, b])
+        states = tf.scan(lambda state, row: tf.tanh(row @ b + state @ b), rows, tf.zeros([4, SIZE]))
+    by_rows, by_weights = tape.gradient(states, [rows, b])
+    return a - 0.1 * tf.reshape(by_rows, a.shape) - 0.1 * by_weights
+
+
+def filter_update(a, b):
+    images, filters = tf.reshape(b[:2], [1, 2, 2, 16]), tf.reshape(a, [2, 2, 16, 16])
+    gradient = tf.compat.v1.nn.conv2d_backprop_filter(images, filters.shape, images, [1] * 4, "SAME")
+    return tf.reshape(filters - 0.1 * gradient, a.shape)
+
+
+def dequantized(b, scale):
+    return tf.cast(tf.cast(b * 50, tf.int8), tf.float32) * scale
+
+
+def normalised_and_back(a, b):
+    """Large enough for bands. It needs three forms of one tensor again at the end."""
+    x = tf.matmul(tf.tile(a, [128, 1]), b)
+    scaled, shifted = x * b[0], tf.tanh(x - b[1])
+    far = tf.nn.softmax(tf.matmul(tf.nn.softmax(tf.matmul(scaled, b)), b) + shifted)
+    return a + tf.reduce_mean(far * scaled * shifted * x, 0)
+
+
+def update_then_read(a, b):
+    """In this order the old weights are still needed when the new ones are made, so these need a copy."""
+    updated = dense_update(a, b)
+    with tf.control_dependencies([updated]):
+        return updated, tf.matmul(b, a)
+
+
 CASES = {
     "compile": Case(tf.add, more="programs"),
     "specialize": Case(tf.add, more="specialized programs"),
+    "trace_with_stand_ins": Case(normalised_and_back, more="stand-ins"),
+    "roll_loops": Case(recurrence, more="_Scan"),
+    "multiply_before_scan": Case(recurrence, fewer="products in scans"),
+    "multiply_after_scan": Case(recurrence, fewer="products in scans"),
+    "sum_after_scan": Case(recurrence, fewer="products in scans"),
+    "update_weights_early": Case(update_then_read, fewer="instructions"),
+    "recompute_cheap_values": Case(normalised_and_back, more="Tanh"),
+    "run_in_bands": Case(normalised_and_back, more="bands"),
+    "broadcast_last": Case(lambda a, b: a + tf.broadcast_to(b[0], a.shape) / 3, fewer="large scalings"),
+    "tile_is_broadcast": Case(lambda a, b: a + tf.tile(b[:1], [SIZE, 1]), fewer="Tile"),
+    "negate_after_sum": Case(lambda a, b: a + tf.reduce_sum(-(a * b), 0), fewer="instructions"),
+    "share_difference": Case(lambda a, b: tf.math.squared_difference(a, b) + (a - b), fewer="SquaredDifference"),
+    "merge_reversals": Case(lambda a, b: tf.reverse(tf.reverse(a, [0]), [0]) + b, fewer="ReverseV2"),
+    "scale_gradient_instead_of_filters": Case(filter_update, fewer="large scalings"),
+    "fuse_filter_update": Case(filter_update, more="_SubtractFilterGradient"),
+    "scale_activations_instead_of_int8": Case(
+        lambda a, b: a + tf.matmul(a[:1], weights := dequantized(b, b[:1])) @ tf.transpose(weights),
+        fewer="large scalings",
+    ),
+    "gather_int8_rows": Case(lambda a, b: a + tf.gather(dequantized(b, b[:, :1]), [3]), fewer="large scalings"),
     "fold_constants": Case(lambda a, b: a * tf.cast(tf.size(b, tf.int64) // SIZE, tf.float32), fewer="FloorDiv"),
     "inline_control_flow": Case(lambda a, b: tf.cond(tf.constant(2) > 1, lambda: a + b, lambda: a), fewer="If"),
     "forward_list_items": Case(
@@ -180,10 +222,10 @@ CASES = {
     "flatten_batch_of_rows": Case(
         lambda a, b: tf.concat(tf.unstack(tf.matmul(tf.stack([a[:16], a[16:]]), b)), 0), fewer="batched products"
     ),
-    "scale_operand_instead_of_product": Case(dense_update, fewer="Mul of a whole matrix"),
+    "scale_operand_instead_of_product": Case(dense_update, fewer="large scalings"),
     "fuse_weight_update": Case(dense_update, more="_SubtractProduct"),
     "accumulate_product": Case(lambda a, b: a + tf.matmul(b, a), more="_AddProduct"),
-    "scale_rows_instead_of_table": Case(embedding_update, fewer="Mul of a whole matrix"),
+    "scale_rows_instead_of_table": Case(embedding_update, fewer="large scalings"),
     "scatter_embedding_update": Case(embedding_update, more="_AddRows"),
     "lower_reshape": Case(lambda a, b: a + tf.reshape(b[:1], [SIZE, 1]), more="_Reshape"),
     "lower_transpose": Case(lambda a, b: a + tf.transpose(b), more="_Permute"),
@@ -203,8 +245,14 @@ CASES = {
 def loop_of(case):
     with tf.Graph().as_default() as graph:
         a, b = (tf.compat.v1.placeholder(tf.float32, [SIZE, SIZE]) for _ in range(2))
-        result = tf.data.Dataset.range(3).reduce(a, lambda state, _: case.step(state, b))
-    return with_builtins(resolved(graph, [a, b], [result]), case.as_builtins)
+
+        def step(state, _):
+            """Most steps replace only `a`."""
+            new = case.step(*state)
+            return new if isinstance(new, tuple) else (new, state[1])
+
+        results = tf.data.Dataset.range(3).reduce((a, b), step)
+    return with_builtins(resolved(graph, [a, b], [results[0] + results[1]]), case.as_builtins)
 
 
 def with_builtins(graph, replacements):
@@ -215,33 +263,20 @@ def with_builtins(graph, replacements):
     return graph.with_nodes([replaced(node) for node in graph.nodes])
 
 
-def census(executable):
-    """Counts the ops, and some other traits, of everything that has been compiled."""
-    counts = collections.Counter()
-    for versions in executable.versions.values():
-        counts["programs"] += len(versions.specialized) + (versions.generic is not None)
-        counts["specialized programs"] += len(versions.specialized)
-        nodes = [node for program in versions.specialized.values() for node in program.kernels.values()]
-        for segment in [node.attributes["segment"] for node in nodes if node.op == "_Segment"]:
-            nodes += segment.graph.nodes
-            counts["donated inputs"] += len(segment.donated)
-            counts["instructions"] += sum(len(program.instructions) for program in segment.programs.values())
-        counts.update(node.op for node in nodes)
-        counts["batched products"] += sum(n.op == "_Product" and len(n.outputs[0].shape) > 2 for n in nodes)
-        counts["Mul of a whole matrix"] += sum(n.op == "Mul" and n.outputs[0].shape == (SIZE, SIZE) for n in nodes)
-    return counts
-
-
 def observed_run(graph, disabled):
     """The loop's result, and the census of its run."""
     rng, executable = np.random.default_rng(0), Executable(graph, frozenset(disabled))
     with (
         mock.patch.object(native.module, "fill_random_words", wraps=native.module.fill_random_words) as draw,
         mock.patch.object(native.module, "Machine", wraps=native.module.Machine) as machine,
+        mock.patch.object(native.module, "Program", wraps=native.module.Program) as program,
+        mock.patch.object(stand_ins, "stand_in", wraps=stand_ins.stand_in) as stand_in,
     ):
         (result,) = run(executable, [frozen(rng.normal(size=(SIZE, SIZE)).astype(np.float32) / 4) for _ in range(2)])
     counts = census(executable)
     counts.update({"draws in C": draw.call_count, machine.call_args.args[1]: 1})
+    counts["bands"] = sum(repeats for call in program.call_args_list for _, repeats, bands in call.args[5] if bands)
+    counts["stand-ins"] = stand_in.call_count
     return result, counts
 
 

@@ -103,7 +103,7 @@ def _instruction(steps: Sequence[Step]) -> Instruction:
 
 
 def _tile_length(operands: Sequence[Operand]) -> int:
-    """If a row such as a bias repeats: whole rows, so that it is loaded once, or a part of one, which is read in place."""
+    """If a row such as a bias repeats: whole rows, so that it is loaded once, or a part, which is read in place."""
     usual = _USUAL_TILE if len(operands) <= MAX_OPERANDS // 2 else _USUAL_TILE // 2
     width = next((operand.width for operand in operands if operand.rows and operand.step), None)
     if width is None:

@@ -69,8 +69,8 @@ class Operand(NamedTuple):
     @classmethod
     def in_order(cls, buffer: Buffer, layout: Layout) -> "Operand":
         """For an elementwise step, which goes through the items in the layout's order."""
-        *rows, (width, step) = merged(layout.axes) or [(1, 1)]
-        return cls(buffer, layout.offset, (), tuple(rows), (), width, step)
+        axes = merged(layout.axes) or ((1, 1),)
+        return cls(buffer, layout.offset, (), axes[:-1], (), *axes[-1])
 
     @property
     def is_whole(self) -> bool:

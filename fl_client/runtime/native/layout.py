@@ -1,7 +1,8 @@
 """Where the items of a view lie in a buffer. Strides and offsets count items."""
 
+import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from fl_client.common.tensors import Shape
@@ -10,7 +11,12 @@ Axes: TypeAlias = tuple[tuple[int, int], ...]
 """A size and a stride for each."""
 
 
-def merged(axes: Iterable[tuple[int, int]]) -> Axes:
+# A network repeats a few shapes thousands of times.
+_remembered = functools.lru_cache(1024)
+
+
+@_remembered
+def merged(axes: Axes) -> Axes:
     """The fewest axes that visit the same items in the same order."""
     result: list[tuple[int, int]] = []
     for size, stride in axes:
@@ -28,11 +34,11 @@ class Layout(NamedTuple):
 
     @classmethod
     def dense(cls, shape: Sequence[int]) -> "Layout":
-        return cls(tuple(shape), tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+        return _dense(tuple(shape))
 
     @property
     def axes(self) -> Axes:
-        return tuple(zip(self.shape, self.strides, strict=True))
+        return _axes(self)
 
     @property
     def is_dense(self) -> bool:
@@ -74,3 +80,13 @@ class Layout(NamedTuple):
             if not isinstance(chosen, int):
                 axes.append((len(chosen), stride * chosen.step))
         return Layout(tuple(size for size, _ in axes), tuple(stride for _, stride in axes), offset)
+
+
+@_remembered
+def _dense(shape: Shape) -> Layout:
+    return Layout(shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+
+
+@_remembered
+def _axes(layout: Layout) -> Axes:
+    return tuple(zip(layout.shape, layout.strides, strict=True))

@@ -7,6 +7,8 @@ from fl_client.runtime.native.lowerings import lower_graph, lowers
 from fl_client.runtime.native.recorder import Recorder
 from fl_client.runtime.native.symbols import Symbol
 
+_FITS_THE_CACHE = 1 << 18
+
 
 @lowers("_Scan")
 def scan(*inputs: Symbol, body: Graph, length: int, carried: int, stacked: int) -> list[Symbol]:
@@ -21,8 +23,7 @@ def scan(*inputs: Symbol, body: Graph, length: int, carried: int, stacked: int) 
         rows[row.buffer] = Row(stack.buffer, stack.layout.offset, stack.layout.strides[0])
         return row
 
-    # Weights that every step reads transposed are turned once.
-    unchanged = [symbol.with_dense_rows() if symbol.ndim == 2 else symbol for symbol in inputs[carried + stacked :]]
+    unchanged = map(_turned_if_small, inputs[carried + stacked :])
     arguments = [
         *(Symbol(inner, symbol.buffer, symbol.layout) for symbol in states),
         *map(row_of, inputs[carried : carried + stacked]),
@@ -44,3 +45,8 @@ def scan(*inputs: Symbol, body: Graph, length: int, carried: int, stacked: int) 
         raise UnsupportedError  # a loop within a loop
     outer.record.append(Block(instructions, length, rows))
     return [*states, *stacks]
+
+
+def _turned_if_small(weights: Symbol) -> Symbol:
+    """Weights that every step reads transposed are turned once. Two copies of large ones would evict each other."""
+    return weights.with_dense_rows() if weights.ndim == 2 and weights.size <= _FITS_THE_CACHE else weights

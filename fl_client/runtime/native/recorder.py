@@ -58,6 +58,10 @@ class Recorder:
         """A buffer for an array. Repeats are kept once, so that a tensor of zeros is a scalar."""
         if array.dtype not in TYPE_CODES or not array.size:
             raise UnsupportedError
+        if array.ndim == 0:
+            return self.once((array.dtype, array.tobytes()), lambda: Buffer(array.dtype, 1, array.copy())), Layout(
+                (), ()
+            )
         compact = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
         bits = compact.view(f"u{array.itemsize}")
         if compact.size > 1 and (bits == bits.flat[0]).all():
@@ -69,10 +73,10 @@ class Recorder:
         return buffer, Layout.dense(compact.shape).broadcast(array.shape)
 
     def step(self, name: str, result: Operand, inputs: Sequence[Operand]) -> Step:
-        types = "".join(TYPE_CODES[operand.buffer.dtype] for operand in (result, *inputs))
-        if (name, types) not in _operations():
+        types = "".join([TYPE_CODES[operand.buffer.dtype] for operand in (result, *inputs)])
+        if (operation := _operations().get((name, types))) is None:
             raise UnsupportedError
-        step = Step(name, _operations()[name, types], result, tuple(inputs), self.node)
+        step = Step(name, operation, result, tuple(inputs), self.node)
         self.record.append(step)
         return step
 

@@ -4,6 +4,7 @@ So a kernel that is written in everyday NumPy needs no second version to run in 
 recorded, such as a look at the values, raises `UnsupportedError`.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -78,11 +79,8 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
             return FUNCTIONS[ufunc](*inputs, **keywords)
         if method != "__call__" or keywords or ufunc.signature or not (out is None or isinstance(out[0], Symbol)):
             raise UnsupportedError
-        kinds = (type(value) if type(value) in (int, float) else np.result_type(_dtype_of(value)) for value in inputs)
-        *wanted, dtype = ufunc.resolve_dtypes((*kinds, None))
-        result = apply(
-            ufunc.__name__, dtype, *(self.like(value, kind) for value, kind in zip(inputs, wanted, strict=True))
-        )
+        *wanted, dtype = _resolved(ufunc, *map(_kind_of, inputs))
+        result = apply(ufunc.__name__, dtype, *map(self.like, inputs, wanted))
         if out is None:
             return result
         out[0].buffer, out[0].layout = result.buffer, result.layout
@@ -98,7 +96,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     def like(self, value: Any, dtype: Any = None) -> "Symbol":
         """`value` as a symbol of the same recorder."""
         if isinstance(value, Symbol):
-            return value if dtype is None else value.astype(dtype)
+            return value if dtype is None or dtype is value.dtype else value.astype(dtype)
         return Symbol(self.recorder, *self.recorder.constant(np.asarray(value, dtype)))
 
     def assign(self, value: Any) -> "Symbol":
@@ -156,8 +154,16 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         return Operand(self.buffer, self.layout.offset, next(parts), next(parts), next(parts), width, step)
 
 
-def _dtype_of(value: Any) -> Any:
-    return getattr(value, "dtype", type(value))
+def _kind_of(value: Any) -> Any:
+    """A dtype, or the type of a Python number, which yields to the other operand's dtype."""
+    if type(value) in (int, float):
+        return type(value)
+    return value.dtype if hasattr(value, "dtype") else np.result_type(type(value))
+
+
+@functools.cache
+def _resolved(ufunc: np.ufunc, *kinds: Any) -> tuple[DType, ...]:
+    return ufunc.resolve_dtypes((*kinds, None))
 
 
 def apply(name: str, dtype: Any, *inputs: Symbol) -> Symbol:

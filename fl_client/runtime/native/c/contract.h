@@ -14,7 +14,6 @@
 #define PACKED_X_STRIDE (BLOCK_DEPTH + FLOATS_IN_A_LINE) /* rows a power of two apart would evict each other */
 #define FEW 12
 #define ROWS_WORTH_PACKING_Y (4 * TILE_ROWS)
-#define WIDTH_WORTH_PACKING_X 128
 
 typedef struct {
   float y[BLOCK_DEPTH * PANEL_WIDTH], x[BLOCK_ROWS * PACKED_X_STRIDE];
@@ -58,6 +57,13 @@ static Side lines_of_panel(const Operand *y, Side depth, Packed *packed) {
   return (Side){packed->y_lines, count};
 }
 
+/* Each panel of y goes over the whole block of x. A transposed block uses its cache lines badly, and rows that lie
+ * a multiple of 2 KB apart evict each other, so these repay a copy soonest. */
+static ptrdiff_t width_worth_packing(const Operand *x) {
+  const ptrdiff_t between_rows = x->size[ROWS] < 2 ? 0 : (ptrdiff_t)x->table[ROWS][1] - x->table[ROWS][0];
+  return between_rows == 1 || between_rows % 512 == 0 ? 128 : 512;
+}
+
 static void contract_piece(const void *job, ptrdiff_t piece, Worker *worker) {
   const Contraction *plan = job;
   const Call *call = plan->call;
@@ -73,7 +79,7 @@ static void contract_piece(const void *job, ptrdiff_t piece, Worker *worker) {
   Packed *packed = (Packed *)worker->scratch;
   const ptrdiff_t rows = choose_rows(plan, x_base, piece % plan->row_blocks * plan->block_rows, packed);
   const bool must_pack_y = y->step != 1 || y->item_size == 1, packs_y = must_pack_y || rows > ROWS_WORTH_PACKING_Y;
-  const bool packs_x = packs_y && end_column - first_column >= WIDTH_WORTH_PACKING_X;
+  const bool packs_x = packs_y && end_column - first_column >= width_worth_packing(x);
   for (ptrdiff_t w = 0; w < smaller(PANEL_WIDTH, size[WIDTH]); w++) packed->y_columns[w] = (int32_t)(w * y->step);
   for (ptrdiff_t d = 0; packs_x && d < plan->block_depth; d++) packed->counting[d] = (int32_t)d;
 

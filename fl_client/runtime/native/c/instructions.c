@@ -5,6 +5,7 @@
 #define DESCRIBE(name, R, X, Y, Z, expression) {#name, #R #X #Y #Z},
 const OperationInfo operation_infos[] = {OPERATIONS(DESCRIBE)};
 const int operation_count = sizeof operation_infos / sizeof *operation_infos;
+const float lowest_exponent = -87.5f, highest_exponent = 89;
 
 /* For each operand, the axes that it has, and in capitals if it is written. `*` is a width of its own. */
 static const char *const layouts[KIND_COUNT][5] = {

@@ -11,6 +11,9 @@ typedef uint8_t type_b;
 typedef int8_t type_c;
 typedef uint8_t type_n;
 
+/* The range of exp. Were they in sight, the compiler would make a branch of each, with a constant result. */
+extern const float lowest_exponent, highest_exponent;
+
 #define FOR_ANY_TYPE(X, t)          \
   X(copy, t, t, n, n, x)            \
   X(where, t, b, t, t, x ? y : z)   \

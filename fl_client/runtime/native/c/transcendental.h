@@ -1,4 +1,5 @@
-/* Functions without branches or calls, so that loops over them vectorise. Each is good to a few ulps. */
+/* Functions without branches or calls, so that loops over them vectorise. Each is good to a few ulps.
+ * Polynomials go by pairs of terms, since in Horner's form each operation would wait for the one before. */
 
 #define LN2_HIGH 0.693359375f /* so short that a whole multiple of it is exact */
 #define LN2_LOW -2.12194440e-4f
@@ -15,35 +16,37 @@ INLINE int32_t to_bits(float value) {
   return bits;
 }
 
-INLINE float clamped(float x, float low, float high) { return x < low ? low : x > high ? high : x; }
+/* In this form each line is one instruction, and NaN passes. */
+INLINE float clamped(float x, float low, float high) {
+  x = low > x ? low : x;
+  return high < x ? high : x;
+}
 
-INLINE float two_to_the(int32_t power) { return from_bits((int32_t)((uint32_t)(power + 127) << 23)); }
-
-/* Splits x into power * ln 2 + r, and returns exp(r) - 1 by Taylor's series. */
-INLINE float reduced_exponential(float x, int32_t *power) {
-  const float rounder = 0x1.8p23f;
-  float shifted = x * 1.44269504f + rounder, whole = shifted - rounder;
-  float r = x - whole * LN2_HIGH - whole * LN2_LOW;
-  *power = to_bits(shifted) - to_bits(rounder);
-  float tail = 1 / 120.f + r * (1 / 720.f + r * (1 / 5040.f));
-  return r + r * r * (1 / 2.f + r * (1 / 6.f + r * (1 / 24.f + r * tail)));
+/* Splits x into power * ln 2 + r, and returns exp(r) - 1 by Taylor's series. It gives half of 2^power, since 2^128
+ * is no float. At the lowest x that half is 0, which is also what a denormal result would count as. */
+INLINE float reduced_exponential(float x, float *half_scale) {
+  x = clamped(x, lowest_exponent, highest_exponent);
+  const float rounder = 0x1.8p23f + 126; /* leaves the biased exponent in the lowest bits */
+  const float shifted = x * 1.44269504f + rounder, whole = shifted - rounder;
+  const float r = x - whole * LN2_HIGH - whole * LN2_LOW;
+  *half_scale = from_bits((int32_t)((uint32_t)to_bits(shifted) << 23));
+  const float square = r * r, tail = (1 / 24.f + r * (1 / 120.f)) + square * (1 / 720.f + r * (1 / 5040.f));
+  return r + square * ((1 / 2.f + r * (1 / 6.f)) + square * tail);
 }
 
 INLINE float exponential(float x) {
-  int32_t power;
-  float fraction = reduced_exponential(clamped(x, -104, 89), &power);
-  return (1 + fraction) * two_to_the(power >> 1) * two_to_the(power - (power >> 1)); /* 2^128 is no float */
+  float half_scale, fraction = reduced_exponential(x, &half_scale);
+  return (2 + 2 * fraction) * half_scale;
 }
 
 INLINE float exponential_minus_one(float x) {
-  int32_t power;
-  float fraction = reduced_exponential(clamped(x, -20, 89), &power), half_scale = two_to_the(power - 1);
+  float half_scale, fraction = reduced_exponential(x, &half_scale);
   return 2 * (fraction * half_scale + (half_scale - 0.5f));
 }
 
 INLINE float hyperbolic_tangent(float x) {
-  float grown = exponential_minus_one(2 * clamped(fabsf(x), 0, 10));
-  return copysignf(grown / (grown + 2), x);
+  const float shrunk = exponential_minus_one(-2 * fabsf(x));
+  return copysignf(shrunk / (shrunk + 2), x);
 }
 
 /* With x = 2^power * m and m near 1, ln m = 2 atanh((m - 1) / (m + 1)). */
@@ -67,8 +70,10 @@ INLINE float logarithm_of_one_plus(float x) {
 /* The Chebyshev fit that kernels/arithmetic.py uses too. */
 INLINE float complementary_error(float x) {
   const float t = 1 / (1 + 0.5f * fabsf(x));
-  const float high = -0.18628806f + t * (0.27886807f + t * (-1.13520398f + t * (1.48851587f + t * (-0.82215223f + t * 0.17087277f))));
-  const float fit = -1.26551223f + t * (1.00002368f + t * (0.37409196f + t * (0.09678418f + t * high)));
+  const float square = t * t, fourth = square * square;
+  const float low = (-1.26551223f + t * 1.00002368f) + square * (0.37409196f + t * 0.09678418f);
+  const float middle = (-0.18628806f + t * 0.27886807f) + square * (-1.13520398f + t * 1.48851587f);
+  const float fit = low + fourth * (middle + fourth * (-0.82215223f + t * 0.17087277f));
   const float tail = t * exponential(fit - x * x);
   return x < 0 ? 2 - tail : tail;
 }
