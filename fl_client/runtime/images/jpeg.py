@@ -43,7 +43,7 @@ def decode(content: bytes, request: Request) -> Tensor:
     image.decoderconfig = (request.ratio, 0 if is_accurate else 1)
     image._size = (-(-image.width // request.ratio), -(-image.height // request.ratio))
     image.tile = [tile._replace(extents=(0, 0, *image.size)) for tile in image.tile]
-    pixels = np.atleast_3d(image)
+    pixels = np.atleast_3d(np.asarray(image))
     if image.mode == "CMYK":
         inks = (255 - pixels if "adobe" in image.info else pixels).astype(np.uint16)
         pixels = (inks[..., :3] * inks[..., 3:] // 255).astype(np.uint8)

@@ -52,7 +52,7 @@ def _without_metadata(content: bytes) -> bytes:
 def _samples(image: PngImagePlugin.PngImageFile, content: bytes, bits: int, kind: int) -> Tensor:
     if kind == _PALETTE:
         return np.asarray(image.convert("RGBA" if "transparency" in image.info else "RGB"))
-    pixels = np.atleast_3d(image.convert("L") if bits == 1 else image)
+    pixels = np.atleast_3d(np.asarray(image.convert("L") if bits == 1 else image))
     if bits < 16 or kind == _GRAY:
         return pixels
     mode, channels = _LOW_BYTES[kind]
