@@ -20,11 +20,10 @@ from fl_client.common.tensors import Tensor
 from fl_client.plan.embedded import serialize_plan
 from fl_client.plan.update_names import SECURE_PREFIX
 from fl_client.result import RunResult
+from fl_client.runtime.kernels import decoding
 from fl_client.runtime.resolver import Support
 
 _log = logging.getLogger(__name__)
-
-_BEYOND_A_DEVICE = (Support.TENSORFLOW, Support.NEEDS_EXTRA, Support.MISSING, Support.FORBIDDEN)
 
 
 @attrs.frozen
@@ -53,9 +52,10 @@ def build(front_end: FrontEnd, reference_for: Callable[[Mapping[str, Tensor]], R
     if verdict.fault:
         raise InvalidArgumentError(
             f"The plan does not compute what {reference.name} does, so it was not written: {verdict.fault}. "
-            "Look for a layer, loss or metric that acts differently in a graph, or keeps state outside its weights."
+            "Replace the layer, loss or metric behind that, and please report the model as a fault of fl-client."
         )
-    unsupported = tuple(op for op, support in candidate.supports.items() if support in _BEYOND_A_DEVICE)
+    lacking = (op for op, support in candidate.supports.items() if support not in (Support.NATIVE, Support.LITERT))
+    unsupported = tuple(op for op in lacking if op not in decoding.OPS)
     if tflite_fault:
         _log.warning(
             "The plan has its GraphDef alone, which fl-client runs but a TFLite-only client does not, because "
@@ -64,6 +64,8 @@ def build(front_end: FrontEnd, reference_for: Callable[[Mapping[str, Tensor]], R
         )
     if verdict.skipped:
         _log.warning("The check against %s was skipped: %s", reference.name, verdict.skipped)
+    if decoders := sorted(decoding.OPS & candidate.supports.keys()):
+        _log.warning("The plan decodes pictures (%s), so a device needs the images extra.", ", ".join(decoders))
     if unsupported:
         _log.warning("A device without TensorFlow cannot run these ops of the plan: %s.", ", ".join(unsupported))
     files = {

@@ -71,10 +71,11 @@ class Reference(Protocol):
     words: Sequence[str]
     """Texts that the model knows."""
 
-    def round(self, examples: Sequence[bytes], nudge: Nudge | None) -> dict[str, Tensor]:
+    def round(self, examples: Sequence[bytes], nudge: Nudge | None, *, is_hasty: bool) -> dict[str, Tensor]:
         """A first round's `metrics/`, and its `delta/` tensors, unclipped, for the weights that change.
 
         A delta is a float exactly if its weight is. The model is left as it was. Raises `Unusable`.
+        If `is_hasty`, it may take a short cut that is not right for every model: no plan is failed on that alone.
         """
 
     def describe(self, weight: str) -> str:
@@ -94,6 +95,11 @@ class Candidate:
     @functools.cached_property
     def supports(self) -> dict[str, Support]:
         return survey(self.graph.subgraph.graph)
+
+
+class _Trial(NamedTuple):
+    examples: tuple[bytes, ...]
+    is_hasty: bool
 
 
 class Verdict(NamedTuple):
@@ -126,20 +132,19 @@ class Check:
         if lacking := [op for op, support in supports.items() if not support.can_run]:
             return Verdict(skipped=f"our runtime cannot run {', '.join(lacking)}.")
         try:
-            examples = self._examples(plan, seed=0)
+            trial = self._trial(plan, is_first=True)
         except Unusable as error:
             return self._without_examples(error)
-        result = self._run(plan, examples)
+        result = self._run(plan, trial)
         if result.outcome is Outcome.SUCCESS and (random := _unseeded_ops(plan)):
             return Verdict(skipped=f"the plan runs, but {random[0]} draws numbers that no other run can repeat.")
-        if (fault := self._difference(result, examples)) is None:
+        if (fault := self._difference(result, trial)) is None:
             return Verdict()
-        # A real fault shows on any examples. Copies of one example make the same batches in any order.
-        try:
-            examples = self._examples(plan, seed=1, copies=any(op.startswith(_SHUFFLE_OPS) for op in supports))
+        try:  # a real fault shows on other examples too
+            trial = self._trial(plan, is_first=False)
         except Unusable:
             return Verdict(fault=fault)
-        return Verdict(fault=self._difference(self._run(plan, examples), examples))
+        return Verdict(fault=self._difference(self._run(plan, trial), trial))
 
     def _without_examples(self, error: Unusable) -> Verdict:
         if self._recipe.check_examples is not None:
@@ -150,15 +155,17 @@ class Check:
             skipped=f"on made-up examples, {error} Give a few real ones: --check-examples (check_examples=)."
         )
 
-    def _examples(self, plan: Candidate, *, seed: int, copies: bool = False) -> list[bytes]:
+    def _trial(self, plan: Candidate, *, is_first: bool) -> _Trial:
         """Examples on which the framework gets a finite result."""
+        # Copies of one example make the same batches in any order, but test less.
+        copies = not is_first and any(op.startswith(_SHUFFLE_OPS) for op in plan.supports)
         failures: list[Unusable] = []
         for extra in _EXAMPLE_COUNTS:
-            for examples in self._choices(plan, self._reference.example_count + extra, seed):
-                chosen = examples[:1] * len(examples) if copies else examples
+            for examples in self._choices(plan, self._reference.example_count + extra, seed=0 if is_first else 1):
+                trial = _Trial(tuple(examples[:1] * len(examples) if copies else examples), is_hasty=is_first)
                 try:
-                    self._expected(chosen, None)
-                    return chosen
+                    self._expected(trial, None)
+                    return trial
                 except Unusable as error:
                     failures.append(error)
             if not isinstance(failures[-1], NoBatch):
@@ -184,12 +191,12 @@ class Check:
                 getattr(examples, "close", lambda: None)()
         return self._given
 
-    def _run(self, plan: Candidate, examples: Sequence[bytes]) -> RunResult:
-        return runner.run(plan.graph.plan, _options(), examples=examples, checkpoint=self._checkpoint)
+    def _run(self, plan: Candidate, trial: _Trial) -> RunResult:
+        return runner.run(plan.graph.plan, _options(), examples=trial.examples, checkpoint=self._checkpoint)
 
-    def _expected(self, examples: Sequence[bytes], nudge: Nudge | None) -> dict[str, Tensor]:
-        if (key := (tuple(examples), nudge)) not in self._rounds:
-            result = self._reference.round(examples, nudge)
+    def _expected(self, trial: _Trial, nudge: Nudge | None) -> dict[str, Tensor]:
+        if (key := (trial, nudge)) not in self._rounds:
+            result = self._reference.round(trial.examples, nudge, is_hasty=trial.is_hasty)
             deltas = [x for name, x in result.items() if name.startswith(DELTA_PREFIX)]
             if not all(np.isfinite(x).all() for x in [*deltas, result["metrics/loss"]]):
                 raise Unusable(f"{self._reference.name} gets NaN or infinity.")
@@ -205,10 +212,10 @@ class Check:
             name: x for name, x in result.items() if name.startswith(DELTA_PREFIX) or not self._recipe.withhold_metrics
         }
 
-    def _difference(self, result: RunResult, examples: Sequence[bytes]) -> str | None:
+    def _difference(self, result: RunResult, trial: _Trial) -> str | None:
         if result.outcome is not Outcome.SUCCESS:
             return f"it fails where {self._reference.name} does not: {result.message.rstrip('.')}"
-        got, expected = self._read(result), self._expected(examples, None)
+        got, expected = self._read(result), self._expected(trial, None)
         # A weight that one side leaves alone has no delta there.
         names = dict.fromkeys([*expected, *(name for name in got if name.startswith(DELTA_PREFIX))])
         errors = {name: _distance(got.get(name, 0), expected.get(name, 0)) for name in names}
@@ -221,7 +228,7 @@ class Check:
         for nudge in (Nudge(size), Nudge(-size)):
             if wrong:
                 try:
-                    nudged = self._expected(examples, nudge)
+                    nudged = self._expected(trial, nudge)
                 except Unusable:
                     continue
                 spreads = {name: _distance(nudged.get(name, 0), expected.get(name, 0)) for name in wrong}

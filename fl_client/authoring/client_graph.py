@@ -17,6 +17,7 @@ from fl_client.authoring.loop import run_steps
 from fl_client.authoring.quantization import Quantizer
 from fl_client.authoring.recipe import Recipe
 from fl_client.authoring.schedules import ROUND, rate_factor
+from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.tensors import Tensor
 from fl_client.plan.update_names import SECURE_PREFIX
 from fl_client.proto import plan_pb2
@@ -46,6 +47,11 @@ def client_graph(front_end: FrontEnd, recipe: Recipe) -> ClientGraph:
 
         embedded = front_end.frozen(batches.element_spec) if recipe.embed_frozen else set()
         sent = {name: value for name, value in front_end.checkpoint.items() if name not in embedded}
+        if embedded and not any(name.startswith(WEIGHT_PREFIX) for name in sent):
+            raise InvalidArgumentError(
+                "Every weight of the model is frozen, so with --embed-frozen (embed_frozen=) the plan would ignore "
+                "the state that it is to score. Freeze just what the training plan's model has frozen."
+            )
         frozen = FrozenWeights(
             {name: value for name, value in front_end.checkpoint.items() if name in embedded},
             front_end.channel_axes,

@@ -2,7 +2,8 @@
 
 import functools
 import re
-from collections.abc import Sequence
+import struct
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import flatbuffers
@@ -18,6 +19,11 @@ from fl_client.common.errors import InvalidArgumentError
 from fl_client.engines.tensorflow.graph_editing import node_lists, rename_references
 from fl_client.proto import plan_pb2
 from fl_client.runtime.readers.tflite import FLEX_PREFIX
+
+_OFFSET = struct.Struct("<I")
+_ALIGNMENT = 16
+_OPERATOR_CODES_FIELD, _OPERATORS_FIELD = 6, 10
+"""Their places in the vtables of a Model and of a SubGraph."""
 
 
 def client_plan(graph: Any, phase: plan_pb2.ClientPhase) -> plan_pb2.ClientOnlyPlan:
@@ -84,7 +90,7 @@ def put_real_nodes(graph_def: Any) -> None:
             if (real := real_node(node)) is not None:
                 real.input[:] = node.input
                 node.CopyFrom(real)
-                output_names[node.name] = OUTPUT_NAMES.get(node.op, "")
+                output_names[node.name] = OUTPUT_NAMES.get(node.op, "output")
         if function is not None:
             rename_references(nodes, function, functools.partial(_real_output, output_names))
 
@@ -95,25 +101,61 @@ def _real_output(output_names: dict[str, str], reference: str) -> str:
 
 
 def _with_real_flex_ops(flatbuffer: bytes) -> bytes:
-    model = schema.ModelT.InitFromPackedBuf(bytearray(flatbuffer), 0)
-    codes = model.operatorCodes
-    operators = [operator for subgraph in model.subgraphs for operator in subgraph.operators or ()]
-    real_codes: dict[str, int] = {}
-    for operator in operators:
-        if codes[operator.opcodeIndex].customCode != f"{FLEX_PREFIX}PyFunc".encode():
-            continue
-        py_func = flexbuffers.GetRoot(bytes(operator.customOptions)).AsVector[1].AsStringBytes
-        if (real := real_node(tf.compat.v1.NodeDef.FromString(bytes(py_func)))) is not None:
-            if real.op not in real_codes:
-                real_codes[real.op] = len(codes)
-                codes.append(flex_operator_code(real.op))
-            operator.opcodeIndex, operator.customOptions = real_codes[real.op], flex_options(real)
-    # A runtime resolves every code that a model lists, so PyFunc's must go.
-    used = sorted({operator.opcodeIndex for operator in operators})
-    model.operatorCodes = [codes[index] for index in used]
-    for operator in operators:
-        operator.opcodeIndex = used.index(operator.opcodeIndex)
-    return pack(model)
+    """Replaces each PyFunc that stands in for one of FCP's ops.
+
+    Packing a whole model again in Python takes longer than converting it. So the few new tables go at the end, and
+    the offsets that led to the old ones are changed.
+    """
+    model, content = schema.Model.GetRootAs(flatbuffer), bytearray(flatbuffer)
+    codes = [schema.OperatorCodeT.InitFromObj(model.OperatorCodes(i)) for i in range(model.OperatorCodesLength())]
+    py_func_codes = [i for i, code in enumerate(codes) if code.customCode == f"{FLEX_PREFIX}PyFunc".encode()]
+    py_funcs = {place: each for place, each in _operators(model) if each.OpcodeIndex() in py_func_codes}
+    real_nodes = {place: node for place, each in py_funcs.items() if (node := _real_node_in(each)) is not None}
+    if not real_nodes:
+        return flatbuffer
+    # A runtime resolves every code that a model lists, so a real op's takes the place of PyFunc's.
+    free = py_func_codes if len(real_nodes) == len(py_funcs) else []
+    indices = {}
+    for op in dict.fromkeys(node.op for node in real_nodes.values()):
+        indices[op] = free.pop() if free else len(codes)
+        codes[indices[op] : indices[op] + 1] = [flex_operator_code(op)]
+    for place, node in real_nodes.items():
+        operator = schema.OperatorT.InitFromObj(py_funcs[place])
+        operator.opcodeIndex, operator.customOptions = indices[node.op], flex_options(node)
+        _point(content, place, _append(content, operator))
+    holder = schema.Model()
+    holder.Init(content, _append(content, schema.ModelT(operatorCodes=codes)))
+    _point(content, _field(model, _OPERATOR_CODES_FIELD), holder._tab.Indirect(_field(holder, _OPERATOR_CODES_FIELD)))
+    return bytes(content)
+
+
+def _operators(model: Any) -> Iterator[tuple[int, Any]]:
+    """Each operator, after the position of the offset that leads to it."""
+    for subgraph in map(model.Subgraphs, range(model.SubgraphsLength())):
+        first = subgraph._tab.Indirect(_field(subgraph, _OPERATORS_FIELD)) + _OFFSET.size
+        for index in range(subgraph.OperatorsLength()):
+            yield first + index * _OFFSET.size, subgraph.Operators(index)
+
+
+def _real_node_in(py_func: Any) -> Any:
+    node = flexbuffers.GetRoot(py_func.CustomOptionsAsNumpy().tobytes()).AsVector[1].AsStringBytes
+    return real_node(tf.compat.v1.NodeDef.FromString(bytes(node)))
+
+
+def _field(table: Any, slot: int) -> int:
+    return int(table._tab.Pos + table._tab.Offset(slot))
+
+
+def _append(content: bytearray, table: Any) -> int:
+    """Adds a table with all that it refers to, and returns its position."""
+    content += bytes(-len(content) % _ALIGNMENT)
+    start, packed = len(content), pack(table)
+    content += packed
+    return start + int(_OFFSET.unpack_from(packed)[0])
+
+
+def _point(content: bytearray, place: int, target: int) -> None:
+    _OFFSET.pack_into(content, place, target - place)
 
 
 def flex_operator_code(op: str) -> Any:

@@ -10,6 +10,7 @@ import functools
 import importlib.util
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
@@ -19,6 +20,7 @@ _EXTENSIONS = (
     "tensorflow.compiler.mlir.quantization.tensorflow.python.pywrap_function_lib",  # a type in the other's signature
     "tensorflow.compiler.mlir.lite.python._pywrap_converter_api",
 )
+_MOST_CPU_SECONDS = 600
 _lock = threading.Lock()
 
 
@@ -40,7 +42,7 @@ def convert(model_flags: bytes, converter_flags: bytes, graph_def: bytes) -> byt
             answer = pickle.load(child.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
             _stop()
-            raise ConverterError("it crashed") from None
+            raise ConverterError("it crashed, or took too long") from None
         except BaseException:  # such as Ctrl-C: the answer must not reach the next caller
             _stop()
             raise
@@ -80,6 +82,7 @@ def _serve(paths: list[str]) -> None:
     _, converter = map(_load, _EXTENSIONS, paths)
     while True:
         request = pickle.load(sys.stdin.buffer)
+        signal.setitimer(signal.ITIMER_PROF, _MOST_CPU_SECONDS)  # its signal ends the process
         try:
             answer = converter.Convert(*request)
         except Exception as error:

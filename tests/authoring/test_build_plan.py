@@ -1,6 +1,5 @@
 """Plans built from Keras models, against Keras doing the same training."""
 
-import functools
 import math
 import subprocess
 import sys
@@ -35,26 +34,6 @@ def test_model_family(family, tmp_path):
         model, rows, tmp_path, loss=logits_loss(), optimizer=keras.optimizers.SGD(0.05)
     )
     assert_update_matches(update, client_update(built, rows, engine="tensorflow"))
-
-
-@pytest.mark.parametrize(
-    "optimizer",
-    [
-        lambda: keras.optimizers.SGD(0.1, momentum=0.9, nesterov=True, clipvalue=0.05),
-        lambda: keras.optimizers.SGD(keras.optimizers.schedules.ExponentialDecay(0.1, 2, 0.5), global_clipnorm=0.3),
-        lambda: keras.optimizers.Adam(0.01, clipnorm=0.1, amsgrad=True),
-        lambda: keras.optimizers.AdamW(0.01, weight_decay=0.5),
-        *(
-            functools.partial(getattr(keras.optimizers, name), 0.05)
-            for name in ("Adamax", "Adagrad", "Adadelta", "RMSprop", "Ftrl", "Lamb", "Lion")
-        ),
-    ],
-)
-def test_optimizer(optimizer, tmp_path):
-    """Ids repeat within a batch, and Keras's rules take each use of one by itself."""
-    model = models.stack([6], layers.Embedding(models.VOCABULARY, 3), layers.Flatten(), dtype="int32")
-    rows = models.random_rows(model, 10)
-    assert_trains_like_keras(model, rows, tmp_path, loss=logits_loss(), optimizer=optimizer(), epochs=2)
 
 
 @pytest.fixture(scope="module")
@@ -248,11 +227,6 @@ def test_the_server_averages_an_integer_weight_to_the_nearest_whole(tmp_path):
     state, _, _ = run_round(built, [models.random_rows(model, 2), models.random_rows(model, 8)], tmp_path)
     steps = fl_client.export_model(model, state).layers[0].steps.numpy()
     assert steps == round(1 * 0.2 + 4 * 0.8)
-
-
-def test_an_integer_weight_that_changes_cannot_be_clipped(tmp_path):
-    with pytest.raises(InvalidArgumentError, match="model/0, a weight of dtype int64"):
-        build_plan(counting(), loss=SPARSE, clip_norm=1, output=tmp_path)
 
 
 def test_the_server_adds_the_noise_asked_for(tmp_path):

@@ -11,10 +11,11 @@ from keras import layers
 
 from fl_client import InvalidArgumentError, build_plan, load_plan
 from fl_client.authoring import converter_process
+from fl_client.authoring.keras.optimizer import StatelessOptimizer
 from fl_client.stores.tables.examples import example
 from tests.support import models
 from tests.support.cli import finish, python
-from tests.support.keras_oracle import SPARSE, assert_trains_like_keras, parse_like
+from tests.support.keras_oracle import SPARSE, assert_trains_like_keras, logits_loss, parse_like
 
 
 def with_layer(*body):
@@ -27,7 +28,7 @@ def test_a_graph_that_the_converter_gets_wrong_is_left_out(tmp_path, monkeypatch
     planted = lambda *protos: convert(*protos).replace(factor.tobytes(), np.float32(1.3).tobytes())  # noqa: E731
     monkeypatch.setattr(converter_process, "convert", planted)
     model = with_layer(layers.Rescaling(float(factor)))
-    built, _ = assert_trains_like_keras(model, models.random_rows(model, 6), tmp_path, loss=SPARSE)
+    built, _ = assert_trains_like_keras(model, models.random_rows(model, 6), tmp_path, loss=logits_loss())
     assert not built.has_tflite
     assert not load_plan(built.server_plan).tflite_graph
     assert "GraphDef alone" in caplog.text
@@ -49,19 +50,25 @@ def test_the_converter_s_complaint_and_its_crash_are_survived(tmp_path, monkeypa
     assert build_plan(with_layer(), loss=SPARSE, kind="eval", output=tmp_path).has_tflite
 
 
-class WrongInAGraph(layers.Layer):
-    """Its result is right, and its gradient off by 5%."""
-
+class OtherInAGraph(layers.Layer):
     def call(self, x):
-        return x if tf.executing_eagerly() else 1.05 * x - tf.stop_gradient(0.05 * x)
+        return x if tf.executing_eagerly() else 2 * x
+
+
+def test_the_last_word_is_that_of_a_traced_step_as_in_fit(tmp_path):
+    assert build_plan(with_layer(OtherInAGraph()), loss=SPARSE, output=tmp_path).has_tflite
 
 
 @pytest.mark.parametrize(
     "options", [{}, {"secure_aggregation": True, "clip_norm": 1e-3, "withhold_metrics": True, "shuffle": True}]
 )
-def test_a_wrong_plan_is_not_written(options, tmp_path):
-    with pytest.raises(InvalidArgumentError, match=r"not written: its change in \S*first/(kernel|bias) differs"):
-        build_plan(with_layer(WrongInAGraph()), loss=SPARSE, output=tmp_path / "plan", **options)
+def test_a_wrong_plan_is_not_written(options, tmp_path, monkeypatch):
+    apply = StatelessOptimizer.apply
+    monkeypatch.setattr(
+        StatelessOptimizer, "apply", lambda self, g, rest: apply(self, [g[0], 1.05 * g[1], *g[2:]], rest)
+    )
+    with pytest.raises(InvalidArgumentError, match=r"not written: its change in \S*first/\w+ differs"):
+        build_plan(with_layer(), loss=SPARSE, output=tmp_path / "plan", **options)
     assert not (tmp_path / "plan").exists()
 
 
@@ -100,6 +107,7 @@ def build_from_raw(folder, **options):
 
 def test_without_examples_the_check_is_skipped_and_says_so(tmp_path, caplog):
     assert not build_from_raw(tmp_path).checked
+    assert "Keras fails: Input to DecodeRaw has length 1" in caplog.text
     assert "--check-examples" in caplog.text
 
 

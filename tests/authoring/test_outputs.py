@@ -8,6 +8,7 @@ from keras import layers, losses, ops
 
 from fl_client import InvalidArgumentError, build_plan, run_plan
 from fl_client.authoring.keras.labels import label_spec
+from fl_client.proto import plan_pb2
 from tests.support import models
 from tests.support.cli import in_process
 from tests.support.keras_oracle import BATCH, SPARSE, assert_matches_fit, client_update, logits_loss, rows_of
@@ -53,7 +54,7 @@ def test_every_loss(rng, tmp_path):
     for name in LOSS_CLASSES:
         outputs[name] = layers.Dense(3, "sigmoid" if name.startswith("Binary") else "softmax")(inputs)
         labels[name] = rng.dirichlet([1, 1, 1], ROWS).astype(np.float32)
-    for name in ("SparseCategoricalCrossentropy", "CategoricalGeneralizedCrossEntropy", "Circle"):
+    for name in (*(name for name in LOSS_CLASSES if "Sparse" in name), "CategoricalGeneralizedCrossEntropy", "Circle"):
         labels[name] = rng.integers(2, size=ROWS)
     outputs["CTC"], labels["CTC"] = layers.Reshape([5, 3])(layers.Dense(15)(inputs)), rng.integers(1, 3, (ROWS, 2))
     x, loss = normal(rng, 5), {name: kind() for name, kind in LOSS_CLASSES.items()}
@@ -168,8 +169,12 @@ def test_the_labels_that_a_loss_takes(loss, output, shape, dtype):
 def test_a_label_of_varying_length_must_not_be_missing(rng, tmp_path):
     model = keras.Sequential([keras.Input([5]), layers.Dense(2)])
     built = build_plan(model, loss=lambda y, p: (ops.sum(y, -1) - p[:, 0]) ** 2, label_shape=[None], output=tmp_path)
-    result = run_plan(built.plan, checkpoint=built.checkpoint, examples=models.serialized([{"x": np.ones(5)}]))
-    assert "lacks the label 'y'" in result.message
+    graph_def_alone = plan_pb2.ClientOnlyPlan.FromString(built.plan.read_bytes())
+    graph_def_alone.ClearField("tflite_graph")
+    for plan in (built.plan, graph_def_alone.SerializeToString()):
+        result = run_plan(plan, checkpoint=built.checkpoint, examples=models.serialized([{"x": np.ones(5)}]))
+        assert "lacks the label 'y'" in result.message
+    assert b"CheckNumerics:output:0" in graph_def_alone.graph, "as TensorFlow names a function's tensor"
 
 
 def nested(heads):

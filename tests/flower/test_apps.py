@@ -14,7 +14,7 @@ from fl_client.common.extras import install_command
 from fl_client.flower import client_app, messages, server_app
 from fl_client.proto import checkin_pb2
 from fl_client.server.server_plan import load_server_plan
-from tests.support import embedding
+from tests.support import embedding, recipes
 from tests.support.cli import finish, python
 from tests.support.paths import DIGITS, PLANS
 
@@ -80,6 +80,12 @@ def test_a_resumed_run_gives_what_the_simulator_gives(train, tmp_path):
         workers=1,
     )
     np.testing.assert_equal(fl_client.read_checkpoint(tmp_path / "out" / "server_state.ckp"), simulated.state)
+
+
+def test_nodes_train_every_recipe_as_the_simulator_does(train, tmp_path):
+    built, shares = recipes.build_with_every_recipe(tmp_path / "plan")
+    train(Grid(*({"examples": str(share)} for share in shares)), plan=str(built.server_plan), rounds=recipes.ROUNDS)
+    recipes.assert_is_the_simulators(fl_client.read_checkpoint(tmp_path / "out" / "server_state.ckp"), built, shares)
 
 
 def test_a_round_goes_on_without_those_that_fail(train):

@@ -23,7 +23,8 @@ class _Use(enum.Enum):
 
     FAILS = enum.auto()
     VALUES = enum.auto()
-    CLASS_NUMBERS = enum.auto()
+    INTEGERS = enum.auto()
+    INDICES = enum.auto()
 
 
 def is_shape(value: Any) -> bool:
@@ -40,14 +41,14 @@ def label_spec(loss: Any, output: tf.TensorSpec, shape: _Shape | None, dtype: st
         raise InvalidArgumentError(f"label_shape must be a list of sizes, such as [4, 2], [None] or [], not {shape!r}.")
     like_output = output.shape.as_list()[1:]
     if losses.is_sparse(loss):
-        found, use = like_output[:-1], _Use.CLASS_NUMBERS
+        found, use = like_output[:-1], _Use.INDICES
     elif losses.is_ctc(loss):
-        found, use = [None], _Use.CLASS_NUMBERS
+        found, use = [None], _Use.INDICES
     elif shape is not None:
         found, use = list(shape), _try(loss, output, shape)
     else:
         found, use = _shape_that_fits(loss, output)
-    default_dtype = "int64" if use is _Use.CLASS_NUMBERS else "float32"
+    default_dtype = "int64" if use in (_Use.INTEGERS, _Use.INDICES) else "float32"
     return tf.TensorSpec(found if shape is None else shape, dtype or default_dtype)
 
 
@@ -61,10 +62,11 @@ def _shape_that_fits(loss: Any, output: tf.TensorSpec) -> tuple[list[int | None]
     uses = []
     for shape in candidates:
         uses.append(_try(loss, output, shape))
-        if uses[-1] is _Use.CLASS_NUMBERS:
-            return shape, _Use.CLASS_NUMBERS
-    if _Use.VALUES in uses and _try(loss, output, like_output) is _Use.FAILS:
-        return candidates[uses.index(_Use.VALUES)], _Use.VALUES
+        if uses[-1] is _Use.INDICES:
+            return shape, _Use.INDICES
+    fitting = [(shape, use) for shape, use in zip(candidates, uses, strict=True) if use is not _Use.FAILS]
+    if fitting and _try(loss, output, like_output) is _Use.FAILS:
+        return fitting[0]
     return like_output, _Use.VALUES
 
 
@@ -82,8 +84,9 @@ def _try(loss: Any, output: tf.TensorSpec, shape: _Shape) -> _Use:
         except Exception:  # the loss is the user's code
             return _Use.FAILS
     ops = graph.get_operations()
-    rounds = any(op.type == "Cast" and op.inputs[0].dtype.is_floating and op.outputs[0].dtype.is_integer for op in ops)
-    return _Use.CLASS_NUMBERS if rounds and any(op.type in _INDEXING_OPS for op in ops) else _Use.VALUES
+    if not any(op.type == "Cast" and op.inputs[0].dtype.is_floating and op.outputs[0].dtype.is_integer for op in ops):
+        return _Use.VALUES
+    return _Use.INDICES if any(op.type in _INDEXING_OPS for op in ops) else _Use.INTEGERS
 
 
 def class_weight_table(class_weight: Any) -> list[float]:

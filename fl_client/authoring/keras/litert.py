@@ -54,9 +54,12 @@ def _converted(model: Any, batch_size: int | None) -> bytes:
     module = _Inference(model)
     try:
         function = tf.function(module.infer, autograph=False).get_concrete_function(*specs)
+    except Exception as error:  # the model is the user's code
+        raise _Unfit(f"it cannot be traced: {summary(error).rstrip('.')}") from error
+    try:
         content = tf.lite.TFLiteConverter.from_concrete_functions([function], module).convert()
     except Exception as error:  # the converter's own type is not public
-        raise _Unfit(_lacking_ops(model, error) or first_error(error)) from error
+        raise _Unfit(_lacking_ops(model, function.graph, error) or first_error(error)) from error
     _try_in_litert(content, _Inference(model), specs, max(_TOLERANCE, 8 * epsilon(model)))
     return content
 
@@ -83,15 +86,18 @@ class _Inference(tf.Module):  # type: ignore[misc]
         self.infer = infer  # a closure, so that the converter does not find the model and save its variables too
 
 
-def _lacking_ops(model: Any, error: Exception) -> str | None:
-    """The ops that have no builtin, and the first layer that the converter names."""
-    listed = re.findall(r"(?:TF Select|Custom) ops: (.+)", str(error))
-    if not listed:
+def _lacking_ops(model: Any, graph: Any, error: Exception) -> str | None:
+    """The ops that have no builtin, and the first layer that has one of them."""
+    lacking = [op for listed in re.findall(r"(?:TF Select|Custom) ops: (.+)", str(error)) for op in listed.split(", ")]
+    if not lacking:
         return None
-    scopes = [re.sub(r"_\d+$", "", part) for part in re.findall(r"[\w.-]+(?=/)", str(error))]
+    scopes = [
+        scope for op in graph.get_operations() if op.type in lacking for scope in reversed(op.name.split("/")[:-1])
+    ]
     names = {layer.name for layer in model._flatten_layers(include_self=False)}
-    layer = next((scope for scope in scopes if scope in names), None)
-    return f"it has no builtin op for {', '.join(listed)}" + (f", in layer {layer}" if layer else "")
+    # TensorFlow numbers a scope that it has seen before.
+    layer = next((name for scope in scopes for name in (scope.rpartition("_")[0], scope) if name in names), None)
+    return f"it has no builtin op for {', '.join(lacking)}" + (f", in layer {layer}" if layer else "")
 
 
 def _try_in_litert(content: bytes, module: _Inference, specs: list[Any], tolerance: float) -> None:

@@ -75,6 +75,8 @@ class OutputAnalysis:
 
     def __init__(self) -> None:
         self._known: dict[Any, Bounds] = {}
+        self.is_finished = False
+        """Once the plan is traced, what was concluded from the bounds stands."""
 
     def mark_weights(self, tensors: Iterable[Any]) -> None:
         self._known.update((tensor.ref(), Bounds(origin=Origin.WEIGHT)) for tensor in tensors)

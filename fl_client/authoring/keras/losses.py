@@ -82,7 +82,7 @@ class NamedCrossEntropy(keras.losses.Loss):  # type: ignore[misc]
         self._analysis = analysis
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
-        if not self.is_told and tf.is_symbolic_tensor(y_pred):  # an eager call goes by the last trace
+        if not (self.is_told or self._analysis.is_finished):
             bounds = self._analysis.bounds(y_pred)
             self.from_logits = bounds.are_logits(binary="binary" in _names(self))
             if not (self.from_logits or bounds.are_probabilities):

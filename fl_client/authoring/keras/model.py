@@ -1,6 +1,7 @@
 """Loading a Keras model, and how its variables appear in checkpoints."""
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.tensors import Tensor
 
 _EPSILONS = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-23}
+_NOISE = re.compile(r"\x1b\[\dm|\[?\[?\{\{.*?\}\}\]?\]?|Error in user-defined function .*? Iterator::\S+|\[Op:\w+\].*")
+"""Terminal codes, and TensorFlow's names for the node and the pipeline that failed."""
 _CHANNEL_AXES = (
     (layers.Embedding, "embeddings", 0),
     ((layers.DepthwiseConv1D, layers.DepthwiseConv2D), "kernel", -2),
@@ -47,7 +50,7 @@ def summary(error: Exception) -> str:
     """An error's cause, without the stack and the dump of arguments that Keras and TensorFlow wrap it in."""
     lines = [line.strip() for line in str(error).split("Arguments received")[0].splitlines() if line.strip()]
     line = lines[-1] if lines and lines[0].startswith("in user code") else " ".join(lines[:2])
-    return (line[:400].replace("\x1b[1m", "").replace("\x1b[0m", "").rstrip(".") or type(error).__name__) + "."
+    return (_NOISE.sub("", line).strip()[:400].rstrip(".") or type(error).__name__) + "."
 
 
 def look_up(get: Callable[[Any], Any], identifier: Any, what: str, examples: str) -> Any:
@@ -94,9 +97,14 @@ def overrides(model: Any, method: str) -> bool:
     return getattr(getattr(model, method, None), "__func__", None) is not getattr(keras.Model, method, None)
 
 
+def layers_of(model: Any, kinds: Any) -> list[Any]:
+    """The instances of a class, or of any in a tuple, at any depth."""
+    return [layer for layer in model._flatten_layers() if isinstance(layer, kinds)]
+
+
 def stateful_layers(model: Any) -> list[Any]:
     """The recurrent layers that keep their states from one batch to the next."""
-    return [layer for layer in model._flatten_layers() if isinstance(layer, layers.RNN) and layer.states]
+    return [layer for layer in layers_of(model, layers.RNN) if layer.states]
 
 
 def epsilon(model: Any) -> float:

@@ -12,7 +12,7 @@ import tensorflow as tf
 from fl_client.authoring.keras import features, losses, metrics
 from fl_client.authoring.keras.labels import class_weight_table, weights_of_classes
 from fl_client.authoring.keras.logits import OutputAnalysis
-from fl_client.authoring.keras.model import overrides, stateful_layers
+from fl_client.authoring.keras.model import layers_of, overrides, stateful_layers
 from fl_client.authoring.keras.outputs import Outputs, declared_outputs
 from fl_client.authoring.recipe import Recipe
 from fl_client.common.errors import InvalidArgumentError
@@ -79,7 +79,13 @@ class Objective:
         else:
             batches = examples.batch(self._recipe.batch_size, drop_remainder=bool(self.batch_size))
             batches = batches.map(self._parser.parse)
-        if self.batch_size and any(each.shape[0] != self.batch_size for each in tf.nest.flatten(batches.element_spec)):
+        self._check_batch_size(batches.element_spec)
+        return batches
+
+    def _check_batch_size(self, element_spec: Any) -> None:
+        """Refuses batches that a layer of the model cannot take."""
+        specs = tf.nest.flatten(element_spec)
+        if self.batch_size and any(each.shape[0] != self.batch_size for each in specs):
             fix = f"Give --batch-size {self.batch_size} (batch_size=)."
             if self._parser is None:
                 fix = f"Use batch({self.batch_size}, drop_remainder=True) in preprocess."
@@ -87,7 +93,12 @@ class Objective:
                 f"Layer {stateful_layers(self._model)[0].name} is stateful, so each batch must have "
                 f"{self.batch_size} examples. {fix}"
             )
-        return batches
+        warps = layers_of(self._model, keras.layers.RandomElasticTransform) if self._recipe.kind == "train" else []
+        if warps and any(each.shape[:1].as_list() == [None] for each in specs if each.shape.rank):
+            raise InvalidArgumentError(
+                f"Unless the batch size is fixed, Keras's layer {warps[0].name} puts a batch's first picture in the "
+                "place of the others. Give a preprocess= that uses batch(..., drop_remainder=True)."
+            )
 
     def inputs(self, element: Any) -> Any:
         """The model's inputs in an element of `batches`."""
@@ -145,7 +156,7 @@ class Objective:
         outputs, each_loss = self._each(returned, "its result"), self._each(self._loss, "loss")
         for each in self._requested:
             output, loss = outputs[each.output], each_loss[each.output]
-            if tf.is_symbolic_tensor(output):  # an eager call goes by the last trace
+            if not self.analysis.is_finished:
                 self._are_logits[each.output] = self._gives_logits(loss, output)
             if self._are_logits[each.output] and metrics.takes_probabilities(each.metric):
                 output = losses.probabilities(loss, output)

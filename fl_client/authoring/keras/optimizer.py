@@ -68,6 +68,12 @@ class StatelessOptimizer:
             self._with_term(gradient, adjustments.gradients.get(name))
             for name, gradient in zip(self._weights, gradients, strict=True)
         ]
+        for weight, gradient in zip(self._weights.values(), gradients, strict=True):
+            if self.keras_optimizer.loss_scale_factor and isinstance(gradient, tf.IndexedSlices):
+                raise InvalidArgumentError(
+                    f"Keras cannot use loss_scale_factor on {weight.path}, whose gradient is sparse. "
+                    "Wrap the optimizer in a LossScaleOptimizer instead."
+                )
         for part in self._parts:
             part.rate_factor = adjustments.rate_factor
         optimizer, weights = self.keras_optimizer, list(self._weights.values())

@@ -1,4 +1,4 @@
-"""Keras's own `train_step` and `test_step`, run eagerly on the real model, for the build's check."""
+"""Keras's own `train_step` and `test_step`, run on the real model, for the build's check."""
 
 import contextlib
 import itertools
@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from fl_client.authoring.checking import NoBatch, Nudge, Unusable
 from fl_client.authoring.front_end import WEIGHT_PREFIX
-from fl_client.authoring.keras.model import epsilon, stored_value, summary
+from fl_client.authoring.keras.model import epsilon, layers_of, stored_value, summary
 from fl_client.authoring.keras.objective import Batch
 from fl_client.authoring.keras.optimizer import for_fit
 from fl_client.authoring.keras.trainer import Trainer, example_count
@@ -35,9 +35,9 @@ class KerasReference:
         self._model = trainer.model
         self._recipe = recipe
         self._replaced = replaced
-        layers = self._model._flatten_layers()
+        trainer.objective.analysis.is_finished = True
         self.epsilon = epsilon(self._model)
-        lookups = [layer for layer in layers if isinstance(layer, keras.layers.StringLookup)]
+        lookups = layers_of(self._model, keras.layers.StringLookup)
         self.words = [word for each in lookups for word in each.get_vocabulary(False)[:_WORDS_PER_LAYER]]
         last_batch = trainer.objective.batch_size or min(_FEW_EXAMPLES, recipe.batch_size)
         optimizer = getattr(recipe.optimizer, "inner_optimizer", recipe.optimizer)
@@ -47,12 +47,12 @@ class KerasReference:
     def describe(self, weight: str) -> str:
         return self._trainer.variables[weight].path
 
-    def round(self, examples: Sequence[bytes], nudge: Nudge | None) -> dict[str, Tensor]:
+    def round(self, examples: Sequence[bytes], nudge: Nudge | None, *, is_hasty: bool) -> dict[str, Tensor]:
         try:
             dataset = tf.data.Dataset.from_tensor_slices(tf.constant(examples, tf.string))
             elements = _first_elements(batches_of_round(dataset, self._trainer, self._recipe, 0))
             with self._borrowed_model(nudge) as start:
-                metrics = self._run(list(map(self._trainer.objective.unpack, elements)))
+                metrics = self._run(list(map(self._trainer.objective.unpack, elements)), eagerly=is_hasty)
                 return self._deltas(start) | {f"metrics/{name}": np.asarray(x) for name, x in metrics.items()}
         except Unusable:
             raise
@@ -96,7 +96,7 @@ class KerasReference:
                 )
         return deltas
 
-    def _run(self, batches: Sequence[Batch]) -> dict[str, Any]:
+    def _run(self, batches: Sequence[Batch], *, eagerly: bool) -> dict[str, Any]:
         model, objective = self._model, self._trainer.objective
         # The plan's metrics may take probabilities where Keras's would get logits.
         vars(model)["compute_metrics"] = lambda x, y, y_pred, sample_weight: objective.update_metrics(
@@ -107,9 +107,15 @@ class KerasReference:
             vars(model)["optimizer"] = for_fit(self._recipe, model.trainable_weights)
             self._add_proximal_term(model.optimizer)
         model._loss_tracker.reset_state()
-        for batch in batches:
+
+        def step(batch: Batch) -> None:
             objective.weigh_output_losses(example_count(batch.inputs), example_count(batches[0].inputs))
             (model.train_step if trains else model.test_step)(tuple(batch))
+
+        # `fit` traces its step. That takes longer, but a few layers, such as AugMix, act differently without it.
+        take_step = step if eagerly else tf.function(step, autograph=False, reduce_retracing=True)
+        for batch in batches:
+            take_step(batch)
         if trains:
             model.optimizer.finalize_variable_values(model.trainable_weights)
         results = {name: metric.result() for name, metric in self._trainer.named_metrics.items()}

@@ -12,6 +12,7 @@ from fl_client.authoring.capturing import new_graph
 from fl_client.authoring.front_end import EXAMPLE_COUNT, LOSS_TOTAL, SEED_PREFIX, WEIGHT_PREFIX, Adjustments, State
 from fl_client.authoring.keras.model import (
     channel_axes,
+    layers_of,
     load,
     named_variables,
     overrides,
@@ -30,6 +31,8 @@ _BYPASSED = {
     "train": ("train_step", "make_train_function", "fit", *_BYPASSED_BY_ANY_PLAN),
     "eval": ("test_step", "make_test_function", "evaluate", *_BYPASSED_BY_ANY_PLAN),
 }
+_FOREIGN_LAYERS = (keras.layers.JaxLayer, keras.layers.TFSMLayer, keras.layers.TorchModuleWrapper)
+"""They run another framework's program, or a saved one that reaches past Keras for its variables."""
 _STATE_PREFIX = "state/"
 """Before what lasts from step to step, but starts from zero in each round and never leaves the device."""
 _FIRST_BATCH_SIZE = f"{_STATE_PREFIX}first_batch_size"
@@ -64,6 +67,11 @@ def _check_supported(model: Any, recipe: Recipe) -> None:
         raise InvalidArgumentError(
             f"{type(model).__name__} overrides {' and '.join(overridden)}, which a plan would not run. "
             "Build from a class without that: call, compute_loss and the metrics that they update do go into a plan."
+        )
+    if foreign := layers_of(model, _FOREIGN_LAYERS):
+        raise InvalidArgumentError(
+            f"Layer {foreign[0].name} is a {type(foreign[0]).__name__}, whose program a plan cannot hold. "
+            "Write that part with Keras layers."
         )
     if recipe.kind == "train" and not model.trainable_weights:
         raise InvalidArgumentError("The model has no trainable weights. Unfreeze some, or use --kind eval.")
