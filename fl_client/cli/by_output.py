@@ -27,7 +27,7 @@ _FLAGS = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     for flag, (metavar, text) in _FLAGS.items():
         several = {"nargs": "+", "action": "extend"} if flag.endswith("metrics") else {"action": "append"}
-        parser.add_argument(flag, required=flag == "--loss", default=[], metavar=metavar, help=text, **several)  # type: ignore[arg-type]
+        parser.add_argument(flag, required=flag == "--loss", default=[], metavar=metavar, help=text, **several)
     parser.add_argument("--check-examples", metavar="PATH", help="for the check against Keras (default: made up)")
 
 

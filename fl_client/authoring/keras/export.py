@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,7 @@ def export(source: Any, state: PathLike | bytes, output: PathLike | None) -> Any
     return model
 
 
-def _trained_weights(model: Any, state: dict[str, Tensor]) -> list[tuple[Any, Tensor]]:
+def _trained_weights(model: Any, state: Mapping[str, Tensor]) -> list[tuple[Any, Tensor]]:
     """The model's weights that the state holds, with their values. The others were embedded in the plan."""
     weights = {name: weight for name, weight in named_variables(model).items() if name.startswith(WEIGHT_PREFIX)}
     stored = {name: value for name, value in state.items() if name.startswith(WEIGHT_PREFIX)}

@@ -48,12 +48,12 @@ class DefaultParser:
         names = outputs.names if len(outputs) > 1 else [recipe.label]
         self._labels = [name if is_needed else None for name, is_needed in zip(names, labelled, strict=True)]
         self._weights = outputs.each(recipe.sample_weight, "sample_weight")
-        shape = recipe.label_shape
+        shape: Any = recipe.label_shape
         shapes = [shape] * len(outputs) if is_shape(shape) else outputs.each(shape, "label_shape")
         dtypes = outputs.each(recipe.label_dtype, "label_dtype")
-        for name, *about in zip(self._labels, losses, outputs.specs, shapes, dtypes, strict=True):
+        for index, name in enumerate(self._labels):
             if name is not None:
-                spec = label_spec(*about)
+                spec = label_spec(losses[index], outputs.specs[index], shapes[index], dtypes[index])
                 self._add(name, _feature(name, spec.shape.as_list(), spec.dtype.name), len(outputs))
         for name in dict.fromkeys(filter(None, self._weights)):
             if not isinstance(name, str) or name in self._features:

@@ -57,8 +57,8 @@ def _shape_that_fits(loss: Any, output: tf.TensorSpec) -> tuple[list[int | None]
     like_output = output.shape.as_list()[1:]
     if like_output[-1:] in ([], [1]) or losses.takes_the_output_s_shape(loss):
         return like_output, _Use.VALUES
-    sequence = [[None]] if len(like_output) > 1 else []
-    candidates = [*sequence, like_output[:-1], [*like_output[:-1], 1]]
+    sequence: list[list[int | None]] = [[None]] if len(like_output) > 1 else []
+    candidates: list[list[int | None]] = [*sequence, like_output[:-1], [*like_output[:-1], 1]]
     uses = []
     for shape in candidates:
         uses.append(_try(loss, output, shape))

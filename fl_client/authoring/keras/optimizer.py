@@ -47,7 +47,7 @@ class StatelessOptimizer:
                 "For one that counts rounds, give it as learning_rate=."
             )
         for part in self._parts:
-            part.__class__ = _stateless(type(part))
+            part.__class__ = _stateless(part.__class__)
         self.variables = optimizer.variables
         self._initial = [(each.shape, each.numpy().flat[0]) for each in self.variables]
 

@@ -38,7 +38,7 @@ class KerasReference:
         trainer.objective.analysis.is_finished = True
         self.epsilon = epsilon(self._model)
         lookups = layers_of(self._model, keras.layers.StringLookup)
-        self.words = [word for each in lookups for word in each.get_vocabulary(False)[:_WORDS_PER_LAYER]]
+        self.words: Sequence[str] = [word for each in lookups for word in each.get_vocabulary(False)[:_WORDS_PER_LAYER]]
         last_batch = trainer.objective.batch_size or min(_FEW_EXAMPLES, recipe.batch_size)
         optimizer = getattr(recipe.optimizer, "inner_optimizer", recipe.optimizer)
         batches_per_step = getattr(optimizer, "gradient_accumulation_steps", None) or 1
