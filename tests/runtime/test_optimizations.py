@@ -252,7 +252,8 @@ def loop_of(case):
             return new if isinstance(new, tuple) else (new, state[1])
 
         results = tf.data.Dataset.range(3).reduce((a, b), step)
-    return with_builtins(resolved(graph, [a, b], [results[0] + results[1]]), case.as_builtins)
+        total = results[0] + results[1]
+    return with_builtins(resolved(graph, [a, b], [total]), case.as_builtins)
 
 
 def with_builtins(graph, replacements):

@@ -1,9 +1,9 @@
 """Loops that become scans, and loops that must not, against TensorFlow."""
 
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from keras.src.backend.tensorflow.rnn import rnn
 
 from fl_client.runtime.compiler import C_OPTIMIZATIONS
 from fl_client.runtime.executor import Executable
@@ -57,7 +57,7 @@ def recurrent(masked=False, **options):
 
         mask = x[..., 0] > -0.3 if masked else None
         start = [tf.zeros([BATCH, WIDTH])]
-        last, sequence, _ = keras.src.backend.rnn(cell, x, start, mask=mask, time_major=True, **options)
+        last, sequence, _ = rnn(cell, x, start, mask=mask, time_major=True, **options)
         return sequence if options.get("return_all_outputs", True) else last
 
     return trained(forward)

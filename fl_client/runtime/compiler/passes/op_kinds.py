@@ -8,7 +8,7 @@ from fl_client.runtime.kernels.registry import EVERY_INPUT
 
 _MORE_ELEMENTWISE = """
     Cast SelectV2 DivNoNan MulNoNan SqrtGrad RsqrtGrad ReciprocalGrad SigmoidGrad TanhGrad LeakyRelu LeakyReluGrad
-    Elu EluGrad Selu SeluGrad Softplus SoftplusGrad Erf Erfc _Gelu _HardSwish
+    Elu EluGrad Selu SeluGrad Softplus SoftplusGrad Erf Erfc FloorDiv FloorMod _Gelu _HardSwish
 """
 ELEMENTWISE = frozenset(
     {*_MORE_ELEMENTWISE.split(), *(name for name, kernel in KERNELS.items() if kernel.overwrites is EVERY_INPUT)}

@@ -94,6 +94,8 @@ def _side_of(node: Node, tried: dict[Hashable, _Side]) -> _Side:
     """Where the node runs, found by trying once: an unrolled loop has the same node many times over."""
     if not (node.outputs and has_known_shapes(node)):
         return _Side.NUMPY
+    if node.op == "Cast" and (node.inputs[0].dtype, node.outputs[0].dtype) == (np.int8, np.float32):
+        return _Side.VIEW  # a product reads through it, but only within one segment
     types = ((value.dtype, value.shape) if value.constant is None else value_key(value) for value in node.inputs)
     key = (node.op, repr(node.attributes) if not any(node.callees()) else node, *types)
     if key not in tried:
