@@ -14,6 +14,8 @@ from fl_client.runtime.native.instructions import MAXIMUM, MINIMUM, PRODUCTS, SU
 from fl_client.runtime.native.layout import Layout
 from fl_client.runtime.native.symbols import FUNCTIONS, Symbol, apply
 
+_WORTH_SPARING_THE_INTERIOR = 1 << 17
+
 
 def first_symbol(values: Sequence[Any]) -> Symbol:
     return next(value for value in values if isinstance(value, Symbol))
@@ -119,3 +121,19 @@ FUNCTIONS.update(
         np.where: where,
     }
 )
+
+
+def pad(x: Symbol, margins: Sequence[Sequence[int]], value: Any) -> Symbol:
+    """`margins` has the number of items to put before and after each axis."""
+    value = x.like(value, x.dtype)
+    result = x.empty([low + size + high for size, (low, high) in zip(x.shape, margins, strict=True)])
+    interior = [slice(low, low + size) for size, (low, _) in zip(x.shape, margins, strict=True)]
+    if x.size < _WORTH_SPARING_THE_INTERIOR or 2 * x.size < result.size:
+        result.assign(value)
+    else:
+        for axis, kept in enumerate(interior):
+            for margin in (slice(0, kept.start), slice(kept.stop, result.shape[axis])):
+                if margin.start < margin.stop:
+                    result[*interior[:axis], margin].assign(value)
+    result[*interior].assign(x)
+    return result

@@ -144,9 +144,7 @@ def _embed_in_zeros(x: Symbol, *, index: Index, sizes: Shape, value: Any = None)
 
 @lowers("Pad", "PadV2")
 def _pad(x: Symbol, paddings: Tensor, value: Symbol | None = None) -> Symbol:
-    pairs = list(zip(x.shape, paddings.reshape(-1, 2).tolist(), strict=True))
-    index = tuple(slice(low, low + size) for size, (low, _) in pairs)
-    return _embed_in_zeros(x, index=index, sizes=tuple(low + size + high for size, (low, high) in pairs), value=value)
+    return functions.pad(x, paddings.reshape(-1, 2).tolist(), 0 if value is None else value.reshape(()))
 
 
 @lowers("OneHot")
@@ -209,8 +207,9 @@ def _cross_entropy(logits: Any, labels: Symbol) -> tuple[Any, Any]:
 @lowers("SparseSoftmaxCrossEntropyWithLogits")
 def _sparse_cross_entropy(logits: Any, labels: Symbol) -> tuple[Any, Any]:
     classes = labels.like(np.arange(logits.shape[1], dtype=np.int32))
-    is_label = _gather(classes, labels, np.array(0))[:, None] == classes  # the gather checks the range
-    shifted: Any = activations.below_maximum(logits)
-    weights = np.exp(shifted)
+    checked: Any = _gather(classes, labels, np.array(0))  # the gather checks the range
+    chosen = _gather(logits.ravel(), checked + np.arange(0, logits.size, len(classes), np.int32), np.array(0))
+    largest = np.maximum.reduce(logits, -1, keepdims=True)
+    weights = np.exp(logits - largest)
     total = weights.sum(-1, keepdims=True)
-    return np.log(total[:, 0]) - functions.where(is_label, shifted, 0.0).sum(-1), weights * (1 / total) - is_label
+    return np.log(total[:, 0]) - (chosen - largest[:, 0]), weights * (1 / total) - (checked[:, None] == classes)

@@ -10,6 +10,7 @@ import numpy as np
 from fl_client.common.tensors import FLOAT32, Shape, Tensor
 from fl_client.runtime.kernels import pooling
 from fl_client.runtime.kernels.windows import Windows, place_windows
+from fl_client.runtime.native.functions import pad
 from fl_client.runtime.native.instructions import ADD, ASSIGN, MAXIMUM, PRODUCTS, SUBTRACT, SUM, Kind, UnsupportedError
 from fl_client.runtime.native.layout import Layout
 from fl_client.runtime.native.products import contract
@@ -22,10 +23,8 @@ def _padded(x: Symbol, before: Shape, sizes: Shape, value: float) -> Symbol:
         raise UnsupportedError
     if sizes == x.shape[1:-1]:
         return x.dense()
-    result = x.empty((len(x), *sizes, x.shape[-1])).assign(np.float32(value))
-    interior = (slice(low, low + size) for low, size in zip(before, x.shape[1:-1], strict=True))
-    result[:, *interior].assign(x)
-    return result
+    margins = [(low, size - extent - low) for low, size, extent in zip(before, sizes, x.shape[1:-1], strict=True)]
+    return pad(x, [(0, 0), *margins, (0, 0)], value)
 
 
 def _view(padded: Symbol, windows: Windows) -> Symbol:

@@ -51,9 +51,9 @@ def _require(condition: bool, *floats: Tensor) -> None:
         raise ValueError
 
 
-def _product(a: Tensor, b: Tensor, *, adj_x: bool = False, adj_y: bool = False) -> list[Shape]:
+def _product(a: Tensor, b: Tensor, *, adj_x: bool = False, adj_y: bool = False, Tout: DType = FLOAT32) -> list[Shape]:
     a, b = a.mT if adj_x else a, b.mT if adj_y else b
-    _require(a.ndim > 1 and a.shape[-1] == b.shape[-2], a, b)
+    _require(a.ndim > 1 and a.shape[-1] == b.shape[-2] and Tout == FLOAT32, a, b)
     return [(*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])]
 
 

@@ -144,8 +144,8 @@ static bool run_contract(const Call *call, Worker *worker) {
     row_blocks = parts_in(rows, 3 * TILE_ROWS);
     plan.skips_zero_rows = call->instruction->variant != ASSIGN && size[BATCH] == 1 && is_all_finite(y, (const float *)call->base[2]);
   } else if (pool_width(worker) > 1) {
-    /* Enough pieces to share out evenly, and as square as can be, since each packs its own part of x and y. */
-    while (size[BATCH] * row_blocks * column_blocks < 4 * pool_width(worker)) {
+    /* Pieces that share out evenly. They are few and square, since each packs its own part of x and y. */
+    for (ptrdiff_t count; (count = size[BATCH] * row_blocks * column_blocks) % pool_width(worker) && count < 4 * pool_width(worker);) {
       if (width / column_blocks > larger(rows / row_blocks, PANEL_WIDTH)) column_blocks++; else row_blocks++;
     }
   }

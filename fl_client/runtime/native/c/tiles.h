@@ -35,7 +35,12 @@ INLINE void add_products(vector sums[][TILE_VECTORS], const Panel *panel, const 
   }
 }
 
-INLINE void multiply_tile(const Panel *panel, ptrdiff_t first, const int rows, const int vectors, const int reading) {
+/* One line at a time: a burst would fill the queue of misses, and stall the loads of this tile. */
+INLINE void fetch_a_line(const Panel *panel, Side *lines) {
+  if (lines->count > 0) __builtin_prefetch((const void *)(panel->next_panel + (uintptr_t)lines->offsets[--lines->count]), 0, 2);
+}
+
+INLINE void multiply_tile(const Panel *panel, ptrdiff_t first, Side lines, const int rows, const int vectors, const int reading) {
   vector sums[TILE_ROWS][TILE_VECTORS];
   const float *x[TILE_ROWS];
   UNROLL for (int r = 0; r < rows; r++) {
@@ -48,6 +53,7 @@ INLINE void multiply_tile(const Panel *panel, ptrdiff_t first, const int rows, c
   /* Arm multiplies by one lane of a register, so one load of x serves four steps. That takes 24 + 6 + 1 registers. */
   for (; reading == BOTH_DENSE && d + LANES <= panel->depth; d += LANES) {
     vector xs[TILE_ROWS];
+    fetch_a_line(panel, &lines);
     UNROLL for (int r = 0; r < rows; r++) xs[r] = load(x[r] + d);
     UNROLL for (int lane = 0; lane < LANES; lane++) UNROLL for (int v = 0; v < vectors; v++) {
       const vector y = load(panel->y + ((d + lane) * vectors + v) * LANES);
@@ -59,7 +65,11 @@ INLINE void multiply_tile(const Panel *panel, ptrdiff_t first, const int rows, c
   if (reading == BY_TABLES) {
     for (; d < depth; d++) add_products(sums, panel, x, d, rows, vectors, reading);
   } else {
-    UNROLL_BY_FOUR for (; d < depth; d++) add_products(sums, panel, x, d, rows, vectors, reading);
+    for (; d + 4 <= depth; d += 4) {
+      fetch_a_line(panel, &lines);
+      UNROLL for (int step = 0; step < 4; step++) add_products(sums, panel, x, d + step, rows, vectors, reading);
+    }
+    for (; d < depth; d++) add_products(sums, panel, x, d, rows, vectors, reading);
   }
   const int variant = panel->variant;
   const float sign = variant == SUBTRACT ? -1 : 1;
@@ -79,23 +89,22 @@ INLINE void multiply_tiles(const Panel *panel, const int vectors) {
   const ptrdiff_t lines_for_a_tile = parts_in(lines.count, larger(panel->rows / height, 1));
   ptrdiff_t r = 0;
   for (ptrdiff_t line = 0; r + height <= panel->rows; r += height) {
-    for (const ptrdiff_t end = smaller(line + lines_for_a_tile, lines.count); line < end; line++) {
-      __builtin_prefetch((const void *)(panel->next_panel + (uintptr_t)lines.offsets[line]), 0, 2);
-    }
+    const Side own = {lines.offsets + line, smaller(lines_for_a_tile, lines.count - line)};
+    line += own.count;
     if (!panel->y_is_packed) {
-      multiply_tile(panel, r, height, vectors, BY_TABLES);
+      multiply_tile(panel, r, own, height, vectors, BY_TABLES);
     } else if (panel->x_is_dense) {
-      multiply_tile(panel, r, height, vectors, BOTH_DENSE);
+      multiply_tile(panel, r, own, height, vectors, BOTH_DENSE);
     } else {
-      multiply_tile(panel, r, height, vectors, Y_DENSE);
+      multiply_tile(panel, r, own, height, vectors, Y_DENSE);
     }
   }
   switch (panel->rows - r) {
-    case 1: multiply_tile(panel, r, 1, vectors, BY_TABLES); break;
-    case 2: multiply_tile(panel, r, 2, vectors, BY_TABLES); break;
-    case 3: multiply_tile(panel, r, 3, vectors, BY_TABLES); break;
-    case 4: if (height > 4) multiply_tile(panel, r, 4, vectors, BY_TABLES); break;
-    case 5: if (height > 5) multiply_tile(panel, r, 5, vectors, BY_TABLES); break;
+    case 1: multiply_tile(panel, r, (Side){0}, 1, vectors, BY_TABLES); break;
+    case 2: multiply_tile(panel, r, (Side){0}, 2, vectors, BY_TABLES); break;
+    case 3: multiply_tile(panel, r, (Side){0}, 3, vectors, BY_TABLES); break;
+    case 4: if (height > 4) multiply_tile(panel, r, (Side){0}, 4, vectors, BY_TABLES); break;
+    case 5: if (height > 5) multiply_tile(panel, r, (Side){0}, 5, vectors, BY_TABLES); break;
   }
 }
 

@@ -3,11 +3,9 @@
 #define INLINE static inline __attribute__((always_inline))
 #if defined(__clang__)
 #define UNROLL _Pragma("clang loop unroll(full)")
-#define UNROLL_BY_FOUR _Pragma("clang loop unroll_count(4)")
 #define NO_LOOP_CARRIED_DEPENDENCE _Pragma("clang loop vectorize(assume_safety)")
 #else
 #define UNROLL _Pragma("GCC unroll 16")
-#define UNROLL_BY_FOUR _Pragma("GCC unroll 4")
 #define NO_LOOP_CARRIED_DEPENDENCE _Pragma("GCC ivdep")
 #endif
 
