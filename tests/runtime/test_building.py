@@ -18,7 +18,7 @@ spec = importlib.util.spec_from_file_location({MODULE!r}, sys.argv[1])
 sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 from fl_client.runtime import native
 assert native.module.__file__ == sys.argv[1]
-sys.exit(pytest.main(["-q", "-x", "-s", "-p", "no:cacheprovider", "tests/runtime/test_native.py"]))
+sys.exit(pytest.main(["-q", "-x", "-s", "-p", "no:cacheprovider", *sys.argv[2:]]))
 """
 
 
@@ -34,9 +34,9 @@ def test_the_kernels_under_address_sanitizer(tmp_path):
     )
     preloaded = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
     environment = {**os.environ, "LD_PRELOAD": preloaded, "ASAN_OPTIONS": "detect_leaks=0", "PYTHONMALLOC": "malloc"}
-    run = subprocess.run(
-        [sys.executable, "-c", WITH_THIS_MODULE, library], cwd=ROOT, env=environment, capture_output=True, text=True
-    )
+    tests = ["tests/runtime/test_native.py", "tests/runtime/test_large_steps.py"]
+    command = [sys.executable, "-c", WITH_THIS_MODULE, library, *tests]
+    run = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout[-3000:] + run.stderr[:3000]
 
 

@@ -140,11 +140,11 @@ def after_a_mask(a, b):
 
 def recurrence(a, b):
     with tf.GradientTape() as tape:
-        rows = tf.reshape(a, [8, 4, SIZE])
-        tape.watch([rows, b])
-        states = tf.scan(lambda state, row: tf.tanh(row @ b + state @ b), rows, tf.zeros([4, SIZE]))
-    by_rows, by_weights = tape.gradient(states, [rows, b])
-    return a - 0.1 * tf.reshape(by_rows, a.shape) - 0.1 * by_weights
+        rows, recurrent = tf.reshape(a, [8, 4, SIZE]), tf.sin(b)
+        tape.watch([rows, b, recurrent])
+        states = tf.scan(lambda state, row: tf.tanh(row @ b + state @ recurrent), rows, tf.zeros([4, SIZE]))
+    gradients = tape.gradient(states, [rows, b, recurrent])
+    return a - 0.1 * tf.add_n([tf.reshape(gradient, a.shape) for gradient in gradients])
 
 
 def filter_update(a, b):
@@ -165,11 +165,10 @@ def normalised_and_back(a, b):
     return a + tf.reduce_mean(far * scaled * shifted * x, 0)
 
 
-def update_then_read(a, b):
-    """In this order the old weights are still needed when the new ones are made, so these need a copy."""
-    updated = dense_update(a, b)
-    with tf.control_dependencies([updated]):
-        return updated, tf.matmul(b, a)
+def update_at_the_end(a, b):
+    """As written, the gradient is kept until all the products are done."""
+    gradient = a @ a
+    return gradient @ a @ a @ a, b - tf.tanh(gradient)
 
 
 CASES = {
@@ -180,12 +179,12 @@ CASES = {
     "multiply_before_scan": Case(recurrence, fewer="products in scans"),
     "multiply_after_scan": Case(recurrence, fewer="products in scans"),
     "sum_after_scan": Case(recurrence, fewer="products in scans"),
-    "update_weights_early": Case(update_then_read, fewer="instructions"),
+    "update_weights_early": Case(update_at_the_end, fewer="bytes in arenas"),
     "recompute_cheap_values": Case(normalised_and_back, more="Tanh"),
     "run_in_bands": Case(normalised_and_back, more="bands"),
     "broadcast_last": Case(lambda a, b: a + tf.broadcast_to(b[0], a.shape) / 3, fewer="large scalings"),
     "tile_is_broadcast": Case(lambda a, b: a + tf.tile(b[:1], [SIZE, 1]), fewer="Tile"),
-    "negate_after_sum": Case(lambda a, b: a + tf.reduce_sum(-(a * b), 0), fewer="instructions"),
+    "negate_after_sum": Case(lambda a, b: a + tf.reduce_sum(-(a * b), 0), fewer="large scalings"),
     "share_difference": Case(lambda a, b: tf.math.squared_difference(a, b) + (a - b), fewer="SquaredDifference"),
     "merge_reversals": Case(lambda a, b: tf.reverse(tf.reverse(a, [0]), [0]) + b, fewer="ReverseV2"),
     "scale_gradient_instead_of_filters": Case(filter_update, fewer="large scalings"),
@@ -277,6 +276,7 @@ def observed_run(graph, disabled):
     counts = census(executable)
     counts.update({"draws in C": draw.call_count, machine.call_args.args[1]: 1})
     counts["bands"] = sum(repeats for call in program.call_args_list for _, repeats, bands in call.args[5] if bands)
+    counts["bytes in arenas"] = sum(call.args[0][0] for call in program.call_args_list)
     counts["stand-ins"] = stand_in.call_count
     return result, counts
 

@@ -52,12 +52,13 @@ def recurrent(masked=False, **options):
 
     def forward(x, weights):
         def cell(row, states):
-            state = tf.tanh((row * weights[0]) @ weights + states[0] @ tf.transpose(weights) + weights[1])
+            state = tf.tanh((row * weights[0]) @ weights + states[0] @ tf.transpose(weights) / 3 + weights[1])
             return state, [state]
 
+        x = tf.transpose(x, [1, 0, 2])  # Keras has the batch first
         mask = x[..., 0] > -0.3 if masked else None
         start = [tf.zeros([BATCH, WIDTH])]
-        last, sequence, _ = rnn(cell, x, start, mask=mask, time_major=True, **options)
+        last, sequence, _ = rnn(cell, x, start, mask=mask, **options)
         return sequence if options.get("return_all_outputs", True) else last
 
     return trained(forward)

@@ -34,6 +34,7 @@ def census(executable):
         counts.update(node.op for node in nodes)
         steps = [inner for node in nodes if node.op == "_Scan" for inner in node.attributes["body"].nodes]
         counts["products in scans"] += sum("Product" in node.op for node in steps)
-        counts["large scalings"] += sum(math.prod(node.outputs[0].shape or ()) >= 1024 for node in nodes if node.op in ("Mul", "_FloatDiv"))
+        scalings = [node for node in nodes if node.op in ("Mul", "Neg", "_FloatDiv")]
+        counts["large scalings"] += sum(math.prod(node.outputs[0].shape or ()) >= 1024 for node in scalings)
         counts["batched products"] += sum(n.op == "_Product" and len(n.outputs[0].shape) > 2 for n in nodes)
     return counts
