@@ -21,12 +21,13 @@ class Comparison(NamedTuple):
 
 def compare(folder: Path, torch_python: str, turns: int) -> Comparison:
     name = folder.name
-    commands = [plan_command(folder), [torch_python, "-m", "benchmarks.networks.time_torch", name]]
     counts = json.loads(measure([torch_python, "-m", "benchmarks.networks.count", name]).output)
     keras_weights = json.loads((folder / "weights.json").read_text())
     if counts["weights"] != keras_weights:
         sys.exit(f"The weights of {name} differ: {keras_weights} in the plan, and {counts['weights']} in PyTorch.")
-    ours, theirs = take_turns(commands, turns)
+    ours, theirs = take_turns(
+        [plan_command(folder), [torch_python, "-m", "benchmarks.networks.time_torch", name]], turns
+    )
     return Comparison(ours, theirs, counts["operations"])
 
 

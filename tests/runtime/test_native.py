@@ -188,6 +188,18 @@ def test_reductions_and_broadcasts(seed, disabled):
     compare(disabled, "ConcatV2", x, x[:, ::-1, :1], x.T.copy().T, integers(2))
 
 
+@pytest.mark.parametrize("margins", [[[0, 0], [1, 2], [3, 0]], [[1, 1], [0, 0], [0, 1]], [[0, 9], [0, 0], [0, 0]]])
+def test_padding_a_large_tensor(margins):
+    x = floats(np.random.default_rng(0), 8, 130, 130)
+    compare(frozenset(), "PadV2", x, constant(margins, np.int32), np.array(1.5, np.float32))
+
+
+def test_cross_entropy_with_classes_that_are_masked_out(disabled):
+    logits = floats(np.random.default_rng(0), 5, 70) * 30
+    logits[:, 3::4] = -np.inf
+    compare(disabled, "SparseSoftmaxCrossEntropyWithLogits", logits, np.array([0, 69, 4, 4, 33]), outputs=2)
+
+
 @pytest.mark.parametrize("op", ["Exp", "Expm1", "Log", "Log1p", "Tanh", "Sigmoid", "Softplus", "Erf", "Rsqrt", "Relu6"])
 def test_functions_over_the_whole_range(op, disabled):
     sizes = np.concatenate([np.geomspace(1e-37, 3e38, 20_000), np.linspace(0, 110, 20_000), [np.inf, np.nan, 1]])

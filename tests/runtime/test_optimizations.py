@@ -12,7 +12,7 @@ from fl_client.runtime import native
 from fl_client.runtime.compiler import C_OPTIMIZATIONS, OPTIMIZATIONS
 from fl_client.runtime.compiler.passes import stand_ins
 from fl_client.runtime.executor import Executable
-from fl_client.runtime.ir import Graph
+from fl_client.runtime.ir import Graph, Node, Origin, Value
 from fl_client.stores.tables.examples import example
 from tests.support.compiled import census, resolved, run
 from tests.support.runtime import frozen
@@ -298,3 +298,30 @@ def test_an_optimization_fires_and_keeps_the_result(name):
     else:
         assert with_it[case.fewer] < without_it[case.fewer]
     assert_same(result, expected)
+
+
+def through_int8_twice(stored):
+    def step(a, b):
+        weights = tf.cast(stored(b), tf.float32)
+        hidden = tf.math.cumsum(tf.tile(a[:1], [1, 10]) @ weights, 1)  # NumPy has this op, between the products
+        return a + tf.tanh(tf.matmul(hidden, weights, transpose_b=True) / 1e6)[:, :SIZE]
+
+    return loop_of(Case(step))
+
+
+def test_int8_weights_that_two_segments_read_never_become_floats():
+    _, counts = observed_run(through_int8_twice(lambda b: tf.tile(tf.cast(b * 9, tf.int8), [10, 10])), set())
+    assert counts["Cast"] == 3  # one to int8, and one from it in each segment
+    assert counts["bytes in arenas"] < 4 * (10 * SIZE) ** 2
+
+
+def test_int8_weights_may_be_a_constant_that_is_too_large_to_fold():
+    graph = through_int8_twice(lambda _: np.eye(10 * SIZE, dtype=np.int8))
+    assert_same(observed_run(graph, set())[0], observed_run(graph, C_OPTIMIZATIONS)[0])
+
+
+def test_a_trace_skips_tflites_product_too():
+    a = np.ones((200, 200), np.float32)
+    product = Node("BatchMatMul", (), (Value(),), {"Tout": a.dtype}, Origin("product", "BATCH_MATMUL"))
+    (result,) = stand_ins.stand_ins(product, [a, a], apply=None, most_bytes=1 << 30)
+    assert (result.shape, result.strides) == ((200, 200), (0, 0))

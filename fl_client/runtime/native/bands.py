@@ -144,7 +144,8 @@ class _Group:
         if len(self._cuts) == 1 and not self._unfinished:
             return next(iter(self._cuts)), []
         count = _band_count(self._extent, self._most, self._largest)
-        cuts, sums = {}, []
+        cuts: dict[Instruction, Axis] = {}
+        sums = []
         for instruction, axis in self._cuts.items():
             if axis is Axis.DEPTH:
                 partial, total = _with_partial_sums(instruction, count)

@@ -208,7 +208,7 @@ def _cross_entropy(logits: Any, labels: Symbol) -> tuple[Any, Any]:
 def _sparse_cross_entropy(logits: Any, labels: Symbol) -> tuple[Any, Any]:
     classes = labels.like(np.arange(logits.shape[1], dtype=np.int32))
     checked: Any = _gather(classes, labels, np.array(0))  # the gather checks the range
-    chosen = _gather(logits.ravel(), checked + np.arange(0, logits.size, len(classes), np.int32), np.array(0))
+    chosen = _gather(logits.ravel(), checked + np.arange(0, logits.size, len(classes), dtype=np.int32), np.array(0))
     largest = np.maximum.reduce(logits, -1, keepdims=True)
     weights = np.exp(logits - largest)
     total = weights.sum(-1, keepdims=True)

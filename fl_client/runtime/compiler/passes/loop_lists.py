@@ -94,7 +94,7 @@ class LoopLists:
             for item in reads.carried:
                 body.hand_on(item, item)
             return lambda: first
-        _require(all(np.array_equal(each, final.indices) for each in reads.indices))
+        _require(all(final.indices is not None and np.array_equal(each, final.indices) for each in reads.indices))
         if final.change in (_Change.PUSH, _Change.POP):
             _require(not reads.measures)
         if final.item is None:

@@ -94,8 +94,6 @@ def _side_of(node: Node, tried: dict[Hashable, _Side]) -> _Side:
     """Where the node runs, found by trying once: an unrolled loop has the same node many times over."""
     if not (node.outputs and has_known_shapes(node)):
         return _Side.NUMPY
-    if node.op == "Cast" and (node.inputs[0].dtype, node.outputs[0].dtype) == (np.int8, np.float32):
-        return _Side.VIEW  # a product reads through it, but only within one segment
     types = ((value.dtype, value.shape) if value.constant is None else value_key(value) for value in node.inputs)
     key = (node.op, repr(node.attributes) if not any(node.callees()) else node, *types)
     if key not in tried:
@@ -103,7 +101,13 @@ def _side_of(node: Node, tried: dict[Hashable, _Side]) -> _Side:
         try:
             inputs = [input_symbol(recorder, value) if value.constant is None else None for value in node.inputs]
             lowerings.lower(recorder, node, inputs)
-            tried[key] = _Side.C if recorder.record or KERNELS[node.op].fresh else _Side.VIEW
+            does_work = (recorder.record or KERNELS[node.op].fresh) and not _is_cast_from_int8(node)
+            tried[key] = _Side.C if does_work else _Side.VIEW
         except UnsupportedError:
             tried[key] = _Side.NUMPY
     return tried[key]
+
+
+def _is_cast_from_int8(node: Node) -> bool:
+    """A product reads through such a cast, but only within one segment. So each segment gets its own."""
+    return node.op == "Cast" and node.inputs[0].dtype == np.int8 and node.outputs[0].dtype == np.float32
