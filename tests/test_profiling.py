@@ -40,8 +40,8 @@ def test_a_run_is_a_tree_of_phases_functions_and_ops(tmp_path):
     reads = nodes["run_plan/compute/ReduceDataset/read app:/train"]
     assert (reads["count"], reads["bytes"]) == (result.example_count, result.example_bytes)
     (step,) = (path for path in nodes if path.count("/") == 3 and "_step" in path)
-    assert nodes[step]["count"] == nodes[f"{step}/ReluGrad"]["count"] == 113
-    assert nodes[f"{step}/ReluGrad"]["bytes"] == 1797 * 32 * 4
+    assert nodes[step]["count"] == nodes[f"{step}/ReluGrad+MUL"]["count"] == 113
+    assert nodes[f"{step}/ReluGrad+MUL"]["bytes"] == 1797 * 32 * 4
     assert f"{step}/compile" in nodes
     assert sum(node["time"] for node in nodes.values()) == pytest.approx(nodes[""]["time (inc)"])
 
@@ -167,7 +167,7 @@ def test_the_commands(format, tmp_path, capsys):
     assert "      ReduceDataset\n" in printed
     assert len(printed.partition("top ops")[2].splitlines()) == 3
     counts = {op["name"]: op["count"] for op in in_process(capsys, "profile", path, "--json").json["ops"]}
-    assert (counts["ReduceDataset"], counts["ReluGrad"]) == (1, 113)
+    assert (counts["ReduceDataset"], counts["ReluGrad+MUL"]) == (1, 113)
     if format == "chrome":
         *inner, whole = json.loads(path.read_text())["traceEvents"]
         assert (whole["name"], whole["ph"]) == ("run_plan", "X")

@@ -15,7 +15,7 @@ from fl_client.runtime.context import RunContext
 from fl_client.runtime.ir import Graph, Node, Value
 from fl_client.runtime.kernels import KERNELS, Function
 from fl_client.runtime.kernels.registry import EVERY_INPUT
-from fl_client.runtime.ownership import MIN_OWNED_SIZE, exclusive_copies, exclusive_copy
+from fl_client.runtime.ownership import MIN_OWNED_SIZE, exclusive_copies, exclusive_copy, is_transposed
 
 
 @attrs.define
@@ -41,8 +41,13 @@ class Interpreter:
         kernel, out = KERNELS[node.op], None
         if kernel.stateful:
             _align(node, live)
+        works_in_place = kernel.overwrites is EVERY_INPUT and kernel.accepts_out and not self.check_numerics
+        for value in dying:
+            if works_in_place and is_transposed(live.get(value)):
+                live[value] = exclusive_copy(live[value])
+                owned.add(value)
         arguments = [live.get(value, value.constant) for value in node.inputs]
-        if kernel.overwrites is EVERY_INPUT and kernel.accepts_out and not self.check_numerics:
+        if works_in_place:
             spares = (live[value] for value in dying if value in owned)
             out = next((spare for spare in spares if _can_hold_result(spare, node, arguments)), None)
         results = self.apply(node, arguments, out)

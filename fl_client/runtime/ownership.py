@@ -14,9 +14,12 @@ from typing import Any
 import numpy as np
 
 from fl_client.common import mapping
+from fl_client.common.tensors import Tensor
 
 MIN_OWNED_SIZE = 1024
 _CACHE_LINE = 64
+_ITEMS_IN_A_STRIP = 16
+_FITS_THE_CACHE = 1 << 16
 
 
 def exclusive_copy(value: Any) -> Any:
@@ -27,7 +30,12 @@ def exclusive_copy(value: Any) -> Any:
         return value.copy()
     memory = np.empty(value.nbytes + _CACHE_LINE, np.uint8)
     copy = np.ndarray(value.shape, value.dtype, memory, -memory.ctypes.data % _CACHE_LINE)
-    if value.ndim and mapping.file_of(value) is not None:
+    if (axis := _turned_axis(value)) is not None:
+        for start in range(0, value.shape[axis], _ITEMS_IN_A_STRIP):
+            strip = (slice(None),) * axis + (slice(start, start + _ITEMS_IN_A_STRIP),)
+            copy[strip] = value[strip]
+        mapping.release(value)
+    elif value.ndim and mapping.file_of(value) is not None:
         rows = max(mapping.WINDOW_BYTES * len(value) // value.nbytes, 1)
         for start in range(0, len(value), rows):
             copy[start : start + rows] = value[start : start + rows]
@@ -39,3 +47,17 @@ def exclusive_copy(value: Any) -> Any:
 
 def exclusive_copies(values: Sequence[Any], positions: frozenset[int]) -> tuple[Any, ...]:
     return tuple(exclusive_copy(value) if index in positions else value for index, value in enumerate(values))
+
+
+def is_transposed(value: Any) -> bool:
+    """Whether it is a large view that is quicker to copy in strips than to read in order."""
+    return type(value) is np.ndarray and _turned_axis(value) is not None
+
+
+def _turned_axis(value: Tensor) -> int | None:
+    """The last long axis, if each step along it is to another cache line."""
+    if value.size <= _FITS_THE_CACHE or value.flags.c_contiguous or 0 in value.strides:
+        return None
+    axis = max((at for at, size in enumerate(value.shape) if size > _ITEMS_IN_A_STRIP), default=None)
+    has_closer_axis = value.itemsize in value.strides[:axis]
+    return axis if axis is not None and has_closer_axis and value.strides[axis] >= _CACHE_LINE else None

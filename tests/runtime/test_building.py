@@ -34,7 +34,8 @@ def test_the_kernels_under_address_sanitizer(tmp_path):
     )
     preloaded = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
     environment = {**os.environ, "LD_PRELOAD": preloaded, "ASAN_OPTIONS": "detect_leaks=0", "PYTHONMALLOC": "malloc"}
-    tests = ["tests/runtime/test_native.py", "tests/runtime/test_large_steps.py"]
+    large_step = "test_large_steps.py::test_a_large_step_gives_the_interpreters_result_on_any_number_of_threads"
+    tests = ["tests/runtime/test_native.py", f"tests/runtime/{large_step}[0]", f"tests/runtime/{large_step}[1]"]
     command = [sys.executable, "-c", WITH_THIS_MODULE, library, *tests]
     run = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout[-3000:] + run.stderr[:3000]

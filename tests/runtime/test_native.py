@@ -210,6 +210,14 @@ def test_functions_over_the_whole_range(op, disabled):
     np.testing.assert_allclose(got, exact, rtol=2e-6 if op == "Erf" else 5e-7, atol=2e-38)
 
 
+@pytest.mark.parametrize("count", [200, 70_000])
+def test_many_small_steps_of_one_row_are_not_rounded_away(count, disabled):
+    arguments = [np.ones((3, 19), np.float32), np.full((count, 19), 2**-26, np.float32), np.arange(count) % 2 * 2]
+    moved = np.float32(1 + count / 2 * 2**-26)
+    for (table,) in call_repeatedly(graph_of("_AddRows", arguments, {})[0], [arguments] * 2, disabled):
+        np.testing.assert_allclose(table, np.tile([[moved], [1], [moved]], 19), rtol=1.2e-7)
+
+
 @pytest.mark.parametrize("index_type", [np.int32, np.int64])
 def test_indices_are_checked(index_type, disabled):
     table, rows, good = np.ones((5, 3), np.float32), np.ones((3, 3), np.float32), np.array([4, 0, 4], index_type)

@@ -40,7 +40,7 @@ def trained(forward):
     def step(x, weights):
         with tf.GradientTape() as tape:
             tape.watch([x, weights])
-            loss = tf.reduce_sum(tf.sin(forward(x, weights)))
+            loss = tf.reduce_sum(tf.sin(forward(x, weights))) * (STEPS / x.shape[0])
         by_x, by_weights = tape.gradient(loss, [x, weights], unconnected_gradients="zero")
         return x - 0.1 * by_x, weights - 0.1 * by_weights
 
@@ -52,7 +52,7 @@ def recurrent(masked=False, **options):
 
     def forward(x, weights):
         def cell(row, states):
-            state = tf.tanh((row * weights[0]) @ weights + states[0] @ tf.transpose(weights) / 3 + weights[1])
+            state = tf.tanh((row * weights[0]) @ weights + states[0] @ tf.transpose(weights) / 2 + weights[1])
             return state, [state]
 
         x = tf.transpose(x, [1, 0, 2])  # Keras has the batch first

@@ -6,6 +6,7 @@ import pytest
 
 import fl_client
 from fl_client import checkpoints, read_checkpoint, run_plan, testing
+from fl_client.proto import plan_pb2
 from fl_client.server.coordinator import RoundPolicy, open_coordinator
 from fl_client.server.rounds import Report
 from fl_client.server.server_plan import load_server_plan
@@ -82,7 +83,7 @@ def test_a_bad_update_is_named_and_leaves_no_trace(clipped, change, cause):
 
 
 def test_the_norm_is_found_in_the_graph_def_too(clipped):
-    proto = load_server_plan(clipped / "server_plan.pb").proto
+    proto = plan_pb2.Plan.FromString((clipped / "server_plan.pb").read_bytes())
     proto.ClearField("client_tflite_graph_bytes")
     (clipping,) = load_server_plan(proto.SerializeToString()).clipping()
     assert sorted(clipping.names) == ["delta/model/0", "delta/model/1"]

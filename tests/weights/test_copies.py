@@ -13,6 +13,7 @@ from fl_client.engines.client_graph import ClientGraph
 from fl_client.engines.options import RunOptions
 from fl_client.plan.loading import load_plan
 from fl_client.runtime import streamlining
+from fl_client.runtime.ownership import exclusive_copy
 from tests.support.memory import peak_of, resident_bytes
 from tests.support.plans import edited, numbers, plan_of, succeeded
 
@@ -184,3 +185,10 @@ def test_an_isolated_runs_host_copies_no_weights(checkpoint, tmp_path, form):
     assert resident_bytes(result._saved.pieces[0]) <= 2 << 20
     assert_trained(result.update)
     assert_trained(read_checkpoint(tmp_path / "out"))
+
+
+@pytest.mark.parametrize("axes", [(2, 3, 1, 0), (3, 2, 0, 1), (1, 0, 2, 3), (0, 2, 1, 3)])
+@pytest.mark.parametrize("shape", [(100, 90, 3, 3), (3, 3, 90, 100), (17, 18, 19, 20)])
+def test_a_transposed_weight_is_copied_whole(shape, axes):
+    view = np.arange(np.prod(shape), dtype=np.float32).reshape(shape).transpose(axes)
+    np.testing.assert_array_equal(exclusive_copy(view), view)

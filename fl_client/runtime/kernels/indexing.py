@@ -125,8 +125,11 @@ def _combine_segments(ufunc: np.ufunc, target: Tensor, data: Tensor, segments: T
 @computes("_AddRows", overwrites=[0], takes=["out"])
 def add_rows(table: Tensor, rows: Tensor, indices: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`table` plus a segment sum, touching only the rows that the sum has."""
+    touched, places = np.unique(indices, return_inverse=True)
+    # Summed first: each of many small steps might be lost in the rounding of the weight.
+    sums = reduce_segments(np.add, rows, places.reshape(indices.shape), len(touched))
     is_in_place = out is table and table.flags.c_contiguous
-    result = _combine_segments(np.add, table if is_in_place else np.array(table, order="C"), rows, indices)
+    result = _combine_segments(np.add, table if is_in_place else np.array(table, order="C"), sums, touched)
     if out is None or is_in_place:
         return result
     out[...] = result

@@ -20,17 +20,45 @@ static bool run_gather(const Call *call, __attribute__((unused)) Worker *worker)
   return true;
 }
 
-/* Adds the picked rows to the table. As in a segment sum, one with a negative index is dropped. */
-static bool run_scatter(const Call *call, __attribute__((unused)) Worker *worker) {
+typedef struct {
+  int32_t index, row;
+} Pick;
+
+static int compare_picks(const void *one, const void *other) {
+  const Pick *a = one, *b = other;
+  return a->index != b->index ? a->index - b->index : a->row - b->row;
+}
+
+/* Rows with one index are summed first: each of many small steps might be lost in the rounding of the weight. */
+static void add_picks(const Call *call, const Pick *picks, ptrdiff_t count) {
   const Operand *table = &call->operands[0], *picked = &call->operands[1];
   const ptrdiff_t width = picked->size[WIDTH];
-  for (ptrdiff_t row = 0; row < picked->size[ROWS]; row++) {
-    const int64_t index = index_at(call, row);
-    if (index >= call->instruction->variant) return false;
-    if (index < 0) continue;
-    float *to = (float *)call->base[0] + table->table[BATCH][0] + index * width;
-    const float *from = (const float *)call->base[1] + picked->table[BATCH][0] + picked->table[ROWS][row];
-    for (ptrdiff_t w = 0; w < width; w++) to[w] += from[w];
+  const float *from = (const float *)call->base[1] + picked->table[BATCH][0];
+  for (ptrdiff_t first = 0, end = 0; first < count; first = end) {
+    while (end < count && picks[end].index == picks[first].index) end++;
+    float *to = (float *)call->base[0] + table->table[BATCH][0] + picks[first].index * width;
+    for (ptrdiff_t w = 0; w < width; w += LANES) {
+      const ptrdiff_t lanes = smaller(LANES, width - w);
+      vector sum = {0};
+      for (ptrdiff_t at = first; at < end; at++) sum += load_some(from + picked->table[ROWS][picks[at].row] + w, lanes);
+      store_some(to + w, load_some(to + w, lanes) + sum, lanes);
+    }
+  }
+}
+
+/* Adds the picked rows to the table. As in a segment sum, one with a negative index is dropped. */
+static bool run_scatter(const Call *call, Worker *worker) {
+  const ptrdiff_t rows = call->operands[1].size[ROWS], room = SCRATCH_BYTES / sizeof(Pick);
+  Pick *picks = (Pick *)worker->scratch;
+  for (ptrdiff_t row = 0; row < rows;) {
+    ptrdiff_t count = 0;
+    for (; row < rows && count < room; row++) {
+      const int64_t index = index_at(call, row);
+      if (index >= call->instruction->variant) return false;
+      if (index >= 0) picks[count++] = (Pick){(int32_t)index, (int32_t)row};
+    }
+    qsort(picks, (size_t)count, sizeof *picks, compare_picks);
+    add_picks(call, picks, count);
   }
   return true;
 }

@@ -2,6 +2,7 @@
  * It defines LANES, VECTOR_REGISTERS, KERNELS, NAME and, unless it is the baseline, TARGET. */
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "machine.h"
