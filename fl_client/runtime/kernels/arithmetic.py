@@ -208,6 +208,7 @@ ERFC_FIT = (
     *(0.17087277, -0.82215223, 1.48851587, -1.13520398, 0.27886807),
     *(-0.18628806, 0.09678418, 0.37409196, 1.00002368, -1.26551223),
 )
+_ITEMS_IN_THE_CACHE = 8192
 
 
 def _exactly(function: Any, x: Tensor) -> Tensor:
@@ -218,10 +219,21 @@ def _exactly(function: Any, x: Tensor) -> Tensor:
 def erfc(x: Tensor) -> Tensor:
     if x.dtype == np.float64:
         return _exactly(math.erfc, x)
+    items, result = x.ravel(), np.empty(x.size, x.dtype)
+    for start in range(0, x.size, _ITEMS_IN_THE_CACHE):
+        result[start : start + _ITEMS_IN_THE_CACHE] = _fitted_erfc(items[start : start + _ITEMS_IN_THE_CACHE])
+    return result.reshape(x.shape)
+
+
+def _fitted_erfc(x: Tensor) -> Tensor:
     distance = np.abs(x, dtype=np.float64)
-    t = 1 / (1 + 0.5 * distance)
-    tail = t * np.exp(np.polyval(ERFC_FIT, t) - distance * distance)
-    return np.where(x < 0, 2 - tail, tail).astype(x.dtype)
+    t = 2 / (2 + distance)
+    exponent = np.full_like(t, ERFC_FIT[0])
+    for coefficient in ERFC_FIT[1:]:  # in place, which np.polyval is not
+        exponent *= t
+        exponent += coefficient
+    tail = t * np.exp(exponent - distance * distance)
+    return tail + (x < 0) * (2 - 2 * tail)  # np.where would guess each sign, and be wrong half of the time
 
 
 @computes("Erf")
