@@ -73,11 +73,12 @@ protos: $(TOOLS)/.ready
 	$(TOOLS)/bin/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. fl_client/proto/*.proto
 
 # Two go unpinned, as uv cannot see that pip needs another version on some Pythons: the newest backports.strenum
-# refuses 3.11 and later, and TensorFlow's wheels ask for different h5py.
+# refuses 3.11 and later, and TensorFlow's wheels ask for different h5py. So do the packages of PyTorch's CUDA build.
 constraints: $(TOOLS)/.ready
 	$(TOOLS)/bin/uv pip compile --quiet --universal --python-version=3.11 --all-extras --no-header --no-annotate \
 		--no-emit-package=backports-strenum --no-emit-package=h5py \
 		--output-file=constraints.txt pyproject.toml requirements-dev.txt
+	sed -i -E '/^(cuda-|nvidia-|triton=)/d' constraints.txt
 
 # KIT is a folder with reference/reference.py and cases/; see docs/performance.md.
 benchmark: $(BASE)/.ready $(DEV)/.ready $(REFERENCE)/.ready $(FLOWER)/.ready
@@ -109,8 +110,10 @@ $(BASE)/.ready: pyproject.toml constraints.txt $(C_SOURCES)
 	$(BASE)/bin/python $(INSTALL) --constraint=constraints.txt --editable .
 	@touch $@
 
+# PyTorch comes from pip, whose settings can point to the CPU build. uv ignores those, but keeps a version that is there.
 $(DEV)/.ready: pyproject.toml constraints.txt requirements-dev.txt $(C_SOURCES) | $(TOOLS)/.ready
 	$(PYTHON) -m venv --without-pip $(DEV)
+	$(TOOLS)/bin/python -m pip --python=$(DEV) install --quiet --no-deps --no-compile --constraint=constraints.txt torch
 	$(UV_INSTALL) --python=$(DEV) --constraint=constraints.txt pip --requirement=requirements-dev.txt --editable '.[all]'
 	@touch $@
 
