@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from fl_client.proto import tensor_pb2 as fl__client_dot_proto_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x66l_client/proto/graph.proto\x12\tfl_client\x1a\x1c\x66l_client/proto/tensor.proto\"!\n\x11\x46unctionReference\x12\x0c\n\x04name\x18\x01 \x01(\t\"\xdb\x03\n\tAttribute\x12)\n\x04list\x18\x01 \x01(\x0b\x32\x19.fl_client.Attribute.ListH\x00\x12\x0e\n\x04text\x18\x02 \x01(\x0cH\x00\x12\x11\n\x07integer\x18\x03 \x01(\x03H\x00\x12\x0e\n\x04real\x18\x04 \x01(\x02H\x00\x12\x0e\n\x04\x66lag\x18\x05 \x01(\x08H\x00\x12\x0f\n\x05\x64type\x18\x06 \x01(\x05H\x00\x12!\n\x05shape\x18\x07 \x01(\x0b\x32\x10.fl_client.ShapeH\x00\x12#\n\x06tensor\x18\x08 \x01(\x0b\x32\x11.fl_client.TensorH\x00\x12\x30\n\x08\x66unction\x18\n \x01(\x0b\x32\x1c.fl_client.FunctionReferenceH\x00\x1a\xcb\x01\n\x04List\x12\x0f\n\x07strings\x18\x02 \x03(\x0c\x12\x0c\n\x04ints\x18\x03 \x03(\x03\x12\x0e\n\x06\x66loats\x18\x04 \x03(\x02\x12\r\n\x05\x62ools\x18\x05 \x03(\x08\x12\x0e\n\x06\x64types\x18\x06 \x03(\x05\x12 \n\x06shapes\x18\x07 \x03(\x0b\x32\x10.fl_client.Shape\x12\"\n\x07tensors\x18\x08 \x03(\x0b\x32\x11.fl_client.Tensor\x12/\n\tfunctions\x18\t \x03(\x0b\x32\x1c.fl_client.FunctionReferenceB\x07\n\x05value\"\xb4\x01\n\x07NodeDef\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02op\x18\x02 \x01(\t\x12\x0e\n\x06inputs\x18\x03 \x03(\t\x12\x36\n\nattributes\x18\x05 \x03(\x0b\x32\".fl_client.NodeDef.AttributesEntry\x1aG\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.fl_client.Attribute:\x02\x38\x01\"\xf3\x04\n\x0b\x46unctionDef\x12\x33\n\tsignature\x18\x01 \x01(\x0b\x32 .fl_client.FunctionDef.Signature\x12!\n\x05nodes\x18\x03 \x03(\x0b\x32\x12.fl_client.NodeDef\x12\x34\n\x07returns\x18\x04 \x03(\x0b\x32#.fl_client.FunctionDef.ReturnsEntry\x12:\n\nattributes\x18\x05 \x03(\x0b\x32&.fl_client.FunctionDef.AttributesEntry\x12\x43\n\x0f\x63ontrol_returns\x18\x06 \x03(\x0b\x32*.fl_client.FunctionDef.ControlReturnsEntry\x1a\'\n\x08\x41rgument\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x03 \x01(\x05\x1a|\n\tSignature\x12\x0c\n\x04name\x18\x01 \x01(\t\x12/\n\x06inputs\x18\x02 \x03(\x0b\x32\x1f.fl_client.FunctionDef.Argument\x12\x30\n\x07outputs\x18\x03 \x03(\x0b\x32\x1f.fl_client.FunctionDef.Argument\x1a.\n\x0cReturnsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1aG\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.fl_client.Attribute:\x02\x38\x01\x1a\x35\n\x13\x43ontrolReturnsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x91\x01\n\x08GraphDef\x12!\n\x05nodes\x18\x01 \x03(\x0b\x32\x12.fl_client.NodeDef\x12,\n\x07library\x18\x02 \x01(\x0b\x32\x1b.fl_client.GraphDef.Library\x1a\x34\n\x07Library\x12)\n\tfunctions\x18\x01 \x03(\x0b\x32\x16.fl_client.FunctionDefb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x66l_client/proto/graph.proto\x12\tfl_client\x1a\x1c\x66l_client/proto/tensor.proto\"!\n\x11\x46unctionReference\x12\x0c\n\x04name\x18\x01 \x01(\t\"\xdb\x03\n\tAttribute\x12)\n\x04list\x18\x01 \x01(\x0b\x32\x19.fl_client.Attribute.ListH\x00\x12\x0e\n\x04text\x18\x02 \x01(\x0cH\x00\x12\x11\n\x07integer\x18\x03 \x01(\x03H\x00\x12\x0e\n\x04real\x18\x04 \x01(\x02H\x00\x12\x0e\n\x04\x66lag\x18\x05 \x01(\x08H\x00\x12\x0f\n\x05\x64type\x18\x06 \x01(\x05H\x00\x12!\n\x05shape\x18\x07 \x01(\x0b\x32\x10.fl_client.ShapeH\x00\x12#\n\x06tensor\x18\x08 \x01(\x0b\x32\x11.fl_client.TensorH\x00\x12\x30\n\x08\x66unction\x18\n \x01(\x0b\x32\x1c.fl_client.FunctionReferenceH\x00\x1a\xcb\x01\n\x04List\x12\x0f\n\x07strings\x18\x02 \x03(\x0c\x12\x0c\n\x04ints\x18\x03 \x03(\x03\x12\x0e\n\x06\x66loats\x18\x04 \x03(\x02\x12\r\n\x05\x62ools\x18\x05 \x03(\x08\x12\x0e\n\x06\x64types\x18\x06 \x03(\x05\x12 \n\x06shapes\x18\x07 \x03(\x0b\x32\x10.fl_client.Shape\x12\"\n\x07tensors\x18\x08 \x03(\x0b\x32\x11.fl_client.Tensor\x12/\n\tfunctions\x18\t \x03(\x0b\x32\x1c.fl_client.FunctionReferenceB\x07\n\x05value\"\xb4\x01\n\x07NodeDef\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\n\n\x02op\x18\x02 \x01(\t\x12\x0e\n\x06inputs\x18\x03 \x03(\t\x12\x36\n\nattributes\x18\x05 \x03(\x0b\x32\".fl_client.NodeDef.AttributesEntry\x1aG\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.fl_client.Attribute:\x02\x38\x01\"\x89\x05\n\x0b\x46unctionDef\x12\x33\n\tsignature\x18\x01 \x01(\x0b\x32 .fl_client.FunctionDef.Signature\x12!\n\x05nodes\x18\x03 \x03(\x0b\x32\x12.fl_client.NodeDef\x12\x34\n\x07returns\x18\x04 \x03(\x0b\x32#.fl_client.FunctionDef.ReturnsEntry\x12:\n\nattributes\x18\x05 \x03(\x0b\x32&.fl_client.FunctionDef.AttributesEntry\x12\x43\n\x0f\x63ontrol_returns\x18\x06 \x03(\x0b\x32*.fl_client.FunctionDef.ControlReturnsEntry\x1a\'\n\x08\x41rgument\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x03 \x01(\x05\x1a\x91\x01\n\tSignature\x12\x0c\n\x04name\x18\x01 \x01(\t\x12/\n\x06inputs\x18\x02 \x03(\x0b\x32\x1f.fl_client.FunctionDef.Argument\x12\x30\n\x07outputs\x18\x03 \x03(\x0b\x32\x1f.fl_client.FunctionDef.Argument\x12\x13\n\x0bis_stateful\x18\x11 \x01(\x08\x1a.\n\x0cReturnsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1aG\n\x0f\x41ttributesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.fl_client.Attribute:\x02\x38\x01\x1a\x35\n\x13\x43ontrolReturnsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xdf\x01\n\x08GraphDef\x12!\n\x05nodes\x18\x01 \x03(\x0b\x32\x12.fl_client.NodeDef\x12,\n\x07library\x18\x02 \x01(\x0b\x32\x1b.fl_client.GraphDef.Library\x12.\n\x08versions\x18\x04 \x01(\x0b\x32\x1c.fl_client.GraphDef.Versions\x1a\x34\n\x07Library\x12)\n\tfunctions\x18\x01 \x03(\x0b\x32\x16.fl_client.FunctionDef\x1a\x1c\n\x08Versions\x12\x10\n\x08producer\x18\x01 \x01(\x05\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -51,19 +51,21 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_NODEDEF_ATTRIBUTESENTRY']._serialized_start=695
   _globals['_NODEDEF_ATTRIBUTESENTRY']._serialized_end=766
   _globals['_FUNCTIONDEF']._serialized_start=769
-  _globals['_FUNCTIONDEF']._serialized_end=1396
+  _globals['_FUNCTIONDEF']._serialized_end=1418
   _globals['_FUNCTIONDEF_ARGUMENT']._serialized_start=1055
   _globals['_FUNCTIONDEF_ARGUMENT']._serialized_end=1094
-  _globals['_FUNCTIONDEF_SIGNATURE']._serialized_start=1096
-  _globals['_FUNCTIONDEF_SIGNATURE']._serialized_end=1220
-  _globals['_FUNCTIONDEF_RETURNSENTRY']._serialized_start=1222
-  _globals['_FUNCTIONDEF_RETURNSENTRY']._serialized_end=1268
+  _globals['_FUNCTIONDEF_SIGNATURE']._serialized_start=1097
+  _globals['_FUNCTIONDEF_SIGNATURE']._serialized_end=1242
+  _globals['_FUNCTIONDEF_RETURNSENTRY']._serialized_start=1244
+  _globals['_FUNCTIONDEF_RETURNSENTRY']._serialized_end=1290
   _globals['_FUNCTIONDEF_ATTRIBUTESENTRY']._serialized_start=695
   _globals['_FUNCTIONDEF_ATTRIBUTESENTRY']._serialized_end=766
-  _globals['_FUNCTIONDEF_CONTROLRETURNSENTRY']._serialized_start=1343
-  _globals['_FUNCTIONDEF_CONTROLRETURNSENTRY']._serialized_end=1396
-  _globals['_GRAPHDEF']._serialized_start=1399
-  _globals['_GRAPHDEF']._serialized_end=1544
-  _globals['_GRAPHDEF_LIBRARY']._serialized_start=1492
-  _globals['_GRAPHDEF_LIBRARY']._serialized_end=1544
+  _globals['_FUNCTIONDEF_CONTROLRETURNSENTRY']._serialized_start=1365
+  _globals['_FUNCTIONDEF_CONTROLRETURNSENTRY']._serialized_end=1418
+  _globals['_GRAPHDEF']._serialized_start=1421
+  _globals['_GRAPHDEF']._serialized_end=1644
+  _globals['_GRAPHDEF_LIBRARY']._serialized_start=1562
+  _globals['_GRAPHDEF_LIBRARY']._serialized_end=1614
+  _globals['_GRAPHDEF_VERSIONS']._serialized_start=1616
+  _globals['_GRAPHDEF_VERSIONS']._serialized_end=1644
 # @@protoc_insertion_point(module_scope)

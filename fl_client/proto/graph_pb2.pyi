@@ -82,14 +82,16 @@ class FunctionDef(_message.Message):
         dtype: int
         def __init__(self, name: _Optional[str] = ..., dtype: _Optional[int] = ...) -> None: ...
     class Signature(_message.Message):
-        __slots__ = ("name", "inputs", "outputs")
+        __slots__ = ("name", "inputs", "outputs", "is_stateful")
         NAME_FIELD_NUMBER: _ClassVar[int]
         INPUTS_FIELD_NUMBER: _ClassVar[int]
         OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+        IS_STATEFUL_FIELD_NUMBER: _ClassVar[int]
         name: str
         inputs: _containers.RepeatedCompositeFieldContainer[FunctionDef.Argument]
         outputs: _containers.RepeatedCompositeFieldContainer[FunctionDef.Argument]
-        def __init__(self, name: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[FunctionDef.Argument, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[FunctionDef.Argument, _Mapping]]] = ...) -> None: ...
+        is_stateful: bool
+        def __init__(self, name: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[FunctionDef.Argument, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[FunctionDef.Argument, _Mapping]]] = ..., is_stateful: bool = ...) -> None: ...
     class ReturnsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -124,14 +126,21 @@ class FunctionDef(_message.Message):
     def __init__(self, signature: _Optional[_Union[FunctionDef.Signature, _Mapping]] = ..., nodes: _Optional[_Iterable[_Union[NodeDef, _Mapping]]] = ..., returns: _Optional[_Mapping[str, str]] = ..., attributes: _Optional[_Mapping[str, Attribute]] = ..., control_returns: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class GraphDef(_message.Message):
-    __slots__ = ("nodes", "library")
+    __slots__ = ("nodes", "library", "versions")
     class Library(_message.Message):
         __slots__ = ("functions",)
         FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
         functions: _containers.RepeatedCompositeFieldContainer[FunctionDef]
         def __init__(self, functions: _Optional[_Iterable[_Union[FunctionDef, _Mapping]]] = ...) -> None: ...
+    class Versions(_message.Message):
+        __slots__ = ("producer",)
+        PRODUCER_FIELD_NUMBER: _ClassVar[int]
+        producer: int
+        def __init__(self, producer: _Optional[int] = ...) -> None: ...
     NODES_FIELD_NUMBER: _ClassVar[int]
     LIBRARY_FIELD_NUMBER: _ClassVar[int]
+    VERSIONS_FIELD_NUMBER: _ClassVar[int]
     nodes: _containers.RepeatedCompositeFieldContainer[NodeDef]
     library: GraphDef.Library
-    def __init__(self, nodes: _Optional[_Iterable[_Union[NodeDef, _Mapping]]] = ..., library: _Optional[_Union[GraphDef.Library, _Mapping]] = ...) -> None: ...
+    versions: GraphDef.Versions
+    def __init__(self, nodes: _Optional[_Iterable[_Union[NodeDef, _Mapping]]] = ..., library: _Optional[_Union[GraphDef.Library, _Mapping]] = ..., versions: _Optional[_Union[GraphDef.Versions, _Mapping]] = ...) -> None: ...
