@@ -26,6 +26,7 @@ OPTIONAL = [
     "ray",
     "selenium",
     "tensorflow",
+    "tokenizers",
 ]
 
 

@@ -44,6 +44,7 @@ def _print_plan(report: dict[str, Any]) -> None:
             *_embedded_rows(report),
             ("sends", _what_is_sent(report)),
             ("runs here", verdict + (f"; try {report['install']}" if report["install"] else "")),
+            *_portability_rows(report),
         ]
     )
     for sql in report["sql"]:
@@ -61,6 +62,12 @@ def _embedded_rows(report: dict[str, Any]) -> list[tuple[str, str]]:
     if not report["embedded"]:
         return []
     return [("embedded", f"{report['embedded_bytes'] / 1e6:,.1f} MB of constant inputs, such as frozen weights")]
+
+
+def _portability_rows(report: dict[str, Any]) -> list[tuple[str, str]]:
+    if not report["own_ops"]:
+        return []
+    return [("other clients", f"cannot run it: only fl-client has {' and '.join(report['own_ops'])}")]
 
 
 def _what_is_sent(report: dict[str, Any]) -> str:

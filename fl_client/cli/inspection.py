@@ -27,6 +27,7 @@ from fl_client.proto.plan_pb2 import ExampleSelector
 from fl_client.runtime import resolver
 from fl_client.runtime.analysis import CheckpointTensor
 from fl_client.runtime.ir import Graph
+from fl_client.runtime.kernels import pretrained
 
 
 def inspect_file(path: PathLike, limits: Limits) -> dict[str, Any]:
@@ -105,6 +106,7 @@ def _graph(graph: ClientGraph) -> dict[str, Any]:
         "saves": _checkpoint_tensors(analysis.saved),
         "outputs": [_tensor(spec.name, _spec_dtype(spec.dtype), shape_from_proto(spec.shape)) for spec in outputs],
         "ops": [{"name": op, "can_run": support.can_run, "kernel": support.value} for op, support in supports.items()],
+        "own_ops": sorted(pretrained.OPS & supports.keys()),
         "can_run": all(support.can_run for support in supports.values()),
         "install": resolver.install_command(supports.values()),
     }
@@ -121,7 +123,7 @@ def _queries(plan: Plan) -> dict[str, Any]:
     return {
         "engine": example_query.NAME,
         "collections": list(dict.fromkeys(query.example_selector.collection_uri for query in queries)),
-        **{key: [] for key in ("features", "restores", "outputs", "ops")},
+        **{key: [] for key in ("features", "restores", "outputs", "ops", "own_ops")},
         "saves": saves,
         "can_run": True,
         "install": None,

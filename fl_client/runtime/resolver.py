@@ -13,7 +13,7 @@ from fl_client.common.tensors import STRING
 from fl_client.runtime import adapters, tensorflow_fallback
 from fl_client.runtime.allowed_ops import is_allowed
 from fl_client.runtime.ir import Graph, Node
-from fl_client.runtime.kernels import KERNELS, Kernel, decoding, find_kernel
+from fl_client.runtime.kernels import KERNELS, Kernel, decoding, find_kernel, pretrained
 from fl_client.runtime.litert_fallback import LiteRtOp
 
 
@@ -22,19 +22,21 @@ class Support(enum.Enum):
 
     NATIVE = "fl-client"
     PILLOW = "Pillow"
+    TOKENIZERS = "tokenizers"
     LITERT = "LiteRT"
     TENSORFLOW = "TensorFlow"
     NEEDS_IMAGES = "needs the images extra"
+    NEEDS_TEXT = "needs the text extra"
     NEEDS_EXTRA = "needs the tensorflow extra"
     MISSING = "missing"
     FORBIDDEN = "not on the allow-list"
 
     @property
     def can_run(self) -> bool:
-        return self in (Support.NATIVE, Support.PILLOW, Support.LITERT, Support.TENSORFLOW)
+        return self in (Support.NATIVE, Support.PILLOW, Support.TOKENIZERS, Support.LITERT, Support.TENSORFLOW)
 
 
-_EXTRAS = {Support.NEEDS_IMAGES: "images", Support.NEEDS_EXTRA: "tensorflow"}
+_EXTRAS = {Support.NEEDS_IMAGES: "images", Support.NEEDS_TEXT: "text", Support.NEEDS_EXTRA: "tensorflow"}
 
 
 def install_command(supports: Iterable[Support]) -> str | None:
@@ -43,9 +45,18 @@ def install_command(supports: Iterable[Support]) -> str | None:
     return extras.install_command(",".join(lacking)) if lacking else None
 
 
+def support_for_own(op: str) -> Support:
+    """For an op that only fl-client has, on either engine."""
+    if op == pretrained.TOKENIZE_TEXT:
+        return Support.TOKENIZERS if extras.is_installed("tokenizers") else Support.NEEDS_TEXT
+    return Support.PILLOW if extras.is_installed("PIL") else Support.NEEDS_IMAGES
+
+
 def support_for(node: Node) -> Support:
     if isinstance(op := node.attributes.get("op"), LiteRtOp):
         return Support.LITERT if op.is_runnable() else Support.MISSING
+    if node.op in pretrained.OPS:
+        return support_for_own(node.op)
     names_a_primitive = node.op.startswith("_") and "node_def" in node.attributes
     if node.op in decoding.OPS:
         if extras.is_installed("PIL") and not _has_foreign_dtype(node):
@@ -89,7 +100,8 @@ def _refuse_unsupported(supports: dict[str, Support]) -> None:
     if unsupported := [op for op, support in supports.items() if not support.can_run]:
         fix = "Rebuild the plan without them, or run its GraphDef with the tensorflow engine: --engine tensorflow."
         if with_extra := [op for op in unsupported if supports[op] in _EXTRAS]:
-            supplier = "TensorFlow may supply" if Support.NEEDS_EXTRA in supports.values() else "The images extra has"
+            lacking = sorted({_EXTRAS[supports[op]] for op in with_extra})
+            supplier = "TensorFlow may supply" if "tensorflow" in lacking else f"The {' or '.join(lacking)} extra has"
             fix = f"{supplier} {', '.join(with_extra)}: {install_command(supports.values())}."
         if forbidden := [op for op in unsupported if supports[op] is Support.FORBIDDEN]:
             removal = f"Rebuild the plan without those that are not on the allow-list: {', '.join(forbidden)}."

@@ -5,7 +5,7 @@ import inspect
 import numpy as np
 import pytest
 
-from fl_client.runtime.kernels import KERNELS
+from fl_client.runtime.kernels import KERNELS, pretrained
 from fl_client.runtime.readers.attributes import registered_signature
 from fl_client.runtime.readers.signatures import entries, signature_of
 
@@ -14,7 +14,7 @@ FCP_OPS = {
     *("DictionaryReverseLookup", "DictionarySize", "ExampleSelectorFuser", "ExternalDataset"),
     *("MakeSlicesSelectorExampleSelector", "MergeAppendedSlices", "TensorName"),
 }
-TENSORFLOW_OPS = sorted(set(entries()) - FCP_OPS)
+TENSORFLOW_OPS = sorted(set(entries()) - FCP_OPS - pretrained.OPS)
 
 
 class _Asked(dict):

@@ -1,4 +1,4 @@
-"""Rewrites FCP's custom ops, and every op that takes a path, into calls back into Python.
+"""Rewrites FCP's custom ops and ours, and every op that takes a path, into calls back into Python.
 
 The callbacks are the lite engine's kernels, so they reach the same registry and keep to the same workspace.
 """
@@ -37,6 +37,7 @@ _INPUTS = {
     "ExampleSelectorFuser": "string string string",
     "MakeSlicesSelectorExampleSelector": "string int32",
     "MergeAppendedSlices": "string",
+    "PreparePictures": "string",
     "ReadFile": "string",
     "Restore": "string string",
     "RestoreSlice": "string string string",
@@ -45,6 +46,7 @@ _INPUTS = {
     "SaveSlices": "string string string T",
     "WriteFile": "string string",
     "TensorName": "InputType",
+    "TokenizeText": "string",
 }
 CUSTOM_OPS = frozenset({*_INPUTS, "ExternalDataset"})
 _FUNCTION_PREFIX = "fl_client_external_dataset_"

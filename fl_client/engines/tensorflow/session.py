@@ -21,7 +21,8 @@ from fl_client.engines.tensorflow.statistics import step_statistics
 from fl_client.profiling import scopes
 from fl_client.runtime.allowed_ops import is_allowed
 from fl_client.runtime.ir import Graph
-from fl_client.runtime.resolver import Support
+from fl_client.runtime.kernels import pretrained
+from fl_client.runtime.resolver import Support, support_for_own
 from fl_client.runtime.tensorflow_fallback import as_array
 
 
@@ -34,7 +35,7 @@ class TensorFlowEngine:
         if not extras.is_installed("tensorflow"):
             return dict.fromkeys(ops, Support.NEEDS_EXTRA)
         known = {op: Support.TENSORFLOW for op in ops if extras.tensorflow_op_definition(op)}
-        known |= dict.fromkeys(CUSTOM_OPS, Support.NATIVE)
+        known |= dict.fromkeys(CUSTOM_OPS, Support.NATIVE) | {op: support_for_own(op) for op in pretrained.OPS}
         return {op: known.get(op, Support.MISSING) if is_allowed(op) else Support.FORBIDDEN for op in ops}
 
     def prepare(self) -> Any:

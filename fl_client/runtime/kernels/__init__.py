@@ -22,6 +22,7 @@ from fl_client.runtime.kernels import (  # noqa: F401
     normalization,
     parsing,
     pooling,
+    pretrained,
     ragged,
     random,
     reductions,

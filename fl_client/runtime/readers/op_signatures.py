@@ -1,4 +1,4 @@
-"""The signatures of the TensorFlow and FCP ops that we run ourselves. A test holds them to TensorFlow's registry.
+"""The signatures of the ops that we run: TensorFlow's, which a test holds to its registry, FCP's and our own.
 
 An entry reads `ops -> outputs; attributes`, and continues on indented lines.
 
@@ -280,4 +280,8 @@ CRC32 -> uint32
 DictionaryLookup DictionarySize -> int64; dictionary_description_proto:text=
 DictionaryReverseLookup -> string; dictionary_description_proto:text=
 CreateTaskEligibilityInfo ExampleSelectorFuser MakeSlicesSelectorExampleSelector TensorName -> string
+
+TokenizeText -> int64; tokenizer:text max_length:int prefix:ints= suffix:ints= keep_end:bool=false
+    split_special_tokens:bool=false
+PreparePictures -> float32; resize:ints crop:ints resample:int scale:floats offset:floats
 """
