@@ -13,10 +13,13 @@ TABLE = """
 Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Erfc Exp Expm1 Floor IsFinite IsInf IsNan Lgamma Log Log1p Neg
     Reciprocal Round Rsqrt Sigmoid Sign Sin Sinh Sqrt Square Tan Tanh ZerosLike: T -> y
 AddN: N*T -> sum
+BatchToSpaceND: T Tblock_shape Tcrops -> output
+SpaceToBatchND: T Tblock_shape Tpaddings -> output
 AddV2 Atan2 BitwiseAnd BitwiseOr BitwiseXor DivNoNan Equal FloorDiv FloorMod Greater GreaterEqual Less LessEqual Maximum
     Minimum Mod Mul NotEqual Pow RealDiv SigmoidGrad Sub TanhGrad TruncateDiv Xlogy: T T -> z
 All Any: bool Tidx -> output
 ArgMax ArgMin BroadcastTo Max Mean Min Prod ReverseV2 Sum: T Tidx -> output
+Assert: bool *T ->
 AvgPool AvgPool3D CheckNumerics Identity MaxPool MaxPool3D RandomStandardNormal RandomUniform Shape Size
     Unpack: T -> output
 AvgPool3DGrad AvgPoolGrad Split: int32 T -> output
@@ -50,6 +53,7 @@ Pack: N*T -> output
 Pad: T Tpaddings -> output
 PadV2: T Tpaddings T -> output
 ParseExampleV2: string string string string string *Tdense ->
+PreparePictures TokenizeText: string -> output
 Range: Tidx Tidx Tidx -> output
 ReduceDataset: handle *Tstate *Targuments -> components
 Relu6Grad ReluGrad: T T -> backprops

@@ -1,24 +1,35 @@
-"""A picture file at the size that a pretrained model takes, with the pixels that its image processor would give."""
+"""A picture file at the size that a pretrained model takes.
+
+Image processors get their pictures from Pillow, so these are Pillow's pixels, where `decode` gives TensorFlow's.
+"""
 
 import io
-from collections.abc import Sequence
+import struct
+from collections.abc import Callable, Sequence
 
 import numpy as np
-from PIL import BmpImagePlugin, Image
+from PIL import BmpImagePlugin, GifImagePlugin, Image, PngImagePlugin, WebPImagePlugin
 
 from fl_client.common.errors import KernelError
 from fl_client.common.limits import Limits
 from fl_client.common.tensors import Tensor
-from fl_client.runtime.images import Request, decode, format_of
+from fl_client.runtime.images import Request, format_of, jpeg, png
+
+_OPENERS: dict[str, Callable[[io.BytesIO], Image.Image]] = {
+    "JPEG": jpeg.File,
+    "PNG": PngImagePlugin.PngImageFile,
+    "GIF": GifImagePlugin.GifImageFile,
+    "BMP": BmpImagePlugin.BmpImageFile,
+    "WebP": WebPImagePlugin.WebPImageFile,
+}
 
 
 def fitted(content: bytes, resize: Sequence[int], crop: Sequence[int], resample: int, limits: Limits) -> Tensor:
     """(height, width, 3) levels."""
     if resample not in list(Image.Resampling):
         raise KernelError(f"resample must number one of Pillow's filters, from 0 to {max(Image.Resampling):d}")
-    # Processors get their pictures from Pillow, whose JPEG decoder is the accurate one.
-    request = Request(limits, channels=3, expand_animations=False, dct_method="INTEGER_ACCURATE")
-    image = _decoded(content, request)
+    request = Request(limits, channels=3)
+    image = _in_color(content, request)
     height, width = resize if len(resize) == 2 else _with_shorter_side(image, resize[0])
     request.check_size(width, max(height, image.height))  # Pillow changes the width first
     request.check_size(crop[1], crop[0])
@@ -27,14 +38,19 @@ def fitted(content: bytes, resize: Sequence[int], crop: Sequence[int], resample:
     return np.asarray(resized.crop((left, top, left + crop[1], top + crop[0])))
 
 
-def _decoded(content: bytes, request: Request) -> Image.Image:
-    if format_of(content) == "BMP":  # `decode` follows TensorFlow, which does not apply the palette
-        with request.explaining_damage("BMP"):
-            image = BmpImagePlugin.BmpImageFile(io.BytesIO(content))
-            request.check_size(*image.size)
-            return image.convert("RGB")
-    pixels = decode(content, request)
-    return Image.fromarray(pixels.reshape(pixels.shape[-3:]))
+def _in_color(content: bytes, request: Request) -> Image.Image:
+    """The first frame in RGB, on white where it is transparent."""
+    name = format_of(content)
+    with request.explaining_damage(name):
+        if name == "GIF":  # Pillow may allocate as it opens the file
+            request.check_size(*struct.unpack_from("<HH", content, 6))
+        image = _OPENERS[name](io.BytesIO(png.without_metadata(content) if name == "PNG" else content))
+        request.check_size(*image.size)
+        if image.mode == "I;16":  # `convert` would clip these levels, and leave a white picture
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        return image.convert("RGB")
 
 
 def _with_shorter_side(image: Image.Image, side: int) -> tuple[int, int]:

@@ -18,19 +18,19 @@ _CHROMA_WEIGHTS = ((0, 91881), (-22554, -46802), (116130, 0))
 """What Cb and Cr add to red, green and blue, in fixed point."""
 
 
-class _File(JpegImagePlugin.JpegImageFile):
+class File(JpegImagePlugin.JpegImageFile):
     def getexif(self) -> Image.Exif:
         """TensorFlow ignores the Exif data, and Pillow's parser would log its values."""
         return Image.Exif()
 
 
 def shape(content: bytes) -> tuple[int, int, int]:
-    image = _File(io.BytesIO(content))
+    image = File(io.BytesIO(content))
     return image.height, image.width, len(image.getbands())
 
 
 def decode(content: bytes, request: Request) -> Tensor:
-    image = _File(io.BytesIO(content))
+    image = File(io.BytesIO(content))
     request.check_size(*image.size)
     is_accurate = request.dct_method == "INTEGER_ACCURATE"
     if is_accurate and not request.fancy_upscaling:
@@ -52,7 +52,7 @@ def decode(content: bytes, request: Request) -> Tensor:
     return request.finish(pixels)
 
 
-def _chroma_stretch(image: _File, request: Request) -> tuple[int, int] | None:
+def _chroma_stretch(image: File, request: Request) -> tuple[int, int] | None:
     """How many rows and columns each sample of the chroma covers, if libjpeg would smooth between the samples."""
     if image.mode != "RGB" or request.channels == 1 or request.ratio == 8:
         return None

@@ -23,7 +23,7 @@ _SRGB_GAMMA = 0.45455
 
 
 def decode(content: bytes, request: Request) -> Tensor:
-    content = _without_metadata(content)
+    content = without_metadata(content)
     bits, kind = _DEPTH_AND_KIND.unpack_from(content)
     image = PngImagePlugin.PngImageFile(io.BytesIO(content))
     request.check_size(*image.size)
@@ -37,7 +37,7 @@ def decode(content: bytes, request: Request) -> Tensor:
     return request.finish(pixels)
 
 
-def _without_metadata(content: bytes) -> bytes:
+def without_metadata(content: bytes) -> bytes:
     """Pillow would log some of it, and refuse a file whose notes are large or have a wrong checksum."""
     kept, start, name = bytearray(content[:_SIGNATURE_BYTES]), _SIGNATURE_BYTES, b""
     while name != b"IEND":

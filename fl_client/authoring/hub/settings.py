@@ -1,0 +1,70 @@
+"""What is to be done with a pretrained model. A server's state keeps it, so that an export need not be told again."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+from attrs.validators import optional
+
+from fl_client.common import validators
+from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.tensors import Tensor
+
+TEXT_CLASSIFICATION, CAUSAL_LM, IMAGE_CLASSIFICATION = TASKS = (
+    "text-classification",
+    "causal-lm",
+    "image-classification",
+)
+DEFAULT_MAX_LENGTH = 256
+NOTE = "pretrained"
+
+
+def _names(given: Any) -> Any:
+    """From `a,b` or a sequence. A class may be a number, which a store spells out for a feature of text."""
+    if isinstance(given, str):
+        return tuple(name.strip() for name in given.split(","))
+    if isinstance(given, list | tuple | range):
+        return tuple(str(name) if isinstance(name, int) else name for name in given)
+    return given
+
+
+def _distinct(least: int) -> validators.Validator:
+    def is_valid(names: Any) -> bool:
+        are_names = isinstance(names, tuple) and all(isinstance(name, str) and name for name in names)
+        return are_names and least <= len(names) == len(set(names))
+
+    return validators.must_be(f"{least} or more names, each given once", is_valid)
+
+
+@attrs.frozen(kw_only=True)
+class Settings:
+    """The arguments of `build_plan` that only a pretrained model has."""
+
+    task: str = attrs.field(validator=validators.one_of(*TASKS))
+    labels: tuple[str, ...] | None = attrs.field(default=None, converter=_names, validator=optional(_distinct(2)))
+    lora: int | None = attrs.field(default=None, validator=optional(validators.count))
+    lora_targets: tuple[str, ...] | None = attrs.field(default=None, converter=_names, validator=optional(_distinct(1)))
+    max_length: int | None = attrs.field(default=None, validator=optional(validators.whole_number(2)))
+
+    def __attrs_post_init__(self) -> None:
+        if self.task == CAUSAL_LM and self.labels is not None:
+            raise InvalidArgumentError("A language model's labels are its next tokens. Leave --labels (labels=) out.")
+        if self.task == IMAGE_CLASSIFICATION and self.max_length is not None:
+            raise InvalidArgumentError("Pictures have no tokens to count. Leave --max-length (max_length=) out.")
+        if self.lora_targets is not None and self.lora is None:
+            raise InvalidArgumentError("Only LoRA has targets. Give its rank as well: --lora (lora=).")
+
+    def as_notes(self) -> dict[str, Tensor]:
+        return {NOTE: np.frombuffer(json.dumps(attrs.asdict(self), default=int).encode(), np.uint8)}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Tensor]) -> "Settings":
+        try:
+            return cls(**json.loads(state[f"notes/{NOTE}"].tobytes()))
+        except (KeyError, ValueError, TypeError):
+            raise InvalidArgumentError(
+                "The state is not the server state of a plan that was built from a pretrained model. "
+                "Give that plan's server_state.ckp, or one that training has made of it."
+            ) from None

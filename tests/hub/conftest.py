@@ -1,0 +1,13 @@
+import pytest
+
+from fl_client.common.extras import is_installed
+
+if not is_installed("peft"):
+    collect_ignore = ["test_pictures.py", "test_plans.py", "test_sources.py"]
+
+
+@pytest.fixture(autouse=True)
+def _offline(monkeypatch):
+    """Nothing here may reach the hub."""
+    if is_installed("huggingface_hub"):
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
