@@ -80,13 +80,23 @@ def _element_attributes(element: Any) -> dict[str, Any]:
     return {"output_types": [each.dtype for each in leaves], "output_shapes": [each.shape for each in leaves]}
 
 
-def parse_examples(serialized: Symbol, features: Mapping[str, Spec]) -> dict[str, Symbol]:
-    """A batch of features, each float32, int64 or string. A first size of None is padded with zeros to the longest."""
+def parse_examples(
+    serialized: Symbol, features: Mapping[str, Spec], padding: Mapping[str, int] | None = None
+) -> dict[str, Symbol]:
+    """A batch of features, each float32, int64 or string.
+
+    One whose first size is None is padded to the longest, with its value in `padding` or else with zeros.
+    """
     names = sorted(features)
     shapes = [features[name].shape or () for name in names]
     nothing = zeros([0], STRING)
     # An empty default makes a feature required, and a scalar one is the padding.
-    defaults = [zeros([] if None in shape else [0], features[name].dtype) for name, shape in zip(names, shapes, strict=True)]
+    defaults = [
+        np.array(padding[name], features[name].dtype)
+        if padding and name in padding
+        else zeros([] if None in shape else [0], features[name].dtype)
+        for name, shape in zip(names, shapes, strict=True)
+    ]
     parsed = operation(
         "ParseExampleV2",
         *(serialized, nothing, nothing, np.array([name.encode() for name in names], STRING), nothing, defaults),

@@ -5,9 +5,10 @@ from typing import Any
 
 import attrs
 
-from fl_client.authoring.graphs import nest
+from fl_client.authoring.graphs import nest, ops
 from fl_client.authoring.graphs.attributes import StaticShape, dtype_from_number, dtype_number
 from fl_client.authoring.graphs.graph import Graph, Spec, Symbol, convert, current, op, operation
+from fl_client.common.tensors import DType
 from fl_client.proto.graph_pb2 import FunctionDef, FunctionReference, GraphDef
 
 
@@ -90,3 +91,31 @@ def call(name: str, arguments: Sequence[Any], shapes: Sequence[StaticShape]) -> 
     dtypes = [dtype_from_number(each.dtype) for each in current().library[name].signature.outputs]
     called = operation("StatefulPartitionedCall", arguments, Tout=dtypes, f=FunctionReference(name=name))
     return [result.with_shape(shape) for result, shape in zip(called.outputs, shapes, strict=True)]
+
+
+def scan(
+    step: Callable[[list[Symbol], list[Symbol]], tuple[list[Symbol], list[Symbol]]],
+    state: list[Symbol],
+    sequences: Sequence[Symbol],
+    output_dtypes: Sequence[DType],
+    *,
+    reverse: bool = False,
+) -> tuple[list[Symbol], list[Symbol]]:
+    """Calls `step(state, rows) -> (state, outputs)` along the first axis. Gives the last state and stacked outputs."""
+    length, any_shape = ops.dimension(sequences[0], 0), -1
+    lists = [op("TensorListFromTensor", each, any_shape) for each in sequences]
+
+    def body(loop: Any) -> Any:
+        count, state, written = loop
+        at = length - 1 - count if reverse else count
+        rows = [
+            op("TensorListGetItem", each, at, any_shape, element_dtype=sequence.dtype)
+            for each, sequence in zip(lists, sequences, strict=True)
+        ]
+        state, outputs = step(state, rows)
+        return count + 1, state, [op("TensorListSetItem", each, at, x) for each, x in zip(written, outputs, strict=True)]
+
+    empty = [op("TensorListReserve", any_shape, length, element_dtype=dtype) for dtype in output_dtypes]
+    _, state, written = while_loop(lambda loop: loop[0] < length, body, (0, state, empty))
+    pairs = zip(written, output_dtypes, strict=True)
+    return state, [op("TensorListStack", each, any_shape, element_dtype=dtype) for each, dtype in pairs]
