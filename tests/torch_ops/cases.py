@@ -113,9 +113,9 @@ CASES = {
     ),
     "pooling": each(
         (2, 7, 6),
-        nn.MaxPool2d(3, 2, 1),
         nn.MaxPool2d(2, ceil_mode=True),
         nn.AvgPool2d(3, 2, 1, ceil_mode=True, count_include_pad=False),
+        lambda x: F.max_pool2d(x + (x.sign() - x).detach(), 3, 2, 1),  # with ties
         nn.AdaptiveAvgPool2d(1),
         nn.AdaptiveAvgPool2d((3, 2)),
         nn.AdaptiveMaxPool2d(1),
@@ -148,6 +148,7 @@ MORE_CASES = {
         lambda: nn.Sequential(nn.Conv3d(2, 3, 2, (1, 2, 1), 1, bias=False), nn.BatchNorm3d(3), nn.MaxPool3d(2)),
         lambda: nn.ConvTranspose3d(2, 2, 2, 2),
         nn.AvgPool3d(2),
+        lambda x: F.max_pool3d(x + (x.sign() - x).detach(), (2, 3, 2), 1, 1),  # with ties
         nn.AdaptiveAvgPool3d(2),
     ),
     "rarer convolutions": each(
@@ -211,7 +212,7 @@ MORE_CASES = {
         *(lambda x: x.max(1), lambda x: x.amin((0, 2)), lambda x: x.max(), lambda x: x.argmax(-1), lambda x: x.std(1)),
         *(lambda x: x.var(), lambda x: x.logsumexp(1), lambda x: x.norm(dim=2), lambda x: x.cumsum(1)),
         *(lambda x: x.topk(2, 1), lambda x: x.sort(-1), lambda x: (x > 0).any(1), lambda x: (x > 0).sum()),
-        lambda x: x.sum(0) / len(x.shape) / x.shape[0],
+        lambda x: x.sum(0) / len(x),
     ),
     "arithmetic": each(
         (4, 3),
@@ -228,7 +229,7 @@ MORE_CASES = {
         *(lambda x: x[:, ::2, -1], lambda x: x[:, [3, 0, 0]], lambda x: x[:, None].expand(-1, 2, -1, -1)),
         *(lambda x: x.gather(1, _classes(x)[:, None]), lambda x: x[torch.arange(x.size(0)), _classes(x)[:, 0]]),
         *(lambda x: x.index_select(2, torch.tensor([2, 2])), lambda x: x * F.one_hot(_classes(x), 4).mT),
-        *(lambda x: x.repeat_interleave(2, 1), lambda x: x.diagonal(0, 1, 2), lambda x: x.unfold(1, 2, 1), _in_place),
+        *(lambda x: x.repeat_interleave(2, 1), lambda x: x.diagonal(-2, 1, 2), lambda x: x.unfold(1, 2, 1), _in_place),
     ),
     "rarer recurrence": text(
         lambda x, _, lstm, rnn, relu, cell: [

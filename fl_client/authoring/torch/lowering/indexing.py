@@ -99,6 +99,35 @@ def _index(out: Out, x: Value, indices: Sequence[Value | None]) -> Value:
     return Value.of(op("GatherNd", x.get(indexed.order), indexed.coordinates), out.shape, indexed.result_order)
 
 
+@lowers("unfold")
+def _windows(out: Out, x: Value, axis: int, size: Size, step: Size) -> Value:
+    axis %= x.rank
+    at = (positions_along(out.shape[axis]) * step).unsqueeze(1) + positions_along(size)
+    order = (*range(axis + 1), x.rank, *range(axis + 1, x.rank))
+    return Value.of(op("GatherV2", x.get(), at.get(), axis), out.shape, order)
+
+
+def _on_diagonal(x: Value, count: Size, offset: int, first: int, second: int) -> tuple[list[int], Symbol]:
+    """An order of axes that starts with the two, and the diagonal's coordinates in them."""
+    axes, at = [first % x.rank, second % x.rank], positions_along(count)
+    return axes + [axis for axis in range(x.rank) if axis not in axes], _stacked(
+        [at + max(-offset, 0), at + max(offset, 0)]
+    )
+
+
+@lowers("diagonal")
+def _diagonal(out: Out, x: Value, *place: int) -> Value:
+    order, coordinates = _on_diagonal(x, out.shape[-1], *place)
+    return Value.of(op("GatherNd", x.get(order), coordinates), out.shape, (x.rank - 2, *range(x.rank - 2)))
+
+
+@lowers("diagonal_scatter")
+def _replace_diagonal(out: Out, x: Value, diagonal: Value, *place: int) -> Value:
+    order, coordinates = _on_diagonal(x, diagonal.shape[-1], *place)
+    updates = diagonal.get((x.rank - 2, *range(x.rank - 2)))
+    return Value.of(op("TensorScatterUpdate", x.get(order), coordinates, updates), out.shape, order)
+
+
 @lowers("index_put _unsafe_index_put")
 def _index_put(out: Out, x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool) -> Value:
     mask = indices[0]

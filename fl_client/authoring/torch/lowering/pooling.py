@@ -62,24 +62,24 @@ class Maxima:
     pooled: Symbol
 
 
+@lowers("max_pool2d_with_indices")
 def _max_pool(
-    rank: int, outs: Sequence[Out], x: Value, size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
+    outs: Sequence[Out], x: Value, size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
 ) -> list[Any]:
     if max(dilation) > 1:
         raise UnsupportedError("dilation")
-    windows = _Windows(rank, x, outs[0].shape, size, stride, padding)
-    pooled = op(f"MaxPool{windows.suffix}", windows.padded_input(-math.inf), **windows.attributes)
+    windows = _Windows(2, x, outs[0].shape, size, stride, padding)
+    pooled = op("MaxPool", windows.padded_input(-math.inf), **windows.attributes)
     return [windows.pooled(pooled), Maxima(pooled)]
 
 
-def _max_pool_gradient(
-    rank: int, out: Out, gradient: Value, x: Value, size: Any, stride: Any, padding: Any, *rest: Any
-) -> Value:
-    windows, maxima = _Windows(rank, x, gradient.shape, size, stride, padding), rest[-1]
+@lowers("max_pool2d_with_indices_backward")
+def _max_pool_gradient(out: Out, gradient: Value, x: Value, size: Any, stride: Any, padding: Any, *rest: Any) -> Value:
+    windows, maxima = _Windows(2, x, gradient.shape, size, stride, padding), rest[-1]
     if not isinstance(maxima, Maxima):
         raise UnsupportedError("dilation")
     inputs = windows.padded_input(-math.inf), maxima.pooled, windows.image(gradient)
-    return windows.cropped(op(f"MaxPool{windows.suffix}Grad", *inputs, **windows.attributes))
+    return windows.cropped(op("MaxPoolGrad", *inputs, **windows.attributes))
 
 
 def _rescaled(x: Symbol, windows: _Windows, ceil_mode: bool, counts_padding: bool, divisor: int | None) -> Symbol:
@@ -104,7 +104,5 @@ def _average_pool_gradient(
 
 
 for _rank in (2, 3):
-    lowers(f"max_pool{_rank}d_with_indices")(functools.partial(_max_pool, _rank))
-    lowers(f"max_pool{_rank}d_with_indices_backward")(functools.partial(_max_pool_gradient, _rank))
     lowers(f"avg_pool{_rank}d")(functools.partial(_average_pool, _rank))
     lowers(f"avg_pool{_rank}d_backward")(functools.partial(_average_pool_gradient, _rank))

@@ -37,11 +37,11 @@ def draw(name: str, shape: Sequence[sizes.Size], seed: Symbol, position: int) ->
     return Value.of(op(DRAWS[name], sizes.vector(shape), seed + _offset(position), dtype=FLOAT32), shape)
 
 
-class same_draws(TorchDispatchMode):  # noqa: N801 (it is used as a function)
+class same_draws(TorchDispatchMode):  # type: ignore[misc]  # noqa: N801 (it is used as a function)
     """Meanwhile, PyTorch draws the numbers that a step with this seed does."""
 
     def __init__(self, seed: Tensor) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._seed, self._positions = np.asarray(seed, INT64), itertools.count()
 
     def __torch_dispatch__(

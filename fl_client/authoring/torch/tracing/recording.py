@@ -23,11 +23,7 @@ from fl_client.common.errors import FlClientError, InvalidArgumentError
 Function = Callable[[Any, dict[str, Tensor]], tuple[Tensor, Mapping[str, Tensor]]]
 """From a module and a batch to the loss and any other results."""
 
-_ALSO_DECOMPOSED = """
-    _adaptive_avg_pool2d diagonal glu log_sigmoid_backward reflection_pad1d_backward reflection_pad2d_backward
-    reflection_pad3d_backward replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward
-    leaky_relu elu _prelu_kernel _prelu_kernel_backward linalg_cross
-"""
+_ALSO_DECOMPOSED = ("elu", "leaky_relu")
 
 
 class Recording(NamedTuple):
@@ -69,10 +65,11 @@ def record(
             before, batch = dict(zip(tensors, wrapped, strict=False)), wrapped[len(tensors) :]
             weights = [before[key].requires_grad_() for key in trained]
             paths = {f"module.{own[id(tensors[key])]}": each for key, each in before.items()}
-            with origins.watching(), substituting():
+            with origins.forward(), substituting(module):
                 caller = _Caller(module, function)
                 loss, outputs = torch.func.functional_call(caller, paths, dict(zip(sample, batch, strict=True)))
-            gradients = torch.autograd.grad(loss, weights, allow_unused=True) if loss.requires_grad else ()
+            with origins.backward(loss):
+                gradients = torch.autograd.grad(loss, weights, allow_unused=True) if loss.requires_grad else ()
             after = {key: paths[f"module.{own[id(tensor)]}"].from_functional() for key, tensor in tensors.items()}
             results = {
                 "loss": {"": loss.from_functional()},
@@ -96,10 +93,11 @@ def record(
     results = {kind: {key: next(returned) for key in keys} for kind, keys in layout.items()}
     recording = Recording(program, inputs, results, constants)
     _check_state(recording, tensors)
+    free.check()
     return recording
 
 
-class _Caller(nn.Module):
+class _Caller(nn.Module):  # type: ignore[misc]
     """Lets `functional_call` replace the weights for the loss as well."""
 
     def __init__(self, module: nn.Module, function: Function) -> None:
@@ -110,7 +108,7 @@ class _Caller(nn.Module):
 @functools.cache
 def _decompositions() -> dict[Any, Any]:
     """PyTorch's own ways to write an op in simpler ones, for those that have no lowering."""
-    more = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED.split()])
+    more = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED])
     return {op: way for op, way in {**core_aten_decompositions(), **more}.items() if name_of(op) not in LOWERINGS}
 
 
@@ -137,8 +135,9 @@ def _attributes_kept(module: nn.Module) -> Iterator[None]:
     try:
         yield
         for name, (part, before) in saved.items():
-            for key, old in before.items():
-                if type(old) in (int, float) and type(new := vars(part).get(key)) in (int, float) and new != old:
+            for key, new in vars(part).items():
+                old = before.get(key, getattr(type(part), key, None))
+                if type(old) in (int, float) and type(new) in (int, float) and new != old:
                     raise InvalidArgumentError(
                         f"forward changes the attribute {f'{name}.{key}'.lstrip('.')}, which a plan would not. "
                         "Keep it in a tensor, with register_buffer."
@@ -158,7 +157,8 @@ def _check_state(recording: Recording, tensors: Mapping[str, Tensor]) -> None:
             or (str(new.shape), new.dtype) != (str(old.shape), old.dtype)
         ):
             raise InvalidArgumentError(
-                f"forward changes {key}. A plan can only carry that for a persistent buffer that keeps its shape and dtype."
+                f"forward changes {key}. A plan can only carry that for a persistent buffer "
+                "that keeps its shape and dtype."
             )
     places = {tensor.untyped_storage().data_ptr(): key for key, tensor in tensors.items() if tensor.numel()}
     for node in recording.program.graph.find_nodes(op="get_attr"):

@@ -1,4 +1,4 @@
-"""LSTM, GRU and plain recurrent layers as one op for each direction, which becomes a loop. PyTorch would unroll them."""
+"""Recurrent layers as one op for each direction, which becomes a loop. PyTorch would unroll them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -32,7 +32,7 @@ def _backward_results(kind: str, weight: Tensor, old: list[Tensor], kept: Any, g
     return [*(each.new_empty(each.shape[1:]) for each in old), *shares]
 
 
-class _Recurrence(torch.autograd.Function):
+class _Recurrence(torch.autograd.Function):  # type: ignore[misc]
     """From the input's share of the gates in every step to the states in every step."""
 
     @staticmethod
@@ -67,7 +67,7 @@ def recurrent_layers(kind: str, x: Tensor, first: Any, weights: Sequence[Tensor]
             biases = (next(remaining), next(remaining)) if has_biases else (None, x.new_zeros(len(for_hidden)))
             inputs = functional.linear(x.flip(0) if is_reversed else x, for_input, biases[0])
             start = (each[len(last)] for each in first)
-            states = _Recurrence.apply(kind, inputs, for_hidden, biases[1], *start)  # type: ignore[no-untyped-call]
+            states = _Recurrence.apply(kind, inputs, for_hidden, biases[1], *start)
             last.append([each[-1] for each in states])
             outputs.append(states[0].flip(0) if is_reversed else states[0])
         x = torch.cat(outputs, 2)

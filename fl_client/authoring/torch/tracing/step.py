@@ -93,15 +93,16 @@ class Step:
                 orders = self.orders if kind == "gradients" else {}
                 return {key: _symbol(values[node], orders.get(key)) for key, node in results[kind].items()}
 
-            return StepResult(symbols("loss")[""], symbols("outputs"), symbols("gradients"), symbols("buffers"))
+            loss = self._free.checked(symbols("loss")[""]).with_shape(())
+            return StepResult(loss, symbols("outputs"), symbols("gradients"), symbols("buffers"))
 
     def _lower_all(self, values: dict[fx.Node, Any], seed: Symbol | None) -> None:
-        left: dict[str, dict[str | None, None]] = collections.defaultdict(dict)
+        left: dict[str, dict[str, None]] = collections.defaultdict(dict)
         for node in (each for each in self._needed if each not in values):
             try:
                 values[node] = self._lower(node, values, seed)
             except UnsupportedError as error:
-                left[name_of(node.target) + (f" with {error}" if error.args else "")][origin_of(node)] = None
+                left[name_of(node.target) + (f" with {error}" if str(error) else "")][origin_of(node)] = None
                 values[node] = _stand_in(node.meta.get("val"))
         if left:
             raise InvalidArgumentError(
@@ -118,7 +119,7 @@ class Step:
         if node.target is operator.getitem:
             return operator.getitem(*args)
         if (name := name_of(node.target)) not in LOWERINGS:
-            raise UnsupportedError
+            raise UnsupportedError("item() or the like" if name == "_local_scalar_dense" else "")
         arguments, out = arguments_of(node.target, args, kwargs), _described(node.meta["val"])
         if any(isinstance(each, Maxima) for each in arguments) and not name.endswith("with_indices_backward"):
             raise UnsupportedError("the indices from max pooling")
@@ -190,7 +191,7 @@ def _symbol(value: Value, order: Order | None) -> Symbol:
     return value.get(order).with_shape(tuple(size if isinstance(size, int) else None for size in shape))
 
 
-def _listed(origins: Mapping[str | None, None]) -> str:
-    names = [origin or "the backward pass" for origin in origins]
+def _listed(origins: Mapping[str, None]) -> str:
+    names = list(origins)
     more = len(names) - _MOST_LISTED_MODULES
     return ", ".join(names[:_MOST_LISTED_MODULES]) + (f" and {more} more" if more > 0 else "")

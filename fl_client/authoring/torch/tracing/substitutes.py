@@ -2,15 +2,18 @@
 
 import contextlib
 import functools
+import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
+from fl_client.authoring.torch.tracing.pooling import POOLING
 from fl_client.authoring.torch.tracing.recurrent import recurrent_layers
 
 torch.library.define("fl_client::cross_entropy", "(Tensor logits, Tensor labels) -> (Tensor, Tensor)")
@@ -19,7 +22,7 @@ torch.library.register_fake(
 )
 
 
-class _CrossEntropy(torch.autograd.Function):
+class _CrossEntropy(torch.autograd.Function):  # type: ignore[misc]
     """Each row's loss. The op gives its gradient in the same pass."""
 
     @staticmethod
@@ -51,49 +54,57 @@ def _cross_entropy(
         raise ValueError("the labels' shape must be that of the logits without their second axis, the classes")
     counts = target != ignore_index
     labels = target.where(counts, 0)
-    losses = _CrossEntropy.apply(rows.flatten(0, -2), labels.flatten()).view(target.shape)  # type: ignore[no-untyped-call]
+    losses = _CrossEntropy.apply(rows.flatten(0, -2), labels.flatten()).view(target.shape)
     shares = counts.to(input.dtype) if weight is None else weight[labels] * counts
     losses = (losses if weight is None else losses * shares).where(counts, 0)
     return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.sum() / shares.sum()
 
 
-def _adaptive_pool(kind: str, rank: int, input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
-    """Axis by axis. Of equal maxima the first wins, as in PyTorch, because the last axis goes first."""
-    if return_indices:
+def _bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return functional.linear((input1.unsqueeze(-1) * input2.unsqueeze(-2)).flatten(-2), weight.flatten(1), bias)
+
+
+def _embedding_bag(input: Tensor, weight: Tensor, *, mode: str, padding_idx: int | None, **options: Any) -> Any:
+    """Sums and means of rows of tokens."""
+    if input.ndim != 2 or mode == "max" or options["max_norm"] is not None or options["scale_grad_by_freq"]:
         return NotImplemented
-    counts = output_size if isinstance(output_size, Sequence) else [output_size] * rank
-    if kind == "mean" and all(count == 1 for count in counts):
-        return input.mean(tuple(range(-rank, 0)), keepdim=True)
+    counts = (input >= 0 if padding_idx is None else input != padding_idx % len(weight)).unsqueeze(2)
+    shares = 1 if options["per_sample_weights"] is None else options["per_sample_weights"].unsqueeze(2)
+    total = (functional.embedding(input, weight) * counts * shares).sum(1)
+    return total if mode == "sum" else total / counts.sum(1).clamp(min=1)
 
-    def pooled(x: Tensor, axis: int) -> Tensor:
-        return x.mean(axis) if kind == "mean" else x.max(axis).values
 
-    for axis, count in zip(range(-1, -rank - 1, -1), reversed(counts), strict=True):
-        size = input.shape[axis]
-        if count is not None and isinstance(size, int) and size % count == 0:
-            input = input if size == count else pooled(input.unflatten(axis, (count, -1)), axis)
-        elif count is not None:
-            windows = ((at * size // count, ((at + 1) * size + count - 1) // count) for at in range(count))
-            input = torch.stack([pooled(input.narrow(axis, low, high - low), axis) for low, high in windows], axis)
+def _pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Any:
+    if mode not in ("reflect", "replicate"):
+        return NotImplemented
+    for axis, before, after in zip(range(-1, -len(pad), -1), pad[::2], pad[1::2], strict=False):
+        at, last = torch.arange(-before, input.shape[axis] + after), input.shape[axis] - 1
+        input = input.index_select(axis, last - (last - at.abs()).abs() if mode == "reflect" else at.clamp(0, last))
     return input
+
+
+def _pack(*_: Any) -> None:
+    raise ValueError("Packed sequences have shapes that depend on the data. Pass the padded ones, and mask the outputs")
 
 
 _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     functional.cross_entropy: _cross_entropy,
+    torch._pack_padded_sequence: _pack,
+    functional.pad: _pad,
+    torch._weight_norm: lambda v, g, dim=0: v * (g / torch.norm_except_dim(v, 2, dim)),
+    functional.embedding: lambda *args, **options: functional.embedding(*args, **options | {"sparse": False}),
+    functional.bilinear: _bilinear,
+    functional.embedding_bag: _embedding_bag,
     **{
         getattr(torch, kind): functools.partial(recurrent_layers, kind)
         for kind in ("lstm", "gru", "rnn_tanh", "rnn_relu")
     },
-    **{
-        getattr(functional, f"adaptive_{name}_pool{rank}d"): functools.partial(_adaptive_pool, kind, rank)
-        for name, kind in (("avg", "mean"), ("max", "max"))
-        for rank in (1, 2, 3)
-    },
+    **POOLING,
 }
 """One that returns NotImplemented leaves the call to PyTorch."""
 
 
-class _Substituting(TorchFunctionMode):
+class _Substituting(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
@@ -103,6 +114,26 @@ class _Substituting(TorchFunctionMode):
 
 
 @contextlib.contextmanager
-def substituting() -> Iterator[None]:
-    with _Substituting(), sdpa_kernel(SDPBackend.MATH):
+def substituting(module: nn.Module) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+        stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+        torch.backends.mha.set_fastpath_enabled(False)
+        # It would look at the mask's values, only to find out whether a faster kernel applies.
+        stack.enter_context(mock.patch.object(nn.modules.transformer, "_detect_is_causal_mask", _is_said_to_be_causal))
+        # Python's own `len` can only give an int, which would fix the batch's size.
+        for part in module.modules():
+            names = getattr(inspect.unwrap(part.forward), "__globals__", {"len": len})
+            if "len" not in names and not names.get("__name__", "").startswith("torch."):
+                names["len"] = _length
+                stack.callback(names.pop, "len")
+        stack.enter_context(_Substituting())
         yield
+
+
+def _is_said_to_be_causal(mask: Any, is_causal: bool | None = None, size: Any = None) -> bool:
+    return bool(is_causal)
+
+
+def _length(sized: Any) -> Any:
+    return sized.shape[0] if isinstance(sized, Tensor) else len(sized)
