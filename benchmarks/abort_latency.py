@@ -12,9 +12,9 @@ import tensorflow as tf
 
 import fl_client
 from benchmarks.measuring import print_heading, print_row
-from fl_client.authoring import graph_parts
 from fl_client.authoring.capturing import new_graph
 from fl_client.authoring.conversion import client_plan
+from plans import graph_parts
 
 
 def _count(dataset: Any) -> Any:

@@ -9,16 +9,16 @@ import numpy as np
 import tensorflow as tf
 
 import fl_client
-from fl_client.authoring import graph_parts
 from fl_client.authoring.capturing import new_graph
 from fl_client.authoring.conversion import client_plan
 from fl_client.authoring.custom_ops import custom_op
-from fl_client.authoring.graph_parts import FederatedFeeds, graph_spec, string_feed
 from fl_client.common.publishing import publish_files
 from fl_client.common.tensors import string_scalar, tensor_to_proto
 from fl_client.proto import dictionary_pb2, plan_pb2
 from fl_client.stores.formats.tfrecord import write_records
 from fl_client.stores.tables.examples import example
+from plans import graph_parts
+from plans.graph_parts import FederatedFeeds, graph_spec, string_feed
 
 COLLECTION = "app:/words"
 WORDS = ["tea", "coffee", "tea", "water", "cocoa", "tea", "coffee"]

@@ -12,10 +12,10 @@ from fl_client import Outcome, checkpoints, run_plan
 from fl_client.authoring.capturing import new_graph
 from fl_client.authoring.conversion import client_plan
 from fl_client.authoring.custom_ops import custom_op, external_dataset
-from fl_client.authoring.graph_parts import graph_spec, string_feed
 from fl_client.common.tensors import tensor_to_proto
 from fl_client.proto import dictionary_pb2, plan_pb2
 from plans import make_kinds
+from plans.graph_parts import graph_spec, string_feed
 from tests.support.paths import PLANS, files_of
 from tests.support.plans import Feeds, Store, edited, numbers, plan_of, succeeded, summing, total
 

@@ -12,11 +12,11 @@ import threadpoolctl
 
 import fl_client
 from fl_client import Outcome, run_plan
-from fl_client.authoring import graph_parts
 from fl_client.authoring.conversion import put_real_nodes
 from fl_client.proto.plan_pb2 import ClientOnlyPlan, Plan
 from fl_client.stores.formats.tfrecord import write_records
 from fl_client.stores.tables.examples import example
+from plans import graph_parts
 from tests.support.paths import DIGITS, PLANS, assert_update_matches, files_of, shared_case
 from tests.support.plans import URI, Feeds, Store, edited, numbers, plan_of, succeeded, summing, total
 

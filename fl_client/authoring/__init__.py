@@ -1,6 +1,5 @@
 """From a Keras model to a plan, and back. Importing this is cheap; calling it needs the tensorflow extra."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -122,12 +121,9 @@ def build_plan(
     recipe = Recipe(**{name: arguments[name] for name in attrs.fields_dict(Recipe)})
     with without_tensorflow_log():
         extras.require_tensorflow("Building a plan")
-        from fl_client.authoring.building import build
-        from fl_client.authoring.keras.reference import KerasReference
-        from fl_client.authoring.keras.trainer import front_end
+        from fl_client.authoring.keras.building import build_files
 
-        with front_end(model, recipe) as trainer:
-            built = build(trainer, functools.partial(KerasReference, trainer, recipe), recipe)
+        built = build_files(model, recipe)
     publishing.publish_files(output, built.files.items())
     plan, checkpoint, server_plan, server_state = (Path(output) / name for name in built.files)
     return BuiltPlan(

@@ -11,8 +11,10 @@ from fl_client import checkpoints
 from fl_client.authoring import totals
 from fl_client.authoring.checking import Candidate, Check, Reference
 from fl_client.authoring.client_graph import ClientGraph, client_graph
-from fl_client.authoring.conversion import converted_plan
 from fl_client.authoring.front_end import FrontEnd
+from fl_client.authoring.graphs import ops
+from fl_client.authoring.graphs.evaluation import evaluate
+from fl_client.authoring.graphs.graph import Symbol
 from fl_client.authoring.recipe import Recipe
 from fl_client.authoring.server_graphs import first_state, server_plan
 from fl_client.common.errors import InvalidArgumentError
@@ -37,14 +39,14 @@ class Built:
 def build(front_end: FrontEnd, reference_for: Callable[[Mapping[str, Tensor]], Reference], recipe: Recipe) -> Built:
     """`reference_for` takes the weights that the plan computes with in place of the model's own."""
     client = client_graph(front_end, recipe)
-    plan, tflite_fault = converted_plan(client.graph, client.phase)
+    plan, tflite_fault = front_end.client_plan(client.graph, client.phase)
     reference = reference_for(client.frozen.values() if recipe.frozen_dtype == "int8" else {})
     step = recipe.clip_norm / client.quantizer.steps_per_norm if client.quantizer and recipe.clip_norm else 0.0
     check = Check(reference, recipe, client.checkpoint, functools.partial(_update, front_end, client, recipe), step)
 
     candidate = Candidate(serialize_plan(plan))
     verdict = check.verdict(candidate)
-    if verdict.fault and not tflite_fault:
+    if verdict.fault and plan.tflite_graph:
         tflite_fault = f"its graph is wrong: {verdict.fault}"
         plan.ClearField("tflite_graph")
         candidate = Candidate(serialize_plan(plan))
@@ -74,16 +76,20 @@ def build(front_end: FrontEnd, reference_for: Callable[[Mapping[str, Tensor]], R
         "server_plan.pb": serialize_plan(server_plan(front_end, client, plan, recipe)),
         "server_state.ckp": checkpoints.encode(first_state(front_end, client, recipe)),
     }
-    return Built(files, unsupported, has_tflite=not tflite_fault, checked=not verdict.skipped)
+    return Built(files, unsupported, has_tflite=bool(plan.tflite_graph), checked=not verdict.skipped)
 
 
 def _update(front_end: FrontEnd, client: ClientGraph, recipe: Recipe, result: RunResult) -> dict[str, Tensor]:
     """One client's deltas and metrics. Under secure aggregation, they are those of a round with no other client."""
-    if client.quantizer is None:
+    if (quantizer := client.quantizer) is None:
         return result.update
     vectors = {
-        name.removeprefix(SECURE_PREFIX).removesuffix(":0"): tensor.values.reshape(tensor.shape)
+        name.removeprefix(SECURE_PREFIX).removesuffix(":0"): tensor.values.reshape(tensor.shape).astype(np.int64)
         for name, tensor in result.secure_tensors.items()
     }
-    aggregate = client.quantizer.decode(vectors, np.float32(recipe.clip_norm or 0))
-    return {name: np.asarray(x) for name, x in (aggregate | totals.to_report(aggregate, front_end, recipe)).items()}
+
+    def decode(sums: Mapping[str, Symbol]) -> dict[str, Symbol]:
+        aggregate = quantizer.decode(sums, ops.constant(float(recipe.clip_norm or 0)))
+        return aggregate | totals.to_report(aggregate, front_end, recipe)
+
+    return evaluate(decode, vectors)

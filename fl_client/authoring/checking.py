@@ -12,10 +12,10 @@ import attrs
 import numpy as np
 
 from fl_client import runner
+from fl_client.authoring.graphs.evaluation import NO_LIMITS
 from fl_client.authoring.made_up import INTEGER_CHOICES, made_up_examples
 from fl_client.authoring.recipe import Recipe
 from fl_client.common.errors import FlClientError, InvalidArgumentError
-from fl_client.common.limits import Limits
 from fl_client.common.tensors import Tensor
 from fl_client.engines.client_graph import ClientGraph, needs_of
 from fl_client.engines.options import RunOptions
@@ -39,7 +39,6 @@ _RANDOM_OPS = {
     *("Multinomial", "RandomGamma", "RandomPoissonV2", "RandomDataset", "RandomDatasetV2"),
 }
 _SHUFFLE_OPS = ("ShuffleDataset", "ShuffleAndRepeatDataset")
-_NO_LIMITS = Limits(**{name: 1 << 50 for name in attrs.fields_dict(Limits) if name.endswith("_bytes")})
 
 
 class Unusable(Exception):  # noqa: N818
@@ -90,7 +89,7 @@ class Candidate:
 
     @functools.cached_property
     def graph(self) -> ClientGraph:
-        return ClientGraph.of(load_plan(self.content, limits=_NO_LIMITS), _options())
+        return ClientGraph.of(load_plan(self.content, limits=NO_LIMITS), _options())
 
     @functools.cached_property
     def supports(self) -> dict[str, Support]:
@@ -110,7 +109,7 @@ class Verdict(NamedTuple):
 
 
 def _options() -> RunOptions:
-    return RunOptions(engine="lite", limits=_NO_LIMITS)
+    return RunOptions(engine="lite", limits=NO_LIMITS)
 
 
 @attrs.define

@@ -1,17 +1,17 @@
 """The device's part: restore the model, go through the examples, save the update."""
 
-from typing import Any
+from collections.abc import Mapping
 
 import attrs
 import numpy as np
-import tensorflow as tf
 
 from fl_client.authoring import graph_parts, totals
 from fl_client.authoring.adaptive_clipping import CLIP_NORM
-from fl_client.authoring.capturing import new_graph
 from fl_client.authoring.deltas import weighted_deltas
-from fl_client.authoring.front_end import WEIGHT_PREFIX, FrontEnd
+from fl_client.authoring.front_end import SEED_PREFIX, FrontEnd
 from fl_client.authoring.frozen import FrozenWeights
+from fl_client.authoring.graphs import ops
+from fl_client.authoring.graphs.graph import Graph, Symbol
 from fl_client.authoring.local_data import batches_of_round
 from fl_client.authoring.loop import run_steps
 from fl_client.authoring.quantization import Quantizer
@@ -25,11 +25,11 @@ from fl_client.proto import plan_pb2
 
 @attrs.frozen
 class ClientGraph:
-    graph: Any
+    graph: Graph
     phase: plan_pb2.ClientPhase
     checkpoint: dict[str, Tensor]
     """The first round's."""
-    update: dict[str, Any]
+    update: dict[str, Symbol]
     """The tensors that the server aggregates, by name."""
     quantizer: Quantizer | None
     """What made them integers, under secure aggregation."""
@@ -38,16 +38,17 @@ class ClientGraph:
 
 def client_graph(front_end: FrontEnd, recipe: Recipe) -> ClientGraph:
     settings = _first_settings(recipe)
-    with new_graph() as graph:
+    with Graph() as graph:
         feeds = graph_parts.FederatedFeeds(saves=not recipe.secure_aggregation)
         current = graph_parts.restore(feeds.input_path, settings)
-        norm, finished_rounds = current.get(CLIP_NORM, recipe.clip_norm), current.get(ROUND)
+        norm, finished_rounds = clipping_norm(current, recipe), current.get(ROUND)
         examples = graph_parts.examples_of(feeds.token, recipe.collection)
-        batches = batches_of_round(examples, front_end, recipe, finished_rounds)
+        batches = batches_of_round(examples, front_end.batches, recipe, finished_rounds)
 
-        embedded = front_end.frozen(batches.element_spec) if recipe.embed_frozen else set()
+        embedded = front_end.frozen() if recipe.embed_frozen else set()
         sent = {name: value for name, value in front_end.checkpoint.items() if name not in embedded}
-        if embedded and not any(name.startswith(WEIGHT_PREFIX) for name in sent):
+        weights = {name for name in sent if not name.startswith(SEED_PREFIX)}
+        if embedded and not weights:
             raise InvalidArgumentError(
                 "Every weight of the model is frozen, so with --embed-frozen (embed_frozen=) the plan would ignore "
                 "the state that it is to score. Freeze just what the training plan's model has frozen."
@@ -58,21 +59,22 @@ def client_graph(front_end: FrontEnd, recipe: Recipe) -> ClientGraph:
             recipe.frozen_dtype,
         )
         restored = graph_parts.restore(feeds.input_path, sent)
-        initial = front_end.initial_state(restored | frozen.read(), batches.element_spec)
+        initial = front_end.initial_state(restored | frozen.read())
 
         factor = None
         if recipe.kind == "train":
-            factor = rate_factor(recipe.learning_rate, recipe.learning_rate_schedule, finished_rounds)
+            factor = rate_factor(front_end, recipe.learning_rate, recipe.learning_rate_schedule, finished_rounds)
         loop = run_steps(front_end, initial, batches, frozen, recipe.proximal_mu, factor)
         update = totals.to_send(loop.final.totals, recipe)
         if recipe.kind == "train":
-            changed = [name for name in loop.changed if name.startswith(WEIGHT_PREFIX) and name in sent]
-            update |= weighted_deltas(changed, initial, loop.final, norm, recipe)
+            changed = {name: restored[name] for name in loop.changed if name in weights}
+            update |= weighted_deltas(changed, loop.final, norm, recipe)
 
         quantizer = None
         if recipe.secure_aggregation:
             quantizer = Quantizer(update, recipe)
-            update = {name: tf.identity(x, SECURE_PREFIX + name) for name, x in quantizer.encode(update, norm).items()}
+            vectors = quantizer.encode(update, norm)
+            update = {name: graph_parts.named(x, SECURE_PREFIX + name) for name, x in vectors.items()}
             phase = feeds.phase([], update.values())
         else:
             # The metrics are for whoever reads one client's result; the server works from the totals.
@@ -80,6 +82,13 @@ def client_graph(front_end: FrontEnd, recipe: Recipe) -> ClientGraph:
             phase = feeds.phase([graph_parts.save(feeds.output_path, saved, "save_update")])
     frozen.add_to(phase.tensorflow_spec)
     return ClientGraph(graph, phase, sent | settings, update, quantizer, frozen)
+
+
+def clipping_norm(settings: Mapping[str, Symbol], recipe: Recipe) -> Symbol | None:
+    """This round's."""
+    if recipe.clip_norm is None:
+        return None
+    return settings[CLIP_NORM] if CLIP_NORM in settings else ops.constant(float(recipe.clip_norm))
 
 
 def _first_settings(recipe: Recipe) -> dict[str, Tensor]:

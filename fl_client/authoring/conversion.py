@@ -4,7 +4,7 @@ import functools
 import re
 import struct
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import flatbuffers
 import tensorflow as tf
@@ -15,6 +15,7 @@ from tensorflow.lite.python import convert as lite_convert
 from fl_client.authoring import converter_process
 from fl_client.authoring.capturing import self_contained
 from fl_client.authoring.custom_ops import OUTPUT_NAMES, real_node
+from fl_client.authoring.front_end import Converted
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.engines.tensorflow.graph_editing import node_lists, rename_references
 from fl_client.proto import plan_pb2
@@ -28,22 +29,15 @@ _OPERATOR_CODES_FIELD, _OPERATORS_FIELD = 6, 10
 
 def client_plan(graph: Any, phase: plan_pb2.ClientPhase) -> plan_pb2.ClientOnlyPlan:
     """A plan that holds `graph` both as a GraphDef and as a TFLite flatbuffer."""
-    plan, fault = converted_plan(graph, phase)
+    plan, fault = converted_plan(self_contained(graph), phase)
     if fault:
         raise InvalidArgumentError(f"TensorFlow cannot convert the graph to TFLite: {fault}")
     return plan
 
 
-class Converted(NamedTuple):
-    plan: plan_pb2.ClientOnlyPlan
-    fault: str | None
-    """What the converter said, if it failed. The plan then has its GraphDef alone."""
-
-
-def converted_plan(graph: Any, phase: plan_pb2.ClientPhase) -> Converted:
-    graph_def = self_contained(graph)
+def converted_plan(graph_def: Any, phase: plan_pb2.ClientPhase) -> Converted:
     try:
-        tflite, fault = _with_real_flex_ops(_convert(graph, graph_def, phase.tensorflow_spec)), None
+        tflite, fault = _with_real_flex_ops(_convert(graph_def, phase.tensorflow_spec)), None
     except converter_process.ConverterError as error:
         tflite, fault = b"", first_error(error)
     put_real_nodes(graph_def)
@@ -57,7 +51,7 @@ def first_error(error: Exception) -> str:
     return (found[1] if found else str(error).strip().partition("\n")[0])[:300].rstrip(".") or "it gave no reason"
 
 
-def _convert(graph: Any, graph_def: Any, spec: plan_pb2.TensorflowSpec) -> bytes:
+def _convert(graph_def: Any, spec: plan_pb2.TensorflowSpec) -> bytes:
     # The public converter keeps no op without an output, and rewrites tensor lists. FCP's builder bypasses it too.
     feeds = [
         spec.dataset_token_tensor_name,
@@ -65,9 +59,10 @@ def _convert(graph: Any, graph_def: Any, spec: plan_pb2.TensorflowSpec) -> bytes
         *sorted(spec.constant_inputs),
     ]
     model_flags = lite_convert.build_model_flags()
-    for name in filter(None, feeds):
-        shape = graph.get_tensor_by_name(name).shape.as_list()
-        model_flags.input_arrays.add(name=name.removesuffix(":0"), shape={"dims": shape})
+    nodes = {node.name: node for node in graph_def.node}
+    for name in (each.removesuffix(":0") for each in feeds if each):
+        shape = [dimension.size for dimension in nodes[name].attr["shape"].shape.dim]
+        model_flags.input_arrays.add(name=name, shape={"dims": shape})
     model_flags.output_arrays.extend(tensor.name.removesuffix(":0") for tensor in spec.output_tensor_specs)
     model_flags.control_output_arrays.extend(spec.target_node_names)
     flags = lite_convert.build_conversion_flags(

@@ -5,12 +5,14 @@ While a graph is built and converted, each is a PyFunc whose token holds the rea
 """
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 _TOKEN_PREFIX = b"fl-client:"
+_DTYPES = {"ExternalDataset": ([tf.string, tf.string], tf.variant), "CheckNumerics": ([tf.float32], tf.float32)}
+"""Of the inputs and the output. The converter knows CheckNumerics, but drops it."""
 
 OUTPUT_NAMES = {
     "CRC32": "checksum",
@@ -39,9 +41,24 @@ def custom_op(op: str, inputs: Sequence[Any], result: Any = None, **attributes: 
             node.attr[name].list.type.extend(dtype.as_datatype_enum for dtype in value)
         else:
             node.attr[name].type = value.as_datatype_enum
-    token = _TOKEN_PREFIX + base64.b64encode(node.SerializeToString(deterministic=True))
-    outputs = tf.raw_ops.PyFunc(input=tensors, token=token, Tout=[] if result is None else [result], name=op)
+    outputs = tf.raw_ops.PyFunc(input=tensors, token=_token(node), Tout=[] if result is None else [result], name=op)
     return outputs if result is None else outputs[0]
+
+
+def _token(node: Any) -> bytes:
+    return _TOKEN_PREFIX + base64.b64encode(node.SerializeToString(deterministic=True))
+
+
+def put_stand_ins(nodes: Iterable[Any]) -> None:
+    """Hides the recipe's own such nodes from the converter."""
+    for node in nodes:
+        if node.op in _DTYPES:
+            token, (inputs, output) = _token(node), _DTYPES[node.op]
+            node.op = "PyFunc"
+            node.ClearField("attr")
+            node.attr["token"].s = token
+            node.attr["Tin"].list.type.extend(dtype.as_datatype_enum for dtype in inputs)
+            node.attr["Tout"].list.type.append(output.as_datatype_enum)
 
 
 def real_node(py_func: Any) -> Any:

@@ -1,11 +1,16 @@
 """What the recipe needs from a framework, and the names that the two share."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from typing import Any, NamedTuple, Protocol
 
+from fl_client.authoring.graphs.datasets import Dataset
+from fl_client.authoring.graphs.graph import Graph, Symbol
 from fl_client.common.tensors import Tensor
+from fl_client.proto import plan_pb2
 
 WEIGHT_PREFIX = "model/"
+"""Before the position of a weight that has no name of its own."""
+NOTES_PREFIX = "notes/"
 SEED_PREFIX = "seed/"
 LOSS_TOTAL = "totals/loss"
 EXAMPLE_COUNT = "totals/examples"
@@ -30,8 +35,14 @@ class Adjustments(NamedTuple):
     """A scalar to multiply the optimizer's learning rate by, or None."""
 
 
+class Converted(NamedTuple):
+    plan: plan_pb2.ClientOnlyPlan
+    fault: str | None = None
+    """What TFLite's converter said, if it failed. The plan then has its GraphDef alone."""
+
+
 class FrontEnd(Protocol):
-    """A model with its loss, metrics and optimizer. Each method adds its ops to the default graph."""
+    """A model with its loss, metrics and optimizer. Each method adds its ops to the current graph."""
 
     checkpoint: Mapping[str, Tensor]
     """The model's weights and random seeds before the first round."""
@@ -41,14 +52,16 @@ class FrontEnd(Protocol):
     """The weights that the server's noise must not make negative."""
     channel_axes: Mapping[str, int]
     """The axis of a weight's channels, where that is not its last: an embedding's channels are its rows."""
+    notes: Mapping[str, Tensor]
+    """What the server's state is to keep for an export."""
 
-    def batches(self, examples: Any) -> Any:
+    def batches(self, examples: Dataset) -> Dataset:
         """A dataset of batches, from one of serialized examples."""
 
-    def frozen(self, batch_spec: Any) -> Set[str]:
+    def frozen(self) -> Set[str]:
         """The weights that are not trainable and that training leaves alone, even if this plan only evaluates."""
 
-    def initial_state(self, restored: Mapping[str, Any], batch_spec: Any) -> State:
+    def initial_state(self, restored: Mapping[str, Symbol]) -> State:
         """The state before a round's first step, from the checkpoint's tensors."""
 
     def step(self, state: State, batch: Any, adjustments: Adjustments) -> State:
@@ -57,5 +70,11 @@ class FrontEnd(Protocol):
     def final_state(self, state: State) -> State:
         """The state to report, from that after a round's last step."""
 
-    def metrics(self, totals: Mapping[str, Any]) -> dict[str, Any]:
+    def metrics(self, totals: Mapping[str, Symbol]) -> dict[str, Symbol]:
         """The metrics for totals, be they one client's or the sum of a round's."""
+
+    def scheduled(self, schedule: Callable[[Any], Any], finished_rounds: Symbol) -> Symbol:
+        """The float32 scalar that a user's function makes of an int32 one."""
+
+    def client_plan(self, graph: Graph, phase: plan_pb2.ClientPhase) -> Converted:
+        """The finished graph, in each form that this front end can give it."""

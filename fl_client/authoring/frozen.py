@@ -2,12 +2,12 @@
 
 import hashlib
 from collections.abc import Mapping
-from typing import Any
 
 import attrs
 import numpy as np
-import tensorflow as tf
 
+from fl_client.authoring.graphs import ops
+from fl_client.authoring.graphs.graph import Symbol
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.tensors import Tensor, describe, dtype_number, shape_to_proto
 from fl_client.proto import plan_pb2
@@ -39,7 +39,7 @@ class _Stored:
 
 
 class FrozenWeights:
-    """The weights that a plan embeds. It adds a placeholder for each stored tensor to the default graph."""
+    """The weights that a plan embeds. It adds a placeholder for each stored tensor to the current graph."""
 
     def __init__(self, weights: Mapping[str, Tensor], channel_axes: Mapping[str, int], dtype: str | None) -> None:
         self.digest = digest(weights) if weights else None
@@ -60,14 +60,14 @@ class FrozenWeights:
                 "Use --frozen-dtype int8 (frozen_dtype=), or a smaller model."
             )
 
-    def _feed(self, name: str, value: Tensor) -> Any:
-        feed = tf.compat.v1.placeholder(value.dtype, value.shape, _PREFIX + name)
+    def _feed(self, name: str, value: Tensor) -> Symbol:
+        feed = ops.placeholder(value.dtype, value.shape, _PREFIX + name)
         self._constants[feed.name] = value
         return feed
 
-    def read(self) -> dict[str, Any]:
+    def read(self) -> dict[str, Symbol]:
         """The weights as tensors. Within a step, a runtime can fuse an int8 weight's scaling into what uses it."""
-        scaled = {name: tf.cast(self._feeds[name], tf.float32) * scale for name, scale in self._scale_feeds.items()}
+        scaled = {name: ops.cast(self._feeds[name], np.float32) * scale for name, scale in self._scale_feeds.items()}
         return self._feeds | scaled
 
     def values(self) -> dict[str, Tensor]:

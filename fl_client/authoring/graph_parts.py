@@ -1,64 +1,64 @@
 """The pieces that every plan's graph is made of."""
 
-import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import tensorflow as tf
-
-from fl_client.authoring.custom_ops import custom_op, external_dataset
-from fl_client.common.tensors import shape_to_proto
+from fl_client.authoring.graphs import ops
+from fl_client.authoring.graphs.attributes import dtype_number, shape_proto
+from fl_client.authoring.graphs.datasets import Dataset
+from fl_client.authoring.graphs.graph import Operation, Spec, Symbol, op, operation
+from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.tensors import STRING
 from fl_client.proto import plan_pb2, tensor_pb2
 
 
-def string_feed(name: str) -> Any:
-    return tf.compat.v1.placeholder(tf.string, [], name)
+def string_feed(name: str) -> Symbol:
+    return ops.placeholder(STRING, (), name)
 
 
-def examples_of(token: Any, collection_uri: str) -> Any:
-    return external_dataset(token, plan_pb2.ExampleSelector(collection_uri=collection_uri).SerializeToString())
+def examples_of(token: Symbol, collection_uri: str) -> Dataset:
+    """The serialized examples that the device holds there."""
+    selector = plan_pb2.ExampleSelector(collection_uri=collection_uri).SerializeToString()
+    return Dataset(op("ExternalDataset", token, selector).with_shape(()), Spec(STRING, ()))
 
 
-def restore(path: Any, tensors: Mapping[str, Any]) -> dict[str, Any]:
+def restore(path: Symbol, tensors: Mapping[str, Any]) -> dict[str, Symbol]:
     """Reads tensors with the dtypes and shapes that `tensors` have."""
-    restored = {}
-    for name, like in tensors.items():
-        (value,) = tf.raw_ops.RestoreV2(prefix=path, tensor_names=[name], shape_and_slices=[""], dtypes=[like.dtype])
-        restored[name] = tf.reshape(value, like.shape)
-    return restored
+    return {
+        name: ops.reshape(op("RestoreV2", path, [name], [""], dtypes=[like.dtype]), like.shape)
+        for name, like in tensors.items()
+    }
 
 
-def save(path: Any, tensors: Mapping[str, Any], name: str) -> Any:
-    names = list(tensors)
-    return tf.raw_ops.SaveSlices(
-        filename=path, tensor_names=names, shapes_and_slices=[""] * len(names), data=list(tensors.values()), name=name
-    )
+def save(path: Symbol | None, tensors: Mapping[str, Symbol], name: str) -> Operation:
+    return operation("SaveSlices", path, list(tensors), [""] * len(tensors), list(tensors.values()), name=name)
 
 
-def checked(value: Any, condition: Any, name: str, message: str) -> Any:
-    """`value`, but the run fails with `message` unless `condition` holds. Some engines show only the check's `name`."""
-    # The converter drops Assert and CheckNumerics, unless it does not see them.
-    with tf.name_scope(name):
-        zero_or_nan = tf.where(condition, 0.0, math.nan)
-        zero = custom_op("CheckNumerics", [zero_or_nan], tf.float32, message=message.encode(), T=tf.float32)
-    return value + tf.cast(tf.reshape(zero, []), value.dtype)
+def named(tensor: Symbol, name: str) -> Symbol:
+    """The tensor as an output, which its reader knows by that name."""
+    if (output := ops.identity(tensor, name)).name != f"{name}:0":
+        raise InvalidArgumentError(
+            f"A graph cannot have an output called {name!r}. Name it with letters, digits, dots and underscores."
+        )
+    return output
 
 
-def tensor_spec(name: str, like: Any) -> tensor_pb2.TensorSpec:
-    shape = tensor_pb2.Shape(unknown_rank=True)
-    if like.shape.rank is not None:
-        shape = shape_to_proto([-1 if size is None else size for size in like.shape])
-    return tensor_pb2.TensorSpec(name=name, dtype=like.dtype.as_datatype_enum, shape=shape)
+def tensor_spec(name: str, like: Symbol | Spec) -> tensor_pb2.TensorSpec:
+    return tensor_pb2.TensorSpec(name=name, dtype=dtype_number(like.dtype), shape=shape_proto(like.shape))
 
 
 def graph_spec(
-    *, token: Any = None, feeds: Iterable[Any], fetches: Iterable[Any] = (), targets: Iterable[Any] = ()
+    *,
+    token: Symbol | None = None,
+    feeds: Iterable[Symbol],
+    fetches: Iterable[Symbol] = (),
+    targets: Iterable[Operation] = (),
 ) -> plan_pb2.TensorflowSpec:
     return plan_pb2.TensorflowSpec(
         dataset_token_tensor_name="" if token is None else token.name,
         input_tensor_specs=[tensor_spec(tensor.name, tensor) for tensor in feeds],
         output_tensor_specs=[tensor_spec(tensor.name, tensor) for tensor in fetches],
-        target_node_names=[operation.name for operation in targets],
+        target_node_names=[target.name for target in targets],
     )
 
 
@@ -70,7 +70,7 @@ class FederatedFeeds:
         self.input_path = string_feed("input_filepath")
         self.output_path = string_feed("output_filepath") if saves else None
 
-    def phase(self, targets: Iterable[Any], secure_outputs: Iterable[Any] = ()) -> plan_pb2.ClientPhase:
+    def phase(self, targets: Iterable[Operation], secure_outputs: Iterable[Symbol] = ()) -> plan_pb2.ClientPhase:
         fetches = list(secure_outputs)
         paths = [path for path in (self.input_path, self.output_path) if path is not None]
         spec = graph_spec(token=self.token, feeds=paths, fetches=fetches, targets=targets)

@@ -7,11 +7,12 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import tensorflow as tf
+import numpy as np
 
 from fl_client.authoring.adaptive_clipping import BIT_BOUND, UNCLIPPED
 from fl_client.authoring.clipping import clip_jointly, joint_norm
-from fl_client.authoring.graph_parts import checked
+from fl_client.authoring.graphs import ops
+from fl_client.authoring.graphs.graph import Symbol, op
 from fl_client.authoring.recipe import Recipe
 from fl_client.plan.update_names import CLIENTS, DELTA_PREFIX, TOTALS_PREFIX, WEIGHT
 
@@ -26,9 +27,9 @@ _WEIGHTED_PRECISION = 2**15
 """Rounding moves a weighted update by less than the clipping norm over this. The other bits are room for the weight."""
 
 
-def all_below(tensors: Iterable[Any], limit: float) -> Any:
+def all_below(tensors: Iterable[Symbol], limit: float) -> Symbol:
     """Whether every magnitude is, which NaN is not."""
-    return tf.reduce_all([tf.reduce_all(tf.abs(tf.cast(tensor, tf.float64)) < limit) for tensor in tensors])
+    return ops.reduce_all([ops.reduce_all(ops.abs(ops.cast(tensor, np.float64)) < limit) for tensor in tensors])
 
 
 class Quantizer:
@@ -37,7 +38,7 @@ class Quantizer:
     def __init__(self, update: Mapping[str, Any], recipe: Recipe) -> None:
         self._recipe = recipe
         self._totals = {name: x.dtype for name, x in update.items() if name.startswith(TOTALS_PREFIX)}
-        self._deltas = {name: x.shape.num_elements() for name, x in update.items() if name.startswith(DELTA_PREFIX)}
+        self._deltas = {name: math.prod(x.shape) for name, x in update.items() if name.startswith(DELTA_PREFIX)}
         self._integers = [name for name in update if name.startswith(INTEGER_PREFIX)]
         self._size = sum(self._deltas.values())
         self.bitwidths = {CLIENTS: _COUNT_BITS} | {name: self._bitwidth(name) for name in update}
@@ -61,9 +62,9 @@ class Quantizer:
     def encode(self, update: Mapping[str, Any], norm: Any) -> dict[str, Any]:
         """The int64 vectors. The run fails if a value does not fit, which with noise none can."""
         vectors = {name: _split(update[name]) for name in self._totals}
-        one = tf.constant(1, tf.int64)
+        one = ops.constant(1, np.int64)
         if self._totals and not self._recipe.noise_multiplier:
-            one = checked(
+            one = ops.checked(
                 one,
                 all_below([update[name] for name in self._totals], TOTAL_LIMIT),
                 "total_out_of_range",
@@ -73,74 +74,76 @@ class Quantizer:
         if self._deltas:
             vectors |= self._encode_deltas(update, norm)
         if UNCLIPPED in update:
-            vectors[UNCLIPPED] = tf.cast(tf.stack([update[UNCLIPPED] > 0, update[UNCLIPPED] < 0]), tf.int64)
+            vectors[UNCLIPPED] = ops.cast(ops.stack([update[UNCLIPPED] > 0, update[UNCLIPPED] < 0]), np.int64)
         return vectors | {CLIENTS: one}
 
     def _encode_deltas(self, update: Mapping[str, Any], norm: Any) -> dict[str, Any]:
-        weight = tf.math.ceil(tf.cast(update[WEIGHT], tf.float64))
-        scale = weight * self.steps_per_norm / tf.cast(norm, tf.float64)
-        steps = {name: tf.cast(update[name], tf.float64) * scale for name in self._deltas}
+        weight = ops.ceil(ops.cast(update[WEIGHT], np.float64))
+        scale = weight * self.steps_per_norm / ops.cast(norm, np.float64)
+        steps = {name: ops.cast(update[name], np.float64) * scale for name in self._deltas}
         if self._recipe.noise_multiplier:
             # Rounding moves each value by less than a step. Room for the worst case keeps the sensitivity.
             limit = self.steps_per_norm - math.sqrt(self._size) - 1
             values = list(steps.values())
-            steps = dict(zip(steps, clip_jointly(values, limit, joint_norm(values, tf.float64)), strict=True))
+            steps = dict(zip(steps, clip_jointly(values, limit, joint_norm(values, np.float64)), strict=True))
         else:
             fits = [all_below([steps[name]], self._zero(name) - 1) for name in steps]
-            weight = checked(
+            weight = ops.checked(
                 weight,
-                tf.reduce_all([*fits, weight < 2**_COUNT_BITS]),
+                ops.reduce_all([*fits, weight < 2**_COUNT_BITS]),
                 "too_many_examples",
                 "The update times its number of examples is beyond what secure aggregation holds. "
                 "Give the device fewer examples, or build the plan with a higher --clip-norm",
             )
         vectors = {name: _rounded_at_random(steps[name]) + self._zero(name) for name in steps}
-        if weighted := {name: tf.cast(update[name], tf.float64) * weight for name in self._integers}:
+        if weighted := {name: ops.cast(update[name], np.float64) * weight for name in self._integers}:
             message = "An integer weight changes by more than secure aggregation holds. Take it out of the model"
-            weight = checked(weight, all_below(weighted.values(), TOTAL_LIMIT), "integer_out_of_range", message)
+            weight = ops.checked(weight, all_below(weighted.values(), TOTAL_LIMIT), "integer_out_of_range", message)
             vectors |= {name: _split(value) for name, value in weighted.items()}
-        return vectors | {WEIGHT: tf.cast(weight, tf.int64)}
+        return vectors | {WEIGHT: ops.cast(weight, np.int64)}
 
     def decode(self, sums: Mapping[str, Any], norm: Any) -> dict[str, Any]:
         """What a plain round aggregates: sums, but means of the deltas and the bit where no noise is to be added."""
         clients, is_noisy = sums[CLIENTS], bool(self._recipe.noise_multiplier)
         aggregate = {name: _joined(sums[name], clients, dtype) for name, dtype in self._totals.items()}
         if self._deltas:
-            weight = aggregate[WEIGHT] = tf.cast(sums[WEIGHT], tf.float64)
-            step = tf.cast(norm, tf.float64) / self.steps_per_norm
-            scale = step if is_noisy else step / tf.maximum(weight, 1.0)
+            weight = aggregate[WEIGHT] = ops.cast(sums[WEIGHT], np.float64)
+            step = ops.cast(norm, np.float64) / self.steps_per_norm
+            scale = step if is_noisy else step / ops.maximum(weight, 1.0)
             for name in self._deltas:
-                aggregate[name] = tf.cast(sums[name] - clients * self._zero(name), tf.float64) * scale
+                aggregate[name] = ops.cast(sums[name] - clients * self._zero(name), np.float64) * scale
             for name in self._integers:
-                mean = _joined(sums[name], clients, tf.float64) / tf.maximum(weight, 1.0)
+                mean = _joined(sums[name], clients, np.float64) / ops.maximum(weight, 1.0)
                 aggregate[DELTA_PREFIX + name.removeprefix(INTEGER_PREFIX)] = mean
         if UNCLIPPED in sums:
-            unclipped, clipped = tf.unstack(tf.cast(sums[UNCLIPPED], tf.float64))
+            unclipped, clipped = ops.unstack(ops.cast(sums[UNCLIPPED], np.float64))
             total = (unclipped - clipped) * BIT_BOUND
-            aggregate[UNCLIPPED] = total if is_noisy else total / tf.maximum(unclipped + clipped, 1.0)
+            aggregate[UNCLIPPED] = total if is_noisy else total / ops.maximum(unclipped + clipped, 1.0)
         return aggregate
 
 
-def _rounded_at_random(values: Any) -> Any:
+def _rounded_at_random(values: Symbol) -> Symbol:
     """Up with the probability of the fraction, so without bias."""
-    # Not tf.random.uniform, which would write the builder's global seed into the plan: all devices would round alike.
-    uniform = tf.raw_ops.RandomUniform(shape=tf.shape(values), dtype=tf.float32, seed=0, seed2=0)
-    return tf.cast(tf.floor(values + tf.cast(uniform, tf.float64)), tf.int64)
+    # With any other seeds, all devices would round alike.
+    uniform = op("RandomUniform", ops.shape(values), dtype=np.dtype(np.float32), seed=0, seed2=0).with_shape(
+        values.shape
+    )
+    return ops.cast(ops.floor(values + ops.cast(uniform, np.float64)), np.int64)
 
 
-def _split(total: Any) -> Any:
+def _split(total: Symbol) -> Symbol:
     """The whole part and the fraction, since a total may be huge or tiny."""
-    exact = tf.cast(total, tf.float64)
-    whole = tf.floor(exact)
-    return tf.cast(tf.stack([whole + TOTAL_LIMIT, tf.round((exact - whole) * TOTAL_LIMIT)]), tf.int64)
+    exact = ops.cast(total, np.float64)
+    whole = ops.floor(exact)
+    return ops.cast(ops.stack([whole + TOTAL_LIMIT, ops.round((exact - whole) * TOTAL_LIMIT)]), np.int64)
 
 
-def _joined(sums: Any, clients: Any, dtype: Any) -> Any:
-    whole, fraction = tf.unstack(sums)
-    total = tf.cast(whole - clients * TOTAL_LIMIT, tf.float64) + tf.cast(fraction, tf.float64) / TOTAL_LIMIT
-    if dtype.is_integer:
-        total = tf.debugging.check_numerics(
-            tf.where(all_below([total], dtype.max + 1), total, math.nan),
-            f"A metric's total overflows {dtype.name}. Give its variables a wider dtype",
+def _joined(sums: Symbol, clients: Symbol, dtype: Any) -> Symbol:
+    whole, fraction = ops.unstack(sums)
+    total = ops.cast(whole - clients * TOTAL_LIMIT, np.float64) + ops.cast(fraction, np.float64) / TOTAL_LIMIT
+    if np.issubdtype(dtype, np.integer):
+        total = ops.check_numerics(
+            ops.where(all_below([total], np.iinfo(dtype).max + 1.0), total, math.nan),
+            f"A metric's total overflows {np.dtype(dtype).name}. Give its variables a wider dtype",
         )
-    return tf.cast(total, dtype)
+    return ops.cast(total, dtype)

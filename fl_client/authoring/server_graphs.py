@@ -3,20 +3,20 @@
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from google.protobuf import any_pb2
 
 from fl_client.authoring import graph_parts, server_optimizer, totals
 from fl_client.authoring.adaptive_clipping import CLIP_NORM, UNCLIPPED, next_norm
-from fl_client.authoring.capturing import new_graph, self_contained
-from fl_client.authoring.client_graph import ClientGraph
-from fl_client.authoring.front_end import SEED_PREFIX, FrontEnd
+from fl_client.authoring.client_graph import ClientGraph, clipping_norm
+from fl_client.authoring.front_end import NOTES_PREFIX, SEED_PREFIX, FrontEnd
 from fl_client.authoring.frozen import DIGEST
 from fl_client.authoring.graph_parts import string_feed, tensor_spec
+from fl_client.authoring.graphs import ops
+from fl_client.authoring.graphs.graph import Graph, Spec, Symbol
 from fl_client.authoring.noise import noisy_means
 from fl_client.authoring.recipe import Recipe
 from fl_client.authoring.schedules import ROUND
-from fl_client.common.tensors import Tensor
+from fl_client.common.tensors import Tensor, is_float
 from fl_client.plan.update_names import DELTA_PREFIX, SECURE_PREFIX, WEIGHT
 from fl_client.proto import plan_pb2
 
@@ -37,7 +37,7 @@ def first_state(front_end: FrontEnd, client: ClientGraph, recipe: Recipe) -> dic
         state[ROUND] = np.array(0, np.int64)
     if client.frozen.digest is not None:
         state[DIGEST] = client.frozen.digest
-    return state
+    return state | {NOTES_PREFIX + name: note for name, note in front_end.notes.items()}
 
 
 def server_plan(
@@ -89,22 +89,22 @@ def _secure_aggregator(name: str, vector: Any) -> plan_pb2.ServerAggregationConf
         intrinsic_uri="federated_secure_sum_bitwidth",
         intrinsic_args=[
             {"input_tensor": tensor_spec(SECURE_PREFIX + name, vector)},
-            {"state_tensor": tensor_spec(_BITWIDTH_PREFIX + name, tf.TensorSpec([], tf.int32))},
+            {"state_tensor": tensor_spec(_BITWIDTH_PREFIX + name, Spec(np.int32, ()))},
         ],
         output_tensors=[tensor_spec(name, vector)],
     )
 
 
 def _prepare_graph(phase: plan_pb2.ServerPhaseV2, first: dict[str, Tensor], client: ClientGraph) -> any_pb2.Any:
-    with new_graph() as graph:
+    with Graph() as graph:
         state_path = string_feed("server_state_input_filepath")
         client_path = string_feed("client_checkpoint_output_filepath")
         intermediate_path = string_feed("intermediate_state_output_filepath")
         state = graph_parts.restore(state_path, first)
         if DIGEST in first:
-            state[DIGEST] += tf.cast(_zero_if_equal(state[DIGEST], first[DIGEST]), tf.int64)
+            state[DIGEST] += ops.cast(_zero_if_equal(state[DIGEST], first[DIGEST]), np.int64)
         bitwidths = client.quantizer.bitwidths if client.quantizer else {}
-        intermediate = state | {_BITWIDTH_PREFIX + name: tf.constant(bits) for name, bits in bitwidths.items()}
+        intermediate = state | {_BITWIDTH_PREFIX + name: ops.constant(bits) for name, bits in bitwidths.items()}
         targets = [
             graph_parts.save(client_path, {name: state[name] for name in client.checkpoint}, "save_client_checkpoint"),
             graph_parts.save(intermediate_path, intermediate, "save_intermediate_state"),
@@ -115,31 +115,31 @@ def _prepare_graph(phase: plan_pb2.ServerPhaseV2, first: dict[str, Tensor], clie
     router.prepare_intermediate_state_output_filepath_tensor_name = intermediate_path.name
     spec = graph_parts.graph_spec(feeds=[state_path, client_path, intermediate_path], targets=targets)
     phase.tensorflow_spec_prepare.CopyFrom(spec)
-    return _packed(self_contained(graph).SerializeToString(deterministic=True))
+    return _packed(graph.graph_def().SerializeToString(deterministic=True))
 
 
 def _zero_if_equal(found: Any, digest: Tensor) -> Any:
     """An evaluation plan that embeds a weight which training changes would otherwise score the untrained one."""
     message = "The state is of a model with other frozen weights than this plan holds"
-    return tf.debugging.check_numerics(tf.where(tf.equal(found, digest), 0.0, np.nan), message)
+    return ops.check_numerics(ops.where(ops.equal(found, digest), 0.0, np.nan), message)
 
 
 def _result_graph(
     phase: plan_pb2.ServerPhaseV2, first: dict[str, Tensor], front_end: FrontEnd, client: ClientGraph, recipe: Recipe
 ) -> any_pb2.Any:
-    with new_graph() as graph:
+    with Graph() as graph:
         intermediate_path = string_feed("intermediate_state_input_filepath")
         aggregate_path = string_feed("aggregate_result_input_filepath")
         state_path = string_feed("server_state_output_filepath")
         state = graph_parts.restore(intermediate_path, first)
-        norm = state.get(CLIP_NORM, recipe.clip_norm)
+        norm = clipping_norm(state, recipe)
         aggregate = _aggregate(aggregate_path, client, norm)
         if recipe.kind == "train":
             state = _next_state(state, aggregate, norm, front_end, recipe)
         metrics = totals.to_report(aggregate, front_end, recipe)
         if recipe.adaptive_clip is not None and not recipe.withhold_metrics:
             metrics[f"server/{CLIP_NORM}"] = norm
-        fetches = [tf.identity(value, name) for name, value in metrics.items()]
+        fetches = [graph_parts.named(value, name) for name, value in metrics.items()]
         target = graph_parts.save(state_path, state, "save_server_state")
     router = phase.result_router
     router.result_intermediate_state_input_filepath_tensor_name = intermediate_path.name
@@ -147,7 +147,7 @@ def _result_graph(
     router.result_server_state_output_filepath_tensor_name = state_path.name
     feeds = [intermediate_path, aggregate_path, state_path]
     phase.tensorflow_spec_result.CopyFrom(graph_parts.graph_spec(feeds=feeds, fetches=fetches, targets=[target]))
-    return _packed(self_contained(graph).SerializeToString(deterministic=True))
+    return _packed(graph.graph_def().SerializeToString(deterministic=True))
 
 
 def _aggregate(path: Any, client: ClientGraph, norm: Any) -> dict[str, Any]:
@@ -163,12 +163,12 @@ def _next_state(
     deltas = {name: means[DELTA_PREFIX + name] for name in state if DELTA_PREFIX + name in means}
     trained = {name: delta for name, delta in deltas.items() if name in front_end.trainable}
     changes = {name: _averaged(state[name], delta) for name, delta in deltas.items() if name not in trained}
-    changes |= server_optimizer.take_step(state, trained, recipe)
+    changes |= server_optimizer.take_step(state, trained, front_end, recipe)
     if recipe.noise_multiplier:
-        changes |= {name: tf.nn.relu(value) for name, value in changes.items() if name in front_end.variances}
+        changes |= {name: ops.relu(value) for name, value in changes.items() if name in front_end.variances}
     for name, value in state.items():
         if name.startswith(SEED_PREFIX):
-            changes[name] = value + tf.constant([0, _SEED_STEPS_PER_ROUND], value.dtype)
+            changes[name] = value + ops.constant([0, _SEED_STEPS_PER_ROUND], value.dtype)
     if ROUND in state:
         changes[ROUND] = state[ROUND] + 1
     if recipe.adaptive_clip is not None:
@@ -176,8 +176,8 @@ def _next_state(
     return state | changes
 
 
-def _averaged(value: Any, delta: Any) -> Any:
+def _averaged(value: Symbol, delta: Symbol) -> Symbol:
     """The clients' mean of a statistic, which no optimizer is to move."""
-    if not value.dtype.is_floating:
-        return tf.cast(tf.cast(value, tf.int64) + tf.cast(tf.round(delta), tf.int64), value.dtype)
-    return value + tf.cast(delta, value.dtype)
+    if not is_float(value.dtype):
+        return ops.cast(ops.cast(value, np.int64) + ops.cast(ops.round(delta), np.int64), value.dtype)
+    return value + ops.cast(delta, value.dtype)

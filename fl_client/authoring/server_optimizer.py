@@ -4,11 +4,12 @@ From Algorithm 2 of Reddi et al., "Adaptive Federated Optimization" (2021), whic
 """
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
+from fl_client.authoring.front_end import FrontEnd
+from fl_client.authoring.graphs import ops
+from fl_client.authoring.graphs.graph import Symbol
 from fl_client.authoring.recipe import Recipe
 from fl_client.authoring.schedules import ROUND, rate_factor
 from fl_client.common.tensors import DType, Tensor
@@ -30,34 +31,36 @@ def first_moments(weights: Mapping[str, Tensor], recipe: Recipe) -> dict[str, Te
     }
 
 
-def take_step(state: Mapping[str, Any], deltas: Mapping[str, Any], recipe: Recipe) -> dict[str, Any]:
+def take_step(
+    state: Mapping[str, Symbol], deltas: Mapping[str, Symbol], front_end: FrontEnd, recipe: Recipe
+) -> dict[str, Symbol]:
     """The new weights and moments, from the mean delta of each trained weight."""
     kind, given = recipe.server_optimizer, recipe.server_learning_rate
     rate = 1.0 if callable(given) else _DEFAULT_RATES[kind] if given is None else float(given)
-    factor = rate_factor(given, recipe.server_learning_rate_schedule, state.get(ROUND))
+    factor = rate_factor(front_end, given, recipe.server_learning_rate_schedule, state.get(ROUND))
     changes = {}
     for name, mean in deltas.items():
         weight = state[name]
-        direction = delta = tf.cast(mean, _working_dtype(weight.dtype.as_numpy_dtype))
+        direction = delta = ops.cast(mean, _working_dtype(weight.dtype))
         if kind == "momentum":
             direction = changes[_FIRST_MOMENT + name] = _BETA_1 * state[_FIRST_MOMENT + name] + delta
         elif kind != "sgd":
             m = changes[_FIRST_MOMENT + name] = _BETA_1 * state[_FIRST_MOMENT + name] + (1 - _BETA_1) * delta
-            v = changes[_SECOND_MOMENT + name] = _second_moment(kind, state[_SECOND_MOMENT + name], tf.square(delta))
-            direction = m / (tf.sqrt(v) + _TAU)
+            v = changes[_SECOND_MOMENT + name] = _second_moment(kind, state[_SECOND_MOMENT + name], ops.square(delta))
+            direction = m / (ops.sqrt(v) + _TAU)
         if factor is not None:
-            direction *= rate * tf.cast(factor, delta.dtype)
+            direction *= rate * ops.cast(factor, delta.dtype)
         elif rate != 1:
             direction *= rate
-        changes[name] = weight + tf.cast(direction, weight.dtype)
+        changes[name] = weight + ops.cast(direction, weight.dtype)
     return changes
 
 
-def _second_moment(kind: str, v: Any, squared: Any) -> Any:
+def _second_moment(kind: str, v: Symbol, squared: Symbol) -> Symbol:
     if kind == "adagrad":
         return v + squared
     if kind == "yogi":
-        return v - (1 - _BETA_2) * squared * tf.sign(v - squared)
+        return v - (1 - _BETA_2) * squared * ops.sign(v - squared)
     return _BETA_2 * v + (1 - _BETA_2) * squared
 
 

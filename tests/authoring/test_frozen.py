@@ -46,7 +46,7 @@ def plans(tmp_path_factory):
 def test_the_loop_carries_only_what_changes(plans):
     graph = ClientGraph.of(load_plan(plans["plain"].plan), RunOptions()).subgraph.graph
     (loop,) = (node for node in graph.nodes if node.op == "ReduceDataset")
-    totals, optimizer = 2, 2
+    totals, optimizer = 2, 1  # its count of steps, but not its rate
     assert len(loop.outputs) == len(CHANGED) + totals + optimizer
 
 

@@ -9,10 +9,10 @@ import pytest
 import tensorflow as tf
 
 from fl_client import Limits, Outcome, UploadPolicy, checkpoints, read_checkpoint, run_plan
-from fl_client.authoring import graph_parts
 from fl_client.authoring.capturing import new_graph
 from fl_client.authoring.conversion import client_plan
 from fl_client.authoring.custom_ops import custom_op, external_dataset
+from plans import graph_parts
 from tests.support.cohort import secure_task
 from tests.support.fcp_server import POPULATION, Task
 from tests.support.plans import URI, Feeds, numbers, plan_of, succeeded

@@ -8,7 +8,6 @@ import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 
 from fl_client import Outcome, run_plan, write_checkpoint
-from fl_client.authoring import graph_parts
 from fl_client.authoring.capturing import new_graph
 from fl_client.authoring.conversion import client_plan, flex_options, pack
 from fl_client.authoring.custom_ops import custom_op
@@ -18,6 +17,7 @@ from fl_client.engines.tensorflow.custom_ops import CUSTOM_OPS
 from fl_client.proto import plan_pb2
 from fl_client.runtime.allowed_ops import is_allowed
 from fl_client.stores.tables.examples import example
+from plans import graph_parts
 from tests.support.plans import URI, Store, edited, numbers, plan_of, succeeded, summing, total
 
 ACTIONS = {

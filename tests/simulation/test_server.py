@@ -5,11 +5,11 @@ import pytest
 import tensorflow as tf
 
 from fl_client import InvalidArgumentError, checkpoints, read_checkpoint, simulate, testing
-from fl_client.authoring.graph_parts import tensor_spec
 from fl_client.proto import plan_pb2
 from fl_client.server.aggregation import Aggregation
 from fl_client.server.phase import BadUpdateError
 from fl_client.server.server_plan import load_server_plan
+from plans.graph_parts import tensor_spec
 from tests.support.paths import DIGITS, PLANS, shared_case
 from tests.support.server_plans import counting_plan, with_phase
 

@@ -7,13 +7,13 @@ import tensorflow as tf
 
 import fl_client
 from fl_client import runner
-from fl_client.authoring import graph_parts
 from fl_client.authoring.capturing import new_graph
 from fl_client.authoring.conversion import client_plan
 from fl_client.common.tensors import shape_to_proto
 from fl_client.plan.embedded import serialize_plan
 from fl_client.proto import plan_pb2
 from fl_client.stores.formats.tfrecord import write_records
+from plans import graph_parts
 from tests.support.plans import Feeds, numbers
 from tests.support.server_plans import counting_plan
 

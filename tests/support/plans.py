@@ -6,11 +6,11 @@ import numpy as np
 import tensorflow as tf
 
 import fl_client
-from fl_client.authoring import graph_parts
 from fl_client.authoring.capturing import new_graph
 from fl_client.authoring.conversion import client_plan
 from fl_client.proto import plan_pb2
 from fl_client.stores.tables.examples import example
+from plans import graph_parts
 from tests.support.paths import PLANS
 
 URI = "app:/numbers"

@@ -16,7 +16,7 @@ RESOURCE: DType = np.dtype([("resource", HANDLE)])
 """The dtype of a lookup table. `HANDLE` is written as a variant, which is what datasets and tensor lists are."""
 
 _HANDLE_NUMBERS = {RESOURCE: 20, HANDLE: 21}
-_SHAPE_ATTRIBUTES = ("shape", "output_shapes", "dense_shapes")
+_SHAPE_ATTRIBUTES = ("shape", "output_shapes", "dense_shapes", "_input_shapes")
 _LIST_FIELDS = {"text": "strings", "integer": "ints", "real": "floats", "flag": "bools"}
 
 

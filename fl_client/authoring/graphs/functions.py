@@ -1,15 +1,15 @@
 """Functions of a graph's library: traced from Python or imported, and then called or looped over."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import attrs
 
 from fl_client.authoring.graphs import nest, ops
-from fl_client.authoring.graphs.attributes import StaticShape, dtype_from_number, dtype_number
+from fl_client.authoring.graphs.attributes import StaticShape, dtype_from_number, dtype_number, encode
 from fl_client.authoring.graphs.graph import Graph, Spec, Symbol, convert, current, op, operation
 from fl_client.common.tensors import DType
-from fl_client.proto.graph_pb2 import FunctionDef, FunctionReference, GraphDef
+from fl_client.proto.graph_pb2 import FunctionDef, FunctionReference, GraphDef, NodeDef
 
 
 @attrs.frozen
@@ -41,8 +41,27 @@ class Trace:
             is_stateful=True,  # which is safe to say of any function
         )
         names = {key: each.name for key, each in returns.items()}
-        graph.library[name] = FunctionDef(signature=signature, nodes=graph.nodes, returns=names)
+        graph.library[name] = FunctionDef(
+            signature=signature,
+            nodes=_needed(graph.nodes, names.values()),
+            returns=names,
+            attributes={"_input_shapes": encode("_input_shapes", [each.shape for each in inputs])},
+        )
         return FunctionReference(name=name)
+
+
+def _needed(nodes: Sequence[NodeDef], results: Iterable[str]) -> list[NodeDef]:
+    """Those that the results depend on. Each node comes after its inputs."""
+    wanted, kept = set(map(_producer, results)), []
+    for node in reversed(nodes):
+        if node.name in wanted:
+            wanted.update(map(_producer, node.inputs))
+            kept.append(node)
+    return kept[::-1]
+
+
+def _producer(reference: str) -> str:
+    return reference.removeprefix("^").partition(":")[0]
 
 
 def trace(function: Callable[..., Any], *likes: Any) -> Trace:
@@ -113,7 +132,11 @@ def scan(
             for each, sequence in zip(lists, sequences, strict=True)
         ]
         state, outputs = step(state, rows)
-        return count + 1, state, [op("TensorListSetItem", each, at, x) for each, x in zip(written, outputs, strict=True)]
+        return (
+            count + 1,
+            state,
+            [op("TensorListSetItem", each, at, x) for each, x in zip(written, outputs, strict=True)],
+        )
 
     empty = [op("TensorListReserve", any_shape, length, element_dtype=dtype) for dtype in output_dtypes]
     _, state, written = while_loop(lambda loop: loop[0] < length, body, (0, state, empty))

@@ -111,6 +111,10 @@ class Graph:
     def __exit__(self, *_: object) -> None:
         _current.reset(self._token)
 
+    @property
+    def main(self) -> "Graph":
+        return self.parent.main if self.parent else self
+
     def graph_def(self) -> GraphDef:
         return GraphDef(
             nodes=self.nodes,
@@ -120,10 +124,10 @@ class Graph:
 
     def unique_name(self, wanted: str) -> str:
         name = wanted = re.sub(r"^[^A-Za-z0-9.]|[^A-Za-z0-9_./-]", ".", wanted)
-        while self._names[name.lower()]:  # as in TensorFlow, case does not tell names apart
-            name = f"{wanted}_{self._names[wanted.lower()]}"
-            self._names[wanted.lower()] += 1
-        self._names[name.lower()] += 1
+        while self._names[name]:
+            name = f"{wanted}_{self._names[wanted]}"
+            self._names[wanted] += 1
+        self._names[name] += 1
         return name
 
     def argument(self, spec: Spec) -> Symbol:

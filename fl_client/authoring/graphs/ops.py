@@ -135,7 +135,7 @@ def checked(value: Symbol, condition: Symbol, name: str, message: str) -> Symbol
     """`value`, but the run fails with `message` unless `condition` holds. Some engines show only the check's `name`."""
     with name_scope(name):
         zero = check_numerics(where(condition, 0.0, math.nan), message)
-    return value + cast(zero, value.dtype)
+    return value + cast(reshape(zero, []), value.dtype)  # TFLite's converter is not told the shape
 
 
 def _static(shape: Any) -> StaticShape:

@@ -50,7 +50,7 @@ class KerasReference:
     def round(self, examples: Sequence[bytes], nudge: Nudge | None, *, is_hasty: bool) -> dict[str, Tensor]:
         try:
             dataset = tf.data.Dataset.from_tensor_slices(tf.constant(examples, tf.string))
-            elements = _first_elements(batches_of_round(dataset, self._trainer, self._recipe, 0))
+            elements = _first_elements(batches_of_round(dataset, self._trainer.batches, self._recipe, 0, _shuffled))
             with self._borrowed_model(nudge) as start:
                 metrics = self._run(list(map(self._trainer.objective.unpack, elements)), eagerly=is_hasty)
                 return self._deltas(start) | {f"metrics/{name}": np.asarray(x) for name, x in metrics.items()}
@@ -137,6 +137,14 @@ class KerasReference:
             optimizer.apply(pulled, weights)
 
         optimizer.apply_gradients = apply_gradients
+
+
+def _shuffled(examples: Any, **options: Any) -> Any:
+    # Not Dataset.shuffle, which takes only one of the two seeds.
+    shuffled = tf.raw_ops.ShuffleDataset(
+        input_dataset=tf.data.experimental.to_variant(examples), output_types=[tf.string], output_shapes=[[]], **options
+    )
+    return tf.data.experimental.from_variant(shuffled, examples.element_spec)
 
 
 def _first_elements(batches: Any) -> list[Any]:

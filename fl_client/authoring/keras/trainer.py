@@ -1,14 +1,15 @@
 """Keras's training step as a pure function, so that its variables can be a loop's state."""
 
 import contextlib
+import math
 from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
-from fl_client.authoring import graph_parts
 from fl_client.authoring.capturing import new_graph
+from fl_client.authoring.custom_ops import custom_op
 from fl_client.authoring.front_end import EXAMPLE_COUNT, LOSS_TOTAL, SEED_PREFIX, WEIGHT_PREFIX, Adjustments, State
 from fl_client.authoring.keras.model import (
     channel_axes,
@@ -39,8 +40,8 @@ _FIRST_BATCH_SIZE = f"{_STATE_PREFIX}first_batch_size"
 
 
 @contextlib.contextmanager
-def front_end(source: Any, recipe: Recipe) -> Iterator["Trainer"]:
-    """The front end for a model or its path. Afterwards the model is compiled as it was before."""
+def trainer_for(source: Any, recipe: Recipe) -> Iterator["Trainer"]:
+    """The trainer for a model or its path. Afterwards the model is compiled as it was before."""
     model = load(source)
     _check_supported(model, recipe)
     attributes = dict(vars(model))
@@ -84,7 +85,7 @@ class _Forward(NamedTuple):
 
 
 class Trainer:
-    """A `FrontEnd` that takes the step of `train_step` or `test_step`."""
+    """The methods of a `FrontEnd`, on TensorFlow's tensors. Its step is that of `train_step` or `test_step`."""
 
     def __init__(self, model: Any, recipe: Recipe) -> None:
         self.model = model
@@ -145,7 +146,7 @@ class Trainer:
     def batches(self, examples: Any) -> Any:
         return self.objective.batches(examples)
 
-    def frozen(self, batch_spec: Any) -> Set[str]:
+    def frozen(self) -> Set[str]:
         trial = self._trial if self._trains else self._try_out(training=True)[0]
         return {
             name
@@ -153,7 +154,7 @@ class Trainer:
             if name.startswith(WEIGHT_PREFIX) and name not in self.trainable and id(variable) not in trial.assigned
         }
 
-    def initial_state(self, restored: Mapping[str, Any], batch_spec: Any) -> State:
+    def initial_state(self, restored: Mapping[str, Any]) -> State:
         states = {name: each for name, each in self.variables.items() if name not in restored}
         variables = {**restored, **{name: tf.zeros(each.shape, stored_dtype(each)) for name, each in states.items()}}
         if self.objective.output_losses:
@@ -178,8 +179,7 @@ class Trainer:
         values += zip(self._constants, constants, strict=True)
         count = example_count(self.objective.inputs(batch))
         for name in self.objective.optional_labels:
-            message = f"A whole batch lacks the label {name!r}. Check that the examples have that feature"
-            count = graph_parts.checked(count, tf.size(batch[name]) > 0, "labels_missing", message)
+            count += _zero_if_present(name, batch[name])
         variables = dict(state.variables)
         if _FIRST_BATCH_SIZE in variables:
             first = variables[_FIRST_BATCH_SIZE] = tf.where(
@@ -247,6 +247,15 @@ class Trainer:
 
 def example_count(inputs: Any) -> Any:
     return tf.cast(tf.shape(tf.nest.flatten(inputs)[0])[0], tf.float32)
+
+
+def _zero_if_present(label: str, values: Any) -> Any:
+    message = f"A whole batch lacks the label {label!r}. Check that the examples have that feature"
+    # The converter drops Assert and CheckNumerics, unless it does not see them.
+    with tf.name_scope("labels_missing"):
+        zero_or_nan = tf.where(tf.size(values) > 0, 0.0, math.nan)
+        zero = custom_op("CheckNumerics", [zero_or_nan], tf.float32, message=message.encode(), T=tf.float32)
+    return tf.reshape(zero, [])
 
 
 def _placeholder(spec: Any, batch_size: int | None) -> Any:
