@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import sympy
 import torch
 from torch._dynamo.source import ConstantSource
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
@@ -17,6 +16,7 @@ from fl_client.authoring.torch.lowering import sizes
 from fl_client.common.errors import InvalidArgumentError
 
 _BATCH = "batch size"
+_CHOOSERS_OF_KERNELS = ("conv", "meta_conv", "meta_convolution_backward")
 
 
 class FreeSizes:
@@ -49,7 +49,7 @@ class FreeSizes:
                 fails = not all(condition.subs(symbol, count) for count in range(1, self._batch_size + 1))
                 fix = "A last batch may be short: use x.size(0) in arithmetic only, or a batch size of 1"
             else:
-                fails = isinstance(condition, sympy.Eq) and condition.lhs.is_Symbol and condition.rhs.is_Atom
+                fails = condition.is_Equality and condition.lhs.is_Symbol and condition.rhs.is_Atom
                 fix = "Give the input a fixed length, or use its length in arithmetic only"
             if fails:
                 place = guard.sloc.framework_loc
@@ -71,7 +71,7 @@ class FreeSizes:
         return [each for each in self.environment.guards if each.expr.free_symbols and not _is_about_storage(each)]
 
     def _in_words(self, condition: Any) -> str:
-        named = condition.xreplace({symbol: sympy.Symbol(name) for symbol, name in self._names.items()})
+        named = condition.xreplace({symbol: type(symbol)(name) for symbol, name in self._names.items()})
         return f"{named.lhs} {named.rel_op} {named.rhs}" if named.is_Relational else str(named)
 
 
@@ -80,13 +80,6 @@ def _is_about_storage(guard: Any) -> bool:
     place, condition = guard.sloc.framework_loc, guard.expr
     if not Path(getattr(place, "filename", "")).is_relative_to(Path(torch.__file__).parent):
         return False
-    is_several = isinstance(condition, sympy.Rel) and (condition.rel_op, condition.rhs) in (
-        (">=", 2),
-        (">", 1),
-        (">", 0.0),
-    )
-    return (
-        is_several
-        or isinstance(condition, sympy.Ne)
-        or place.name in ("conv", "meta_conv", "meta_convolution_backward")
-    )
+    relation = getattr(condition, "rel_op", None)
+    is_several = relation in (">=", ">") and (relation, condition.rhs) in ((">=", 2), (">", 1), (">", 0.0))
+    return is_several or relation == "!=" or place.name in _CHOOSERS_OF_KERNELS

@@ -46,10 +46,9 @@ def _maxima(
     settings = [_for_each_axis(rank, each) for each in (kernel_size, stride or kernel_size, padding, dilation)]
     for axis in range(-1, -rank - 1, -1):
         rows = input.movedim(axis, -1)
-        along = ((neutral, each[axis]) for neutral, each in zip((1, 1, 0, 1), settings, strict=True))
-        pooled = functional.max_pool2d(
-            rows.flatten(1, -2).unsqueeze(2) if rank > 1 else rows.unsqueeze(-2), *along, ceil_mode
-        )
+        size, step, margin, gap = (each[axis] for each in settings)
+        images = rows.flatten(1, -2).unsqueeze(2) if rank > 1 else rows.unsqueeze(-2)
+        pooled = functional.max_pool2d(images, (1, size), (1, step), (0, margin), (1, gap), ceil_mode)
         input = pooled.reshape(*rows.shape[:-1], pooled.shape[-1]).movedim(-1, axis)
     return input
 

@@ -162,9 +162,9 @@ def _check_state(recording: Recording, tensors: Mapping[str, Tensor]) -> None:
             )
     places = {tensor.untyped_storage().data_ptr(): key for key, tensor in tensors.items() if tensor.numel()}
     for node in recording.program.graph.find_nodes(op="get_attr"):
-        key = places.get(getattr(recording.program, str(node.target)).untyped_storage().data_ptr())
-        if key is not None and key not in recording.constants:
+        shared = places.get(getattr(recording.program, str(node.target)).untyped_storage().data_ptr())
+        if shared is not None and shared not in recording.constants:
             raise InvalidArgumentError(
-                f"The step reaches {key} through a reference of its own, where a plan would see only the first value. "
+                f"The step reaches {shared} through a reference of its own, where a plan would see only the first value. "
                 "Read it from the module each time."
             )

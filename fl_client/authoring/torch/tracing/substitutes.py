@@ -116,6 +116,8 @@ class _Substituting(TorchFunctionMode):  # type: ignore[misc]
 @contextlib.contextmanager
 def substituting(module: nn.Module) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
+        # Libraries then skip the shortcuts that look at values.
+        stack.enter_context(mock.patch.object(torch.compiler, "_is_compiling_flag", True))
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
         torch.backends.mha.set_fastpath_enabled(False)
