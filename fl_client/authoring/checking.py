@@ -26,6 +26,9 @@ from fl_client.result import Outcome, RunResult
 from fl_client.runtime.resolver import Support, survey
 from fl_client.stores.sources import as_factories
 
+MOST_STEPS = 2000
+"""That a reference takes in a round."""
+
 _FLOAT32_EPSILON = float(np.finfo(np.float32).eps)
 _TOLERANCE = 2e-3
 """Of a tensor's largest value, in float32."""

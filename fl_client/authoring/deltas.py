@@ -54,7 +54,7 @@ def _delta(name: str, before: Symbol, after: Symbol, recipe: Recipe) -> Symbol:
     if is_float(before.dtype):
         return after - before
     # Unclipped, it would be outside what noise hides. And a count of steps tells the number of examples.
-    if recipe.noise_multiplier or (recipe.withhold_metrics and recipe.clip_norm is not None):
+    if recipe.hides_counts:
         option = "--noise-multiplier" if recipe.noise_multiplier else "--withhold-metrics"
         raise InvalidArgumentError(
             f"Training changes {name}, a weight of dtype {before.dtype.name}, which cannot be clipped, "

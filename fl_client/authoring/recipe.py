@@ -56,7 +56,7 @@ def _decay(text: str | Decay | None) -> Decay | None:
         return Decay(kind, number)
     raise InvalidArgumentError(
         "A learning rate's schedule must be cosine:ROUNDS, linear:ROUNDS or exponential:FACTOR, with a factor above 0 "
-        f"and at most 1, not {text!r}. A Keras schedule is given as the learning rate itself."
+        f"and at most 1, not {text!r}. A schedule of your own is given as the learning rate itself."
     )
 
 
@@ -104,6 +104,11 @@ class Recipe:
     def weighs_by_examples(self) -> bool:
         """Otherwise clients count alike: noise needs a bounded influence, and a weight is an exact example count."""
         return not (self.noise_multiplier or self.withhold_metrics)
+
+    @property
+    def hides_counts(self) -> bool:
+        """Whether an update may hold nothing that is not clipped."""
+        return bool(self.noise_multiplier) or (self.withhold_metrics and self.clip_norm is not None)
 
     @property
     def shuffle_buffer(self) -> int:

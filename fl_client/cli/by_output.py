@@ -9,10 +9,10 @@ from fl_client.common.errors import InvalidArgumentError
 _FLAGS = {
     "--loss": (
         "[OUTPUT=]NAME",
-        "a Keras loss, such as sparse_categorical_crossentropy or mse; one, or one for each output",
+        "such as sparse_categorical_crossentropy or mse; one, or one for each output",
     ),
     "--loss-weights": ("[OUTPUT=]X", "a factor for each output's loss"),
-    "--metrics": ("[OUTPUT=]NAME", "Keras metrics, such as accuracy"),
+    "--metrics": ("[OUTPUT=]NAME", "such as accuracy"),
     "--weighted-metrics": ("[OUTPUT=]NAME", "metrics that use the sample or class weights"),
     "--sample-weight": ("[OUTPUT=]FEATURE", "the feature that holds each example's weight"),
     "--class-weight": ("CLASS=X", "such as 0=1,1=5; a class that is left out has 1"),
@@ -27,8 +27,8 @@ _FLAGS = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     for flag, (metavar, text) in _FLAGS.items():
         several = {"nargs": "+", "action": "extend"} if flag.endswith("metrics") else {"action": "append"}
-        parser.add_argument(flag, required=flag == "--loss", default=[], metavar=metavar, help=text, **several)
-    parser.add_argument("--check-examples", metavar="PATH", help="for the check against Keras (default: made up)")
+        parser.add_argument(flag, default=[], metavar=metavar, help=text, **several)
+    parser.add_argument("--check-examples", metavar="PATH", help="for the build's check (default: made up)")
 
 
 def keywords(arguments: argparse.Namespace) -> dict[str, Any]:

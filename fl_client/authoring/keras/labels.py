@@ -1,9 +1,7 @@
 """The shape and dtype of an output's labels, and the weights of their classes."""
 
 import enum
-import math
-import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import keras
@@ -15,7 +13,6 @@ from fl_client.common.errors import InvalidArgumentError
 
 _Shape: TypeAlias = Sequence[int | None]
 _INDEXING_OPS = {"OneHot", "GatherV2", "GatherNd", "SparseSoftmaxCrossEntropyWithLogits", "CTCLoss"}
-_MOST_CLASSES = 1 << 24
 
 
 class _Use(enum.Enum):
@@ -87,24 +84,6 @@ def _try(loss: Any, output: tf.TensorSpec, shape: _Shape) -> _Use:
     if not any(op.type == "Cast" and op.inputs[0].dtype.is_floating and op.outputs[0].dtype.is_integer for op in ops):
         return _Use.VALUES
     return _Use.INDICES if any(op.type in _INDEXING_OPS for op in ops) else _Use.INTEGERS
-
-
-def class_weight_table(class_weight: Any) -> list[float]:
-    """The weights by class number, and a last 1 for all further classes."""
-    try:
-        weights = (
-            {int(number): weight for number, weight in class_weight.items()}
-            if isinstance(class_weight, Mapping)
-            else {}
-        )
-    except (TypeError, ValueError):
-        weights = {}
-    are_classes = weights and min(weights) >= 0 and max(weights) < _MOST_CLASSES
-    if not are_classes or not all(isinstance(x, numbers.Real) and math.isfinite(x) for x in weights.values()):
-        raise InvalidArgumentError(
-            "class_weight must map class numbers to finite weights, as in {0: 1, 1: 5} or --class-weight 0=1,1=5."
-        )
-    return [float(weights.get(number, 1)) for number in range(max(weights) + 2)]
 
 
 def weights_of_classes(labels: Any, table: Sequence[float]) -> Any:

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
+from fl_client.authoring.class_weights import class_weight_table
 from fl_client.authoring.keras import features, losses, metrics
-from fl_client.authoring.keras.labels import class_weight_table, weights_of_classes
+from fl_client.authoring.keras.labels import weights_of_classes
 from fl_client.authoring.keras.logits import OutputAnalysis
 from fl_client.authoring.keras.model import layers_of, overrides, stateful_layers
 from fl_client.authoring.keras.outputs import Outputs, declared_outputs

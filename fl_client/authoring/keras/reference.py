@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from fl_client.authoring.checking import NoBatch, Nudge, Unusable
+from fl_client.authoring.checking import MOST_STEPS, NoBatch, Nudge, Unusable
 from fl_client.authoring.front_end import WEIGHT_PREFIX
 from fl_client.authoring.keras.model import epsilon, layers_of, stored_value, summary
 from fl_client.authoring.keras.objective import Batch
@@ -21,7 +21,6 @@ from fl_client.common.tensors import Tensor
 from fl_client.plan.update_names import DELTA_PREFIX
 
 _FEW_EXAMPLES = 3
-_MOST_STEPS = 2000
 _WORDS_PER_LAYER = 4
 
 
@@ -152,9 +151,9 @@ def _first_elements(batches: Any) -> list[Any]:
     options = tf.data.Options()
     options.experimental_optimization.apply_default_optimizations = False
     options.autotune.enabled = False
-    elements = list(itertools.islice(batches.with_options(options), _MOST_STEPS + 1))
+    elements = list(itertools.islice(batches.with_options(options), MOST_STEPS + 1))
     if not elements:
         raise NoBatch("there is no batch.")
-    if len(elements) > _MOST_STEPS:
-        raise Unusable(f"a round has over {_MOST_STEPS:,} steps.")
+    if len(elements) > MOST_STEPS:
+        raise Unusable(f"a round has over {MOST_STEPS:,} steps.")
     return elements
