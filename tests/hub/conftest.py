@@ -1,8 +1,14 @@
+import logging
+
 import pytest
 
 from fl_client.common.extras import is_installed
 
-if not is_installed("peft"):
+if is_installed("peft"):
+    import torch  # noqa: F401 (it sets up its loggers)
+
+    logging.getLogger("torch.__trace").propagate = True  # see tests/torch_ops/conftest.py
+else:
     collect_ignore = ["test_pictures.py", "test_plans.py", "test_sources.py"]
 
 
