@@ -73,7 +73,7 @@ def build_plan(
     label_shape: Sequence[int | None] | Mapping[str, Sequence[int | None]] | None = None,
     preprocess: Callable[[Any], Any] | None = None,
     check_examples: Any = None,
-    task: Literal["text-classification", "causal-lm", "image-classification"] | None = None,
+    task: str | None = None,
     labels: str | Sequence[str] | None = None,
     lora: int | None = None,
     lora_targets: str | Sequence[str] | None = None,
@@ -132,7 +132,8 @@ def build_plan(
             or `(inputs, labels, sample_weights)` batches. It replaces the default parsing. For Keras only.
         check_examples: A few examples for the build's check, in any form that `run_plan` takes.
             By default they are made up.
-        task: What a pretrained model is to learn. It decides the features, the loss and the metrics.
+        task: What a pretrained model is to learn: `text-classification`, `causal-lm` or `image-classification`.
+            It decides the features, the loss and the metrics.
         labels: The classes of a pretrained model's task, as examples name them. By default the model's own.
         lora: The rank of an adapter. Only that and the head are then trained.
         lora_targets: The ends of the names of the layers to adapt.

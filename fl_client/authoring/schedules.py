@@ -28,7 +28,7 @@ def rate_factor(
     except Exception as error:
         raise InvalidArgumentError(
             f"A learning rate's schedule cannot be traced ({type(error).__name__}). It must compute one number from "
-            "the round, which is a tensor, with the ops of the model's own framework, as keras.optimizers.schedules do."
+            "the round, which is a tensor, with the ops of the model's own framework, and without Python's `if`."
         ) from error
     return scheduled if factor is None else scheduled * factor
 

@@ -137,7 +137,7 @@ def _result_graph(
         if recipe.kind == "train":
             state = _next_state(state, aggregate, norm, front_end, recipe)
         metrics = totals.to_report(aggregate, front_end, recipe)
-        if recipe.adaptive_clip is not None and not recipe.withhold_metrics:
+        if norm is not None and recipe.adaptive_clip is not None and not recipe.withhold_metrics:
             metrics[f"server/{CLIP_NORM}"] = norm
         fetches = [graph_parts.named(value, name) for name, value in metrics.items()]
         target = graph_parts.save(state_path, state, "save_server_state")

@@ -26,7 +26,7 @@ _FLAGS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     for flag, (metavar, text) in _FLAGS.items():
-        several = {"nargs": "+", "action": "extend"} if flag.endswith("metrics") else {"action": "append"}
+        several: Any = {"nargs": "+", "action": "extend"} if flag.endswith("metrics") else {"action": "append"}
         parser.add_argument(flag, default=[], metavar=metavar, help=text, **several)
     parser.add_argument("--check-examples", metavar="PATH", help="for the build's check (default: made up)")
 

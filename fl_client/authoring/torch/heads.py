@@ -164,7 +164,8 @@ class Head:
                 output = output.sigmoid() if self._class_axis is None else output.softmax(self._class_axis)
             errors = (output - labels).float()
             return errors.square() if kind == "mse" else errors.abs(), torch.ones_like(errors)
-        if self._named is None and losses.takes_logits(self._request.loss) is None and output.shape[1:].numel() > 1:
+        is_binary = self.takes_from_logits or losses.takes_logits(self._request.loss) is not None
+        if not is_binary and output.shape[1:].numel() > 1:
             raise InvalidArgumentError(f"Cannot tell what {metric} means for this loss. Give a metric of your own.")
         is_guessed, is_true = output > (0 if self._are_logits else 0.5), labels > 0.5
         counted = {"accuracy": torch.ones_like(is_true), "precision": is_guessed, "recall": is_true}[kind]

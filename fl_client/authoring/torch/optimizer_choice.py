@@ -65,7 +65,7 @@ def _plain(setting: Any) -> Any:
 
 
 def _instance(given: Any, weights: list[Any]) -> Any:
-    optimizer = _NAMED.get(given.lower()) if isinstance(given, str) else given
+    optimizer: Any = _NAMED.get(given.lower()) if isinstance(given, str) else given
     if isinstance(optimizer, type | functools.partial):
         try:
             optimizer = optimizer(weights)

@@ -76,7 +76,7 @@ class TorchReference:
             for key, x in end.items()
             if key not in self._trainer.withheld and not np.array_equal(x, start[key])
         }
-        return deltas | {f"metrics/{name}": np.float32(x)[...] for name, x in metrics.items()}
+        return deltas | {f"metrics/{name}": np.array(x, np.float32) for name, x in metrics.items()}
 
     def _run(self, batches: Sequence[Mapping[str, Any]]) -> dict[str, float]:
         trainer, rate, mu = self._trainer, self._recipe.learning_rate, self._recipe.proximal_mu

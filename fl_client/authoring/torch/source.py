@@ -87,7 +87,7 @@ def load_sample(sample: Any, module: Any) -> tuple[dict[str, Any], bool]:
         named = dict(zip(names, sample, strict=False))
     else:
         named = {"x": sample[0] if isinstance(sample, tuple) and sample else sample}
-    tensors = {name: _tensor(name, each) for name, each in named.items()}
+    tensors = {name: _tensor(name, each, module) for name, each in named.items()}
     if len({len(each) for each in tensors.values()}) != 1:
         raise InvalidArgumentError("The tensors of sample_input must all have the batch's size as their first.")
     return tensors, isinstance(sample, Mapping)
@@ -104,8 +104,12 @@ def _arrays_in(path: Path) -> Any:
         ) from None
 
 
-def _tensor(name: Any, given: Any) -> Any:
-    tensor = torch.tensor(given.copy()) if isinstance(given, np.ndarray) and given.dtype.name in DTYPES else given
+def _tensor(name: Any, given: Any, module: Any) -> Any:
+    tensor = given
+    if isinstance(given, np.ndarray) and given.dtype.name in DTYPES:
+        is_double = any(each.dtype == torch.float64 for each in module.parameters())
+        is_numpy_s_default = given.dtype.name == "float64" and not is_double
+        tensor = torch.tensor(given.astype("float32" if is_numpy_s_default else given.dtype.name))
     is_batch = isinstance(tensor, torch.Tensor) and tensor.ndim and tensor.numel() and dtype_name(tensor) in DTYPES
     if not (is_batch and isinstance(name, str)):
         raise InvalidArgumentError(

@@ -12,7 +12,7 @@ from fl_client.authoring.class_weights import class_weight_table
 from fl_client.authoring.graphs import ops
 from fl_client.authoring.graphs.datasets import parse_examples
 from fl_client.authoring.graphs.evaluation import evaluate
-from fl_client.authoring.graphs.graph import Spec, Symbol
+from fl_client.authoring.graphs.graph import Spec, Symbol, control_dependencies, operation
 from fl_client.authoring.recipe import Recipe
 from fl_client.authoring.torch.borrowing import in_mode, on_copies, summary
 from fl_client.authoring.torch.heads import Head, Request, plain_name
@@ -20,7 +20,7 @@ from fl_client.authoring.torch.probing import Watch
 from fl_client.authoring.torch.source import dtype_name, load_sample
 from fl_client.authoring.torch.task import Score
 from fl_client.common.errors import FlClientError, InvalidArgumentError
-from fl_client.common.tensors import FLOAT32, INT64, strings
+from fl_client.common.tensors import FLOAT32, INT64, DType, strings
 
 _TRIAL_SIZE = 3
 _NEED_A_LOSS = ("metrics", "weighted_metrics", "loss_weights", "sample_weight", "class_weight", "label_shape")
@@ -80,7 +80,7 @@ class Supervised:
         self._weights = each(recipe.sample_weight, "sample_weight")
         shape = recipe.label_shape
         is_one_shape = isinstance(shape, list | tuple) and not any(isinstance(x, list | tuple) for x in shape)
-        requests = {
+        requests: dict[str, dict[str, Any]] = {
             "loss": each(recipe.loss, "loss"),
             "label_shape": dict.fromkeys(outputs, shape) if is_one_shape else each(shape, "label_shape"),
             "label_dtype": each(recipe.label_dtype, "label_dtype"),
@@ -137,7 +137,7 @@ class Supervised:
         parsed = parse_examples(
             serialized, {name: Spec(kinds[name], tuple(x.shape[1:])) for name, x in self.sample.items()}
         )
-        return {name: ops.cast(parsed[name], np.dtype(dtype_name(x))) for name, x in self.sample.items()}
+        return {name: _cast(name, parsed[name], np.dtype(dtype_name(x))) for name, x in self.sample.items()}
 
     def read(self, examples: Sequence[bytes]) -> dict[str, Any]:
         return {name: torch.tensor(x) for name, x in evaluate(self.parse, strings(examples)).items()}
@@ -148,7 +148,8 @@ class Supervised:
     def _scored(self, returned: Any, batch: Mapping[str, Any]) -> Score:
         if self._recipe.loss is None:
             return Score(_own_loss(returned), {})
-        outputs, terms, metrics = self._outputs(returned), [], {}
+        outputs, terms = self._outputs(returned), []
+        metrics: dict[str, tuple[Any, Any]] = {}
         for name, head in self._heads.items():
             labels = batch[name or self._recipe.label]
             weights = batch.get(self._weights[name])
@@ -166,6 +167,15 @@ class Supervised:
         if not terms:
             raise InvalidArgumentError("No output has a loss. Give one.")
         return Score(sum(terms[1:], terms[0]), metrics)
+
+
+def _cast(feature: str, parsed: Symbol, dtype: DType) -> Symbol:
+    if dtype.kind not in "iu" or dtype == INT64:
+        return ops.cast(parsed, dtype)
+    fits = ops.reduce_all((parsed >= np.iinfo(dtype).min) & (parsed <= np.iinfo(dtype).max))
+    message = f"an example's {feature} does not fit {dtype}. Correct it, or build from a sample of another dtype"
+    with control_dependencies([operation("Assert", fits, [message], name="feature_out_of_range")]):
+        return ops.cast(parsed, dtype)
 
 
 def _own_loss(returned: Any) -> Any:
