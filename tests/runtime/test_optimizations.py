@@ -12,7 +12,7 @@ from fl_client.runtime import native
 from fl_client.runtime.compiler import C_OPTIMIZATIONS, OPTIMIZATIONS
 from fl_client.runtime.compiler.passes import stand_ins
 from fl_client.runtime.executor import Executable
-from fl_client.runtime.ir import Graph
+from fl_client.runtime.ir import Graph, Node, Origin, Value
 from fl_client.stores.tables.examples import example
 from tests.support.compiled import census, resolved, run
 from tests.support.runtime import frozen
@@ -140,11 +140,11 @@ def after_a_mask(a, b):
 
 def recurrence(a, b):
     with tf.GradientTape() as tape:
-        rows = tf.reshape(a, [8, 4, SIZE])
-        tape.watch([rows, b])
-        states = tf.scan(lambda state, row: tf.tanh(row @ b + state @ b), rows, tf.zeros([4, SIZE]))
-    by_rows, by_weights = tape.gradient(states, [rows, b])
-    return a - 0.1 * tf.reshape(by_rows, a.shape) - 0.1 * by_weights
+        rows, recurrent = tf.reshape(a, [8, 4, SIZE]), tf.sin(b)
+        tape.watch([rows, b, recurrent])
+        states = tf.scan(lambda state, row: tf.tanh(row @ b + state @ recurrent), rows, tf.zeros([4, SIZE]))
+    gradients = tape.gradient(states, [rows, b, recurrent])
+    return a - 0.1 * tf.add_n([tf.reshape(gradient, a.shape) for gradient in gradients])
 
 
 def filter_update(a, b):
@@ -165,11 +165,10 @@ def normalised_and_back(a, b):
     return a + tf.reduce_mean(far * scaled * shifted * x, 0)
 
 
-def update_then_read(a, b):
-    """In this order the old weights are still needed when the new ones are made, so these need a copy."""
-    updated = dense_update(a, b)
-    with tf.control_dependencies([updated]):
-        return updated, tf.matmul(b, a)
+def update_at_the_end(a, b):
+    """As written, the gradient is kept until all the products are done."""
+    gradient = a @ a
+    return gradient @ a @ a @ a, b - tf.tanh(gradient)
 
 
 CASES = {
@@ -180,12 +179,12 @@ CASES = {
     "multiply_before_scan": Case(recurrence, fewer="products in scans"),
     "multiply_after_scan": Case(recurrence, fewer="products in scans"),
     "sum_after_scan": Case(recurrence, fewer="products in scans"),
-    "update_weights_early": Case(update_then_read, fewer="instructions"),
+    "update_weights_early": Case(update_at_the_end, fewer="bytes in arenas"),
     "recompute_cheap_values": Case(normalised_and_back, more="Tanh"),
     "run_in_bands": Case(normalised_and_back, more="bands"),
     "broadcast_last": Case(lambda a, b: a + tf.broadcast_to(b[0], a.shape) / 3, fewer="large scalings"),
     "tile_is_broadcast": Case(lambda a, b: a + tf.tile(b[:1], [SIZE, 1]), fewer="Tile"),
-    "negate_after_sum": Case(lambda a, b: a + tf.reduce_sum(-(a * b), 0), fewer="instructions"),
+    "negate_after_sum": Case(lambda a, b: a + tf.reduce_sum(-(a * b), 0), fewer="large scalings"),
     "share_difference": Case(lambda a, b: tf.math.squared_difference(a, b) + (a - b), fewer="SquaredDifference"),
     "merge_reversals": Case(lambda a, b: tf.reverse(tf.reverse(a, [0]), [0]) + b, fewer="ReverseV2"),
     "scale_gradient_instead_of_filters": Case(filter_update, fewer="large scalings"),
@@ -252,7 +251,8 @@ def loop_of(case):
             return new if isinstance(new, tuple) else (new, state[1])
 
         results = tf.data.Dataset.range(3).reduce((a, b), step)
-    return with_builtins(resolved(graph, [a, b], [results[0] + results[1]]), case.as_builtins)
+        total = results[0] + results[1]
+    return with_builtins(resolved(graph, [a, b], [total]), case.as_builtins)
 
 
 def with_builtins(graph, replacements):
@@ -276,6 +276,7 @@ def observed_run(graph, disabled):
     counts = census(executable)
     counts.update({"draws in C": draw.call_count, machine.call_args.args[1]: 1})
     counts["bands"] = sum(repeats for call in program.call_args_list for _, repeats, bands in call.args[5] if bands)
+    counts["bytes in arenas"] = sum(call.args[0][0] for call in program.call_args_list)
     counts["stand-ins"] = stand_in.call_count
     return result, counts
 
@@ -297,3 +298,30 @@ def test_an_optimization_fires_and_keeps_the_result(name):
     else:
         assert with_it[case.fewer] < without_it[case.fewer]
     assert_same(result, expected)
+
+
+def through_int8_twice(stored):
+    def step(a, b):
+        weights = tf.cast(stored(b), tf.float32)
+        hidden = tf.math.cumsum(tf.tile(a[:1], [1, 10]) @ weights, 1)  # NumPy has this op, between the products
+        return a + tf.tanh(tf.matmul(hidden, weights, transpose_b=True) / 1e6)[:, :SIZE]
+
+    return loop_of(Case(step))
+
+
+def test_int8_weights_that_two_segments_read_never_become_floats():
+    _, counts = observed_run(through_int8_twice(lambda b: tf.tile(tf.cast(b * 9, tf.int8), [10, 10])), set())
+    assert counts["Cast"] == 3  # one to int8, and one from it in each segment
+    assert counts["bytes in arenas"] < 4 * (10 * SIZE) ** 2
+
+
+def test_int8_weights_may_be_a_constant_that_is_too_large_to_fold():
+    graph = through_int8_twice(lambda _: np.eye(10 * SIZE, dtype=np.int8))
+    assert_same(observed_run(graph, set())[0], observed_run(graph, C_OPTIMIZATIONS)[0])
+
+
+def test_a_trace_skips_tflites_product_too():
+    a = np.ones((200, 200), np.float32)
+    product = Node("BatchMatMul", (), (Value(),), {"Tout": a.dtype}, Origin("product", "BATCH_MATMUL"))
+    (result,) = stand_ins.stand_ins(product, [a, a], apply=None, most_bytes=1 << 30)
+    assert (result.shape, result.strides) == ((200, 200), (0, 0))
