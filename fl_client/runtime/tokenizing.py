@@ -18,6 +18,9 @@ import tokenizers
 from fl_client.common.errors import KernelError
 from fl_client.common.limits import Limits
 
+if not hasattr(tokenizers.Tokenizer, "encode_batch_fast"):  # installing the extra replaces such a version
+    raise ImportError("this version of tokenizers has another interface")
+
 PARTS = ("added_tokens", "normalizer", "pre_tokenizer", "model")
 """What is used of a `tokenizer.json`. Truncation, special tokens and padding are for the op to do."""
 
