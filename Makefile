@@ -28,7 +28,7 @@ NEED_LIGHT_EXTRAS := tests/checkin tests/secagg tests/serving
 ARM_TESTS := tests/runtime tests/test_plan_kinds.py tests/test_run_plan.py tests/test_thread_limit.py
 TURNS := 3
 
-.PHONY: demo fleet-demo test quick lowest arm accounting lint plans docs protos constraints benchmark benchmark-pytorch clean
+.PHONY: demo fleet-demo test quick lowest arm accounting lint plans docs protos constraints benchmark benchmark-pytorch benchmark-twins clean
 
 demo: $(BASE)/.ready
 	$(BASE)/bin/fl-client run-plan plans/digits/plan.pb
@@ -100,6 +100,12 @@ benchmark: $(BASE)/.ready $(DEV)/.ready $(REFERENCE)/.ready $(FLOWER)/.ready
 benchmark-pytorch: $(BASE)/.ready $(DEV)/.ready $(TORCH)/.ready
 	$(QUIETLY) $(DEV)/bin/python -m benchmarks.networks.build $(NETWORKS)
 	$(BASE)/bin/python -m benchmarks.against_pytorch --torch-python=$(TORCH)/bin/python --turns=$(TURNS) $(NETWORKS)
+
+# The same networks, built from PyTorch and from Keras.
+benchmark-twins: $(BASE)/.ready $(DEV)/.ready
+	$(QUIETLY) $(DEV)/bin/python -m benchmarks.networks.build $(NETWORKS)
+	$(DEV)/bin/python -m benchmarks.networks.build_torch $(NETWORKS)
+	$(BASE)/bin/python -m benchmarks.against_keras --turns=$(TURNS) $(NETWORKS)
 
 clean:
 	rm -rf $(BASE) $(DEV) $(QUICK) $(LOWEST) $(FLEET) $(ACCOUNTING) $(TOOLS) $(REFERENCE) $(FLOWER) $(TORCH) $(ARM)

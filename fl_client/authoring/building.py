@@ -22,10 +22,11 @@ from fl_client.common.tensors import Tensor
 from fl_client.plan.embedded import serialize_plan
 from fl_client.plan.update_names import SECURE_PREFIX
 from fl_client.result import RunResult
-from fl_client.runtime.kernels import decoding
+from fl_client.runtime.kernels import decoding, pretrained
 from fl_client.runtime.resolver import Support
 
 _log = logging.getLogger(__name__)
+_OPS_OF_EXTRAS = {"images": decoding.OPS | {pretrained.PREPARE_PICTURES}, "text": {pretrained.TOKENIZE_TEXT}}
 
 
 @attrs.frozen
@@ -57,7 +58,7 @@ def build(front_end: FrontEnd, reference_for: Callable[[Mapping[str, Tensor]], R
             "Replace the layer, loss or metric behind that, and please report the model as a fault of fl-client."
         )
     lacking = (op for op, support in candidate.supports.items() if support not in (Support.NATIVE, Support.LITERT))
-    unsupported = tuple(op for op in lacking if op not in decoding.OPS)
+    unsupported = tuple(op for op in lacking if not any(op in each for each in _OPS_OF_EXTRAS.values()))
     if tflite_fault:
         _log.warning(
             "The plan has its GraphDef alone, which fl-client runs but a TFLite-only client does not, because "
@@ -66,8 +67,9 @@ def build(front_end: FrontEnd, reference_for: Callable[[Mapping[str, Tensor]], R
         )
     if verdict.skipped:
         _log.warning("The check against %s was skipped: %s", reference.name, verdict.skipped)
-    if decoders := sorted(decoding.OPS & candidate.supports.keys()):
-        _log.warning("The plan decodes pictures (%s), so a device needs the images extra.", ", ".join(decoders))
+    for extra, its_ops in _OPS_OF_EXTRAS.items():
+        if used := sorted(op for op in candidate.supports if op in its_ops):
+            _log.warning("The plan uses %s, so a device needs the %s extra.", ", ".join(used), extra)
     if unsupported:
         _log.warning("A device without TensorFlow cannot run these ops of the plan: %s.", ", ".join(unsupported))
     files = {

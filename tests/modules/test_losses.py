@@ -118,6 +118,13 @@ def test_class_weights_reach_the_loss_and_the_weighted_metrics(tmp_path):
     assert update["metrics/weighted_accuracy"] == pytest.approx(mean(hits * weights) / mean(weights))
 
 
+def test_auc_ranks_the_examples_of_all_batches(tmp_path):
+    module, rows = nn.Linear(1, 1), {"x": torch.arange(6.0)[:, None], "y": torch.tensor([[0.0, 1, 0, 1, 1, 0]]).T}
+    module.load_state_dict({"weight": torch.ones(1, 1), "bias": torch.tensor([-3.0])})
+    update = update_of(build(module, rows, tmp_path, kind="eval", loss="bce", metrics=["auc"]), rows)
+    assert update["metrics/auc"] == pytest.approx(5 / 9)
+
+
 def test_several_outputs_with_weights_for_their_losses_and_examples(tmp_path):
     module = Function(lambda x: {"kind": x[:, :3], "size": x[:, 3:5], "spare": x})
     rows = {"x": torch.randn(COUNT, 2), "kind": classes(), "size": fractions(2), "trust": torch.rand(COUNT)}
@@ -152,7 +159,7 @@ def test_a_module_that_returns_its_loss_needs_no_label(tmp_path):
         (shaped(3), {"loss": "mse", "label_shape": [2]}, r"takes labels of shape \[3\]"),
         (shaped(3), {"loss": "mse", "label_shape": [None]}, "fixed sizes"),
         (shaped(3), {"loss": "mse", "metrics": "accuracy"}, "Cannot tell what accuracy means"),
-        (shaped(3), {"loss": SPARSE, "metrics": "auc"}, "not 'auc'"),
+        (shaped(3), {"loss": SPARSE, "metrics": "f1"}, "not 'f1'"),
         (shaped(3), {"loss": SPARSE, "metrics": "recall"}, "labels that are classes"),
         (shaped(3), {"loss": nn.MSELoss(), "sample_weight": "w"}, "reduction='none'"),
         (shaped(3), {"loss": nn.CosineEmbeddingLoss()}, "fails on labels of float32"),

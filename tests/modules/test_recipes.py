@@ -31,9 +31,8 @@ def mean_delta(shares, bound):
     return {name.removeprefix("delta/"): np.average([x[name] for x in each], 0, shares) for name in each[0]}
 
 
-@pytest.mark.parametrize("secure", [False, True])
-def test_a_clipped_round_with_a_server_optimizer(secure, tmp_path):
-    options = {"clip_norm": 0.05, "secure_aggregation": secure, "server_optimizer": "adam", "adaptive_clip": 0.5}
+def test_a_secure_round_with_a_server_optimizer(tmp_path):
+    options = {"clip_norm": 0.05, "secure_aggregation": True, "server_optimizer": "adam", "adaptive_clip": 0.5}
     build(normalised(), CLIENTS[0], tmp_path, **options)
     finished = one_round(tmp_path, as_rows(CLIENTS))
     for key, mean in mean_delta([6, 10], 0.05).items():

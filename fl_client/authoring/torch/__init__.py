@@ -5,7 +5,7 @@ import re
 import sys
 from typing import Any
 
-_WEIGHT_FILES = (".pt", ".pth", ".bin", ".pkl", ".ckpt", ".safetensors")
+_WEIGHT_FILES = (".pt", ".pt2", ".pth", ".bin", ".pkl", ".ckpt", ".safetensors")
 """They hold no module that we would load, and are refused with the way to give one."""
 
 

@@ -11,7 +11,9 @@ import torch
 from fl_client.authoring.torch import losses, probing
 from fl_client.common.errors import InvalidArgumentError
 
-_METRICS = ("accuracy", "precision", "recall", "mse", "mae")
+_METRICS = ("accuracy", "auc", "precision", "recall", "mse", "mae")
+_SCORE_BINS = 199
+"""Those between the 200 thresholds of Keras's AUC."""
 _ALIASES = {
     **dict.fromkeys(["acc", "sparse_categorical_accuracy", "categorical_accuracy", "binary_accuracy"], "accuracy"),
     "mean_squared_error": "mse",
@@ -141,7 +143,10 @@ class Head:
             values, counts = self._measure(metric, output, labels)
             if is_weighted and weights is not None:
                 counts = counts * _aligned(weights, values, f"metric {name}")
-            sums[name] = (values * counts).sum(), counts.sum()
+            if not callable(metric) and _kind(metric) == "auc":
+                sums[name] = _histograms(values, labels.reshape(values.shape) > 0.5, counts)
+            else:
+                sums[name] = (values * counts).sum(), counts.sum()
         return sums
 
     def _measure(self, metric: Any, output: Any, labels: Any) -> tuple[Any, Any]:
@@ -156,7 +161,7 @@ class Head:
             guesses = output.argmax(self._class_axis)
             classes = self.classes(labels).reshape(guesses.shape)
             return (guesses == classes).float(), (classes >= 0).float()
-        if not self._has_a_label_for_each_value or (kind in ("precision", "recall") and self._class_axis is not None):
+        if not self._has_a_label_for_each_value or (kind not in ("mse", "mae") and self._class_axis is not None):
             raise InvalidArgumentError(f"The metric {metric} does not go with labels that are classes. Use accuracy.")
         labels = labels.reshape(output.shape)
         if kind in ("mse", "mae"):
@@ -167,9 +172,18 @@ class Head:
         is_binary = self.takes_from_logits or losses.takes_logits(self._request.loss) is not None
         if not is_binary and output.shape[1:].numel() > 1:
             raise InvalidArgumentError(f"Cannot tell what {metric} means for this loss. Give a metric of your own.")
+        if kind == "auc":
+            return output.sigmoid() if self._are_logits else output, torch.ones_like(output)
         is_guessed, is_true = output > (0 if self._are_logits else 0.5), labels > 0.5
         counted = {"accuracy": torch.ones_like(is_true), "precision": is_guessed, "recall": is_true}[kind]
         return (is_guessed == is_true).float(), counted.float()
+
+
+def _histograms(probabilities: Any, is_true: Any, counts: Any) -> tuple[Any, Any]:
+    bins = ((probabilities * _SCORE_BINS).ceil() - 1).long().clamp(0, _SCORE_BINS - 1).flatten()  # NaN too
+    empty = torch.zeros(_SCORE_BINS, dtype=counts.dtype)
+    positives, negatives = (empty.index_add(0, bins, (counts * each).flatten()) for each in (is_true, ~is_true))
+    return positives, negatives
 
 
 def _aligned(weights: Any, values: Any, what: str) -> Any:

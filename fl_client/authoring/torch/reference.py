@@ -84,19 +84,27 @@ class TorchReference:
         factor = float(rate(torch.tensor(0, dtype=torch.int32))) if callable(rate) and self._trains else 1.0
         optimizer = trainer.optimizer.fresh(weights, factor) if trainer.optimizer else None
         anchors = {key: weights[key].detach().clone() for key in trainer.trainable if mu}
-        sums: dict[str, Any] = collections.defaultdict(lambda: np.zeros(2))
+        sums: dict[str, Any] = collections.defaultdict(float)
         for step, batch in enumerate(batches):
             with contextlib.nullcontext() if seed is None else same_draws(seed + step * NEXT_SEED):
                 loss, metrics = trainer.task.score(self._module, batch)
             count = len(next(iter(batch.values())))
-            sums["loss"] += loss.item() * count, count
+            sums["loss"] += np.array([loss.item() * count, count])
             for name, pair in metrics.items():
-                sums[name] += [each.item() for each in pair]
+                sums[name] += np.array([each.tolist() for each in pair])
             if optimizer is not None:
                 optimizer.zero_grad()
-                (loss + sum(mu / 2 * (weights[key] - x).square().sum() for key, x in anchors.items())).backward()
+                pull = sum(mu / 2 * (weights[key] - x).square().sum() for key, x in anchors.items())
+                (loss + pull).backward(inputs=[x for x in weights.values() if x.requires_grad])  # not the loss's own
                 optimizer.step()
-        return {name: total / (count or 1) for name, (total, count) in sums.items()}
+        return {name: _reported(*pair) for name, pair in sums.items()}
+
+
+def _reported(first: Any, second: Any) -> float:
+    if first.ndim:  # the chance that a positive label outscores a negative one
+        pairs = np.outer(first, second)
+        first, second = np.tril(pairs, -1).sum() + pairs.trace() / 2, pairs.sum()
+    return first / (second or 1)
 
 
 def _order(count: int, recipe: Recipe) -> list[list[int]]:

@@ -10,7 +10,8 @@ class Score(NamedTuple):
     loss: Any
     """A scalar. A round reports its mean, by the batches' sizes."""
     metrics: Mapping[str, tuple[Any, Any]]
-    """Each as two scalars. A round reports the sum of the first over the sum of the second."""
+    """Each as two scalars: a round reports the sum of the first over the sum of the second. Or as two vectors, which
+    count the positive and the negative labels by rising score: a round reports the area under their ROC curve."""
 
 
 class Task(Protocol):

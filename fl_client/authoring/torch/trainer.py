@@ -12,7 +12,7 @@ from fl_client.authoring.front_end import EXAMPLE_COUNT, LOSS_TOTAL, SEED_PREFIX
 from fl_client.authoring.frozen import DIGEST
 from fl_client.authoring.graphs import ops
 from fl_client.authoring.graphs.datasets import Dataset
-from fl_client.authoring.graphs.graph import Graph, Symbol
+from fl_client.authoring.graphs.graph import Graph, Symbol, op
 from fl_client.authoring.recipe import Recipe
 from fl_client.authoring.schedules import ROUND
 from fl_client.authoring.torch import optimizer_choice
@@ -50,7 +50,8 @@ class Trainer:
             raise InvalidArgumentError(f"A plan has another use for the name {taken[0]!r}. Rename that in the module.")
         self._trains = recipe.kind == "train"
         self.optimizer = optimizer_choice.choose(recipe, self._state) if self._trains else None
-        self._metrics: list[str] = []
+        self._metrics: dict[str, tuple[int, ...]] = {}
+        """With the shape of each one's totals."""
         self._step = self._trace(trains=self._trains, differentiate=self._trains)
         self._settings: dict[str, Mapping[str, Any]] = {}
         if self.optimizer is not None:
@@ -75,7 +76,7 @@ class Trainer:
     def _trace(self, *, trains: bool, differentiate: bool) -> Step:
         def score(module: Any, batch: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
             loss, metrics = self.task.score(module, batch)
-            self._metrics = list(metrics)
+            self._metrics = {name: tuple(pair[0].shape) for name, pair in metrics.items()}
             return loss, {_total(name, at): x for name, pair in metrics.items() for at, x in enumerate(pair)}
 
         sample, lengths, size = self.task.sample, self.task.lengths, self._recipe.batch_size
@@ -94,8 +95,9 @@ class Trainer:
     def initial_state(self, restored: Mapping[str, Symbol]) -> State:
         variables = {**restored, **{key: ops.transpose(restored[key], axes) for key, axes in self._step.orders.items()}}
         slots = {key: self._rule.first_slots(own, variables[key]) for key, own in self._settings.items()}
-        names = [LOSS_TOTAL, EXAMPLE_COUNT, *(_total(name, at) for name in self._metrics for at in (0, 1))]
-        return State(variables, (ops.constant(0.0), slots), dict.fromkeys(names, ops.constant(0.0)))
+        totals = {_total(name, at): ops.zeros(shape) for name, shape in self._metrics.items() for at in (0, 1)}
+        zero = ops.constant(0.0)
+        return State(variables, (zero, slots), {LOSS_TOTAL: zero, EXAMPLE_COUNT: zero, **totals})
 
     def step(self, state: State, batch: Mapping[str, Symbol], adjustments: Adjustments) -> State:
         before, (steps, slots) = state.variables, state.optimizer
@@ -125,7 +127,7 @@ class Trainer:
 
     def metrics(self, totals: Mapping[str, Symbol]) -> dict[str, Symbol]:
         pairs = {"loss": (LOSS_TOTAL, EXAMPLE_COUNT)} | {x: (_total(x, 0), _total(x, 1)) for x in self._metrics}
-        return {name: totals[a] / ops.where(ops.equal(totals[b], 0), 1, totals[b]) for name, (a, b) in pairs.items()}
+        return {name: _reported(totals[a], totals[b]) for name, (a, b) in pairs.items()}
 
     def scheduled(self, schedule: Callable[[Any], Any], finished_rounds: Symbol) -> Symbol:
         def rate(module: Any, batch: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -142,6 +144,14 @@ class Trainer:
 
 def _total(metric: str, position: int) -> str:
     return f"{TOTALS_PREFIX}{metric}/{position}"
+
+
+def _reported(first: Symbol, second: Symbol) -> Symbol:
+    """As `Score` says."""
+    if first.shape:
+        above = op("Cumsum", first, 0, exclusive=True, reverse=True).with_shape(first.shape)
+        first, second = ops.reduce_sum(second * (above + first / 2)), ops.reduce_sum(first) * ops.reduce_sum(second)
+    return first / ops.where(ops.equal(second, 0), 1, second)
 
 
 def _channel_axis(module: Any, key: str) -> int:
