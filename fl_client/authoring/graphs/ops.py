@@ -66,10 +66,6 @@ def shape(x: Symbol) -> Symbol:
     return op("Shape", x).with_shape((None if x.shape is None else len(x.shape),))
 
 
-def size(x: Symbol) -> Symbol:
-    return op("Size", x).with_shape(())
-
-
 def dimension(x: Symbol, axis: int) -> Symbol:
     """The size of one axis, as an int32 scalar."""
     return op("GatherV2", shape(x), axis, 0).with_shape(())
@@ -78,10 +74,6 @@ def dimension(x: Symbol, axis: int) -> Symbol:
 def reshape(x: Any, shape: Any) -> Symbol:
     """Here and elsewhere, a shape is a symbol, or a sequence of numbers and scalar symbols."""
     return op("Reshape", x, shape).with_shape(_static(shape))
-
-
-def broadcast_to(x: Any, shape: Any) -> Symbol:
-    return op("BroadcastTo", x, shape).with_shape(_static(shape))
 
 
 def transpose(x: Symbol, axes: Sequence[int]) -> Symbol:
@@ -122,8 +114,6 @@ def reduce(kind: str, x: Any, axes: Sequence[int] | None = None, *, keepdims: bo
 
 
 reduce_all = functools.partial(reduce, "All")
-reduce_max = functools.partial(reduce, "Max")
-reduce_mean = functools.partial(reduce, "Mean")
 reduce_sum = functools.partial(reduce, "Sum")
 
 
