@@ -27,12 +27,14 @@ def main() -> None:
     parser.add_argument("--checkpoint", type=Path, help="default: checkpoint.ckp in the folder")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--isolate", action="store_true")
+    parser.add_argument("--cpu-time", action="store_true", help="count CPU time, which a busy machine changes less")
     arguments = parser.parse_args()
 
+    clock = time.process_time if arguments.cpu_time else time.perf_counter
     folder, seconds = arguments.folder, []
     with tempfile.TemporaryDirectory() as scratch:
         for _ in range(arguments.runs):
-            started = time.perf_counter()
+            started = clock()
             run_round(
                 folder / "plan.pb",
                 examples=arguments.examples or folder / "examples.npz",
@@ -41,7 +43,7 @@ def main() -> None:
                 threads=arguments.threads,
                 isolate=arguments.isolate,
             )
-            seconds.append(time.perf_counter() - started)
+            seconds.append(clock() - started)
     print(json.dumps({"seconds": seconds, "peak_megabytes": own_peak_megabytes()}))
 
 

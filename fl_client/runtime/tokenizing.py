@@ -56,7 +56,7 @@ class Tokenizer:
             raise KernelError(f"the tokenizer's description is larger than {_MOST_DESCRIPTION_BYTES >> 20} MiB")
         with _explaining("the tokenizer's description is damaged, or too new for the installed tokenizers library"):
             given = json.loads(description)
-            parts = {"added_tokens": []} | {name: given[name] for name in PARTS if name in given}
+            parts: dict[str, Any] = {"added_tokens": [], **{name: given[name] for name in PARTS if name in given}}
             _check_lengths(parts)
             _check_model(parts["model"])
             self._growth = math.prod(map(_growth, _steps_of(parts)))

@@ -4,6 +4,7 @@ import csv
 import functools
 import io
 import json
+import os
 
 import attrs
 import numpy as np
@@ -45,8 +46,10 @@ CASES = {
     "bert": Case(tiny.bert, "text-classification", "AutoModelForSequenceClassification", NOTES),
     "gpt2": Case(tiny.gpt2, "causal-lm", "AutoModelForCausalLM", NOTES),
     "resnet": Case(tiny.resnet, "image-classification", "AutoModelForImageClassification", PHOTOS),
-    "whole gpt2": Case(tiny.gpt2, "text-classification", "AutoModelForSequenceClassification", NOTES, lora=None),
 }
+IS_THOROUGH = bool(os.environ.get("FL_CLIENT_THOROUGH"))
+if IS_THOROUGH:
+    CASES["whole gpt2"] = attrs.evolve(CASES["bert"], make=tiny.gpt2, lora=None)
 
 
 @attrs.frozen
@@ -249,6 +252,7 @@ def test_exports_that_are_refused(project, tmp_path):
     assert not (tmp_path / "adapter").exists()
 
 
+@pytest.mark.skipif(not IS_THOROUGH, reason="another build; set FL_CLIENT_THOROUGH=1")
 def test_the_manuals_examples_run(project, notes, monkeypatch, capsys):
     """With a tiny model in the place of the hub's."""
     monkeypatch.chdir(notes.parent)

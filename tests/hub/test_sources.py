@@ -90,7 +90,7 @@ def test_code_beside_a_known_model_is_not_run(folder):
         ({"labels": "spam,,ham"}, "labels must be"),
         ({"labels": None}, "names no classes"),
         ({"task": "causal-lm"}, "Leave --labels"),
-        ({"task": "image-classification"}, "Cannot load the image processor"),
+        ({"task": "image-classification"}, "is a bert model, which cannot do image-classification"),
         ({"task": "image-classification", "max_length": 9}, "Leave --max-length"),
         ({"max_length": 25}, "at most 24 tokens"),
         ({"max_length": 2}, "no room for text"),

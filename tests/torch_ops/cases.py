@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import nn
 from torch.nn import functional as F  # noqa: N812
+from torch.utils.checkpoint import checkpoint
 
 
 class Case(NamedTuple):
@@ -74,6 +75,16 @@ class _Buffers(nn.Module):
         self.calls += 1
         self.average = 0.9 * self.average + 0.1 * x.mean(0)
         return self.linear(x - self.average) * self.calls + self.fixed * self.hidden - self.plain
+
+
+class _Reversal(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(context, gradient):
+        return -0.5 * gradient
 
 
 def _in_place(x):
@@ -157,7 +168,8 @@ MORE_CASES = {
         lambda: nn.Conv2d(4, 2, 3, padding=1, padding_mode="replicate"),
         lambda: nn.Conv2d(4, 2, 3, padding=1, padding_mode="circular"),
         lambda: nn.Conv2d(4, 2, 1, stride=2, padding=2),
-        lambda: nn.Conv2d(4, 4, 3, (1, 2), groups=4),
+        lambda: nn.Conv2d(4, 4, 3, (1, 2), 1, groups=4),
+        lambda: nn.Conv2d(4, 4, (6, 2), (1, 2), groups=4),
         lambda: nn.Conv2d(4, 4, 3, padding=2, dilation=2, groups=4),
         lambda: nn.ConvTranspose2d(4, 4, 2, 2, groups=2, dilation=2, output_padding=1),
         lambda: nn.ConvTranspose2d(4, 4, 3, 2, groups=4),
@@ -263,6 +275,11 @@ MORE_CASES = {
     "causal encoder": text(
         lambda x, _, encoder: encoder(x, mask=_causal(x)),
         lambda: nn.TransformerEncoder(_encoder(norm_first=True), 1, enable_nested_tensor=False),
+    ),
+    "gradients of one's own": each(
+        (4,),
+        _Reversal.apply,
+        lambda: Uses(lambda x, layer: checkpoint(layer, x.sin(), use_reentrant=False), nn.Linear(4, 2)),
     ),
     "bag of embeddings": text(
         lambda _, tokens, *bags: [bag(tokens) for bag in bags],

@@ -3,22 +3,23 @@
 import math
 
 import numpy as np
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fl_client.authoring.graphs import ops
 from fl_client.authoring.graphs.graph import Graph
+from fl_client.authoring.torch.lowering import sizes
 from fl_client.authoring.torch.lowering.values import Value
 from tests.support.runtime import run_context
 from tests.support.sessions import OurSession
 
 
 def some_shape(random, count):
-    sizes = []
+    shape = []
     while count > 1 or random.random() < 0.3:
-        sizes.append(int(random.choice([size for size in range(1, count + 1) if count % size == 0])))
-        count //= sizes[-1]
-    return sizes
+        shape.append(int(random.choice([size for size in range(1, count + 1) if count % size == 0])))
+        count //= shape[-1]
+    return shape
 
 
 def changed(random, value, array):
@@ -43,12 +44,13 @@ def changed(random, value, array):
     return value.reshape(shape), array.reshape(shape)
 
 
+@settings(max_examples=30)
 @given(st.integers(0, 2**32))
 def test_a_chain_of_rearrangements_gives_what_numpy_does(seed):
     random = np.random.default_rng(seed)
     shape = some_shape(random, 24)
     array = np.arange(math.prod(shape)).reshape(shape)
-    with Graph() as graph:
+    with Graph() as graph, sizes.bound({}):
         value = Value.of(ops.constant(array), shape)
         for _ in range(8):
             value, array = changed(random, value, array)

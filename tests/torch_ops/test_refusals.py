@@ -1,8 +1,11 @@
 """What a step cannot do is refused, with its cause. Tracing leaves the module as it was."""
 
+import random
+
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from fl_client.authoring.torch.tracing import state_of
 from fl_client.common.errors import FlClientError, InvalidArgumentError
@@ -43,6 +46,12 @@ def with_kept_reference():
     return module
 
 
+def with_hook():
+    module = nn.Linear(4, 4)
+    module.bias.register_hook(torch.zeros_like)
+    return module
+
+
 def packed(x):
     return nn.utils.rnn.pack_padded_sequence(x, (x > 0).sum(1), batch_first=True, enforce_sorted=False).data
 
@@ -58,6 +67,10 @@ def packed(x):
         (lambda: after_linear(packed), "Packed sequences"),
         (lambda: nn.Sequential(nn.Linear(5, 2)), r"It fails in 0 \(Linear\)"),
         (lambda: Counting(4, 4), "changes the attribute calls"),
+        (with_hook, "bias has a hook"),
+        (lambda: after_linear(lambda x: x * random.random()), "Python's or NumPy's random numbers"),
+        (lambda: after_linear(lambda x: x * torch.rand(4, generator=torch.Generator())), "Generator"),
+        (lambda: after_linear(lambda x: checkpoint(nn.Dropout(), x, use_reentrant=False)), "activation checkpointing"),
         (with_unsaved_total, "forward changes total"),
         (with_kept_reference, "reaches 0.bias through a reference"),
         (lambda: nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4).bfloat16()), "bfloat16"),
@@ -87,7 +100,7 @@ def test_len_leaves_the_batch_free():
 
 def test_the_module_is_left_as_it_was():
     module = CASES["buffers"].make()
-    tensors, attributes, random = state_of(module), dict(vars(module)), torch.get_rng_state()
+    tensors, attributes, generator = state_of(module), dict(vars(module)), torch.get_rng_state()
     values = {key: each.clone() for key, each in tensors.items()}
     step = InGraph(module, torch.ones(2, 4)).step
     assert (step.trained, step.changed) == (["linear.weight", "linear.bias"], ["calls", "average"])
@@ -96,4 +109,4 @@ def test_the_module_is_left_as_it_was():
     ] == []
     assert [key for key, each in vars(module).items() if each is not attributes[key]] == []
     assert not module._forward_hooks
-    assert torch.get_rng_state().equal(random)
+    assert torch.get_rng_state().equal(generator)

@@ -94,4 +94,6 @@ class Arguments(NamedTuple):
 @functools.cache
 def arguments_by_op() -> dict[str, Arguments]:
     entries = (re.split(":|->", entry) for entry in re.split(r"\n+(?=\S)", TABLE.strip()))
-    return {op: Arguments(tuple(inputs.split()), output.strip()) for ops, inputs, output in entries for op in ops.split()}
+    return {
+        op: Arguments(tuple(inputs.split()), output.strip()) for ops, inputs, output in entries for op in ops.split()
+    }

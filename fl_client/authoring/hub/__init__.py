@@ -1,4 +1,4 @@
-"""Pretrained models from a hub or a folder, on transformers and peft. Only this file and `settings` load without them."""
+"""Pretrained models, on transformers and peft. Only this file and `settings` load without them."""
 
 import os
 from pathlib import Path

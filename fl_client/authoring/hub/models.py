@@ -21,6 +21,14 @@ _PEFT_TASKS = {TEXT_CLASSIFICATION: "SEQ_CLS", CAUSAL_LM: "CAUSAL_LM"}
 _ALPHA_PER_RANK = 2
 
 
+def check_task(source: Source, task: str) -> None:
+    config = source.load(transformers.AutoConfig, "the configuration")
+    if type(config) not in getattr(transformers, _AUTO_CLASSES[task])._model_mapping:
+        raise InvalidArgumentError(
+            f"{source.name} is a {config.model_type} model, which cannot do {task}. Choose another --task or model."
+        )
+
+
 def load_model(source: Source, settings: Settings, pad_token_id: int | None) -> Any:
     config = source.load(transformers.AutoConfig, "the configuration")
     own_labels = labels_of(config)

@@ -5,7 +5,7 @@ from typing import Any
 import attrs
 
 from fl_client.authoring.hub.inputs import Inputs
-from fl_client.authoring.hub.models import load_model
+from fl_client.authoring.hub.models import check_task, load_model
 from fl_client.authoring.hub.pictures import Pictures
 from fl_client.authoring.hub.settings import IMAGE_CLASSIFICATION, Settings
 from fl_client.authoring.hub.source import fetch
@@ -21,6 +21,7 @@ class Pretrained:
     @classmethod
     def load(cls, model: PathLike, settings: Settings) -> "Pretrained":
         source = fetch(model)
+        check_task(source, settings.task)
         if settings.task == IMAGE_CLASSIFICATION:
             pictures = Pictures(source)
             return cls(load_model(source, settings, None), pictures)

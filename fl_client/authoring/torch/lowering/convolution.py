@@ -46,14 +46,17 @@ class _Convolution:
         space, size = list(input_shape[2:]), list(weight.shape[2:])
         if self._is_row:
             space, size, stride, padding, dilation = [1, *space], [1, *size], stride * 2, [0, *padding], [1, *dilation]
-        is_depthwise = groups == input_shape[1] > 1 and len(space) == 2 and stride[0] == stride[1]
+        is_depthwise = groups == input_shape[1] > 1 and len(space) == 2
+        if is_depthwise and space[0] + 2 * padding[0] == size[0]:  # with one row of results, any stride will do
+            stride[0] = stride[1]
         self._kinds = _KINDS["depthwise" if is_depthwise else f"{len(space)}-D"]
         self._groups = 1 if is_depthwise else groups
         self._filter_shape = [*size, groups, -1] if is_depthwise else [*size, weight.shape[1], -1]
         self._blocks, self._stride = dilation, [1, *stride, 1]
-        self._is_dilated = max(dilation) > 1
-        self._is_in_blocks = self._is_dilated or (len(space) == 3 and any(padding))
-        self._window: dict[str, Any] = {"strides": [1] * len(self._stride) if self._is_dilated else self._stride}
+        # These are computed at every position, and the stride is taken afterwards.
+        self._is_thinned = max(dilation) > 1 or (is_depthwise and stride[0] != stride[1])
+        self._is_in_blocks = self._is_thinned or (len(space) == 3 and any(padding))
+        self._window: dict[str, Any] = {"strides": [1] * len(self._stride) if self._is_thinned else self._stride}
         self._window["padding"] = "VALID"
         if self._is_in_blocks:
             padded = [sizes.scalar(extent + 2 * margin) for extent, margin in zip(space, padding, strict=True)]
@@ -69,7 +72,7 @@ class _Convolution:
     def apply(self, x: Value, shape: Sequence[Any]) -> Value:
         parts = zip(self._parts(self._input(x)), self._parts(self._filters()), strict=True)
         y = ops.concat([op(self._kinds[0], *pair, **self._window) for pair in parts], -1)
-        if self._is_dilated:
+        if self._is_thinned:
             y = op("StridedSlice", op("BatchToSpaceND", y, self._blocks, self._crops), *self._every_stride())
         return self._value(y, shape)
 
@@ -103,7 +106,7 @@ class _Convolution:
         return op("SpaceToBatchND", image, self._blocks, self._margins) if self._is_in_blocks else image
 
     def _gradient(self, gradient: Value) -> Symbol:
-        if not self._is_dilated:
+        if not self._is_thinned:
             return self._image(gradient)
         spread = op("StridedSliceGrad", self._unstrided, *self._every_stride(), self._image(gradient))
         return op("SpaceToBatchND", spread, self._blocks, self._crops)

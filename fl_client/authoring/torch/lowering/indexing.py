@@ -27,9 +27,13 @@ def _embedding_gradient(out: Out, rows: Value, indices: Value, count: int, paddi
     # A runtime may add each row straight to the table, where a small one is lost in rounding. So the rows of a token
     # are first summed, at one of its positions.
     tokens, total = ops.reshape(indices.get(), [-1]), sizes.scalar(indices.count(range(indices.rank)))
-    places = op("TensorScatterUpdate", ops.zeros([count], INT32), ops.reshape(tokens, [-1, 1]), op("Range", 0, total, 1))
+    places = op(
+        "TensorScatterUpdate", ops.zeros([count], INT32), ops.reshape(tokens, [-1, 1]), op("Range", 0, total, 1)
+    )
     flat = ops.reshape(rows.get(), [-1, out.shape[1]])
-    return op("UnsortedSegmentSum", op("UnsortedSegmentSum", flat, op("GatherV2", places, tokens, 0), total), tokens, count)
+    return op(
+        "UnsortedSegmentSum", op("UnsortedSegmentSum", flat, op("GatherV2", places, tokens, 0), total), tokens, count
+    )
 
 
 @lowers("index_select")

@@ -85,6 +85,14 @@ def vector(sizes: Sequence[Size]) -> list[Any]:
     return [scalar(size) for size in sizes]
 
 
+def shape(sizes: Sequence[Size]) -> Symbol:
+    """As one tensor, which is made once."""
+    known, key = _known.get(), tuple(sizes)
+    if key not in known:
+        known[key] = ops.stack(vector(sizes))
+    return known[key]
+
+
 def _computed(function: str, arguments: list[Any]) -> Symbol:
     if function in _UNARY:
         return _UNARY[function](*arguments)

@@ -122,7 +122,7 @@ class Value:
         moved = [axis for axis in before if self.shape[axis] != 1]
         stays = moved == [axis for axis in self.order if self.shape[axis] != 1]
         source = self.get(self.order if stays else before)
-        return Value.of(op("Reshape", source, sizes.vector([shape[axis] for axis in after])), shape, after)
+        return Value.of(op("Reshape", source, sizes.shape([shape[axis] for axis in after])), shape, after)
 
     def reduce(self, kind: str, axes: Sequence[int], *, keepdim: bool = True) -> "Value":
         """`kind` is one of TensorFlow's reductions, such as Sum."""

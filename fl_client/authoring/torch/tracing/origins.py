@@ -11,13 +11,14 @@ import torch
 from torch import fx, nn
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-_ORIGIN = "origin"
+_ORIGIN, _IS_BACKWARD = "origin", "is_backward"
 _OUTSIDE = "the loss"
 
 
 class Origins:
     def __init__(self, module: nn.Module) -> None:
         self._module, self._running = module, [_OUTSIDE]
+        self._is_backward = False
         self._changes = [(0, _OUTSIDE)]
         """Who ran from which of autograd's sequence numbers on."""
 
@@ -37,6 +38,8 @@ class Origins:
 
     @contextlib.contextmanager
     def backward(self, loss: torch.Tensor) -> Iterator[None]:
+        self._label_new_nodes()
+        self._is_backward = True
         pending: list[Any] = [loss.grad_fn]
         seen = {None}
         while pending:
@@ -61,7 +64,11 @@ class Origins:
     def _label_new_nodes(self) -> None:
         mode: Any = get_proxy_mode()
         for node in itertools.takewhile(lambda node: _ORIGIN not in node.meta, reversed(mode.tracer.graph.nodes)):
-            node.meta[_ORIGIN] = self.current
+            node.meta |= {_ORIGIN: self.current, _IS_BACKWARD: self._is_backward}
+
+
+def is_backward(node: fx.Node) -> bool:
+    return bool(node.meta.get(_IS_BACKWARD))
 
 
 def origin_of(node: fx.Node) -> str:

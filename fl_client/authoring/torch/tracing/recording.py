@@ -15,6 +15,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from fl_client.authoring.torch.lowering.registry import LOWERINGS, name_of
+from fl_client.authoring.torch.tracing import side_effects
 from fl_client.authoring.torch.tracing.free_sizes import FreeSizes
 from fl_client.authoring.torch.tracing.origins import Origins
 from fl_client.authoring.torch.tracing.substitutes import substituting
@@ -58,31 +59,37 @@ def record(
     constants = {key: tensor for key, tensor in module.named_buffers() if id(tensor) not in saved}
     tensors, origins, layout = state | constants, Origins(module), {}
     trained = [key for key, tensor in state.items() if differentiate and tensor.requires_grad]
+    paths = {key: f"module.{own[id(tensor)]}" for key, tensor in tensors.items()}
+
+    def both_passes(weights: dict[str, Tensor], batch: dict[str, Tensor]) -> dict[str, Mapping[str, Tensor]]:
+        with origins.forward(), substituting(module):
+            loss, outputs = function(module, batch)
+        with origins.backward(loss):
+            found = torch.autograd.grad(loss, list(weights.values()), allow_unused=True) if loss.requires_grad else ()
+        gradients = {key: x for key, x in zip(weights, found, strict=False) if x is not None}
+        return {"loss": {"": loss}, "outputs": outputs, "gradients": gradients}
 
     def step(*given: Tensor) -> list[Tensor]:
+        before = dict(zip(tensors, given, strict=False))
         with FunctionalTensorMode():
-            wrapped = [FunctionalTensor.to_functional(each) for each in given]
-            before, batch = dict(zip(tensors, wrapped, strict=False)), wrapped[len(tensors) :]
-            weights = [before[key].requires_grad_() for key in trained]
-            paths = {f"module.{own[id(tensors[key])]}": each for key, each in before.items()}
-            with origins.forward(), substituting(module):
-                caller = _Caller(module, function)
-                loss, outputs = torch.func.functional_call(caller, paths, dict(zip(sample, batch, strict=True)))
-            with origins.backward(loss):
-                gradients = torch.autograd.grad(loss, weights, allow_unused=True) if loss.requires_grad else ()
-            after = {key: paths[f"module.{own[id(tensor)]}"].from_functional() for key, tensor in tensors.items()}
-            results = {
-                "loss": {"": loss.from_functional()},
-                "outputs": {name: each.from_functional() for name, each in outputs.items()},
-                "gradients": {
-                    k: x.from_functional() for k, x in zip(trained, gradients, strict=False) if x is not None
-                },
-                "buffers": {key: new for (key, new), old in zip(after.items(), given, strict=False) if new is not old},
-            }
+            held = {paths[key]: FunctionalTensor.to_functional(x) for key, x in before.items()}
+            batch = dict(zip(sample, map(FunctionalTensor.to_functional, given[len(before) :]), strict=True))
+            weights = {key: held[paths[key]].requires_grad_() for key in trained}
+            # It puts any buffer that the module assigns into `held`.
+            wrapped = torch.func.functional_call(_Caller(module, both_passes), held, (weights, batch))
+            results = {kind: {key: x.from_functional() for key, x in each.items()} for kind, each in wrapped.items()}
+            after = {key: held[path].from_functional() for key, path in paths.items()}
+        results["buffers"] = {key: x for key, x in after.items() if x is not before[key]}
         layout.update({kind: list(each) for kind, each in results.items()})
         return [tensor for each in results.values() for tensor in each.values()]
 
-    with _explaining(origins), _attributes_kept(module), shape_settings.patch(backed_size_oblivious=True):
+    side_effects.check_hooks({key: state[key] for key in trained})
+    with (
+        _explaining(origins),
+        side_effects.attributes_kept(module),
+        side_effects.without_foreign_draws(),
+        shape_settings.patch(backed_size_oblivious=True),  # or PyTorch would take it that no size is 1
+    ):
         with FakeTensorMode(shape_env=free.environment, allow_non_fake_inputs=True):
             stand_ins = [torch.empty(each.shape, dtype=each.dtype) for each in tensors.values()]
             stand_ins += [torch.empty(free.shapes[name], dtype=each.dtype) for name, each in sample.items()]
@@ -91,18 +98,18 @@ def record(
     placeholders, returned = iter(program.graph.find_nodes(op="placeholder")), iter(program.graph.output_node().args[0])
     inputs = {kind: {key: next(placeholders) for key in keys} for kind, keys in (("state", tensors), ("batch", sample))}
     results = {kind: {key: next(returned) for key in keys} for kind, keys in layout.items()}
-    recording = Recording(program, inputs, results, constants)
-    _check_state(recording, tensors)
+    side_effects.check_changes(results["buffers"], tensors, constants)
+    side_effects.check_constants(program, state)
     free.check()
-    return recording
+    return Recording(program, inputs, results, constants)
 
 
 class _Caller(nn.Module):  # type: ignore[misc]
-    """Lets `functional_call` replace the weights for the loss as well."""
+    """Lets `functional_call` replace the weights for the loss and the backward pass as well."""
 
-    def __init__(self, module: nn.Module, function: Function) -> None:
+    def __init__(self, module: nn.Module, function: Callable[..., Any]) -> None:
         super().__init__()
-        self.module, self.forward = module, functools.partial(function, module)
+        self.module, self.forward = module, function
 
 
 @functools.cache
@@ -126,45 +133,3 @@ def _explaining(origins: Origins) -> Iterator[None]:
     except Exception as error:
         cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
         raise InvalidArgumentError(f"The step cannot be traced. It fails in {origins.current}: {cause}.") from error
-
-
-@contextlib.contextmanager
-def _attributes_kept(module: nn.Module) -> Iterator[None]:
-    """Undoes what `forward` assigns. A number that it changes would stand still in a plan, so that is refused."""
-    saved = {name: (part, dict(vars(part))) for name, part in module.named_modules()}
-    try:
-        yield
-        for name, (part, before) in saved.items():
-            for key, new in vars(part).items():
-                old = before.get(key, getattr(type(part), key, None))
-                if type(old) in (int, float) and type(new) in (int, float) and new != old:
-                    raise InvalidArgumentError(
-                        f"forward changes the attribute {f'{name}.{key}'.lstrip('.')}, which a plan would not. "
-                        "Keep it in a tensor, with register_buffer."
-                    )
-    finally:
-        for part, before in saved.values():
-            vars(part).clear()
-            vars(part).update(before)
-
-
-def _check_state(recording: Recording, tensors: Mapping[str, Tensor]) -> None:
-    for key, node in recording.results["buffers"].items():
-        old, new = tensors[key], node.meta["val"]
-        if (
-            key in recording.constants
-            or old.requires_grad
-            or (str(new.shape), new.dtype) != (str(old.shape), old.dtype)
-        ):
-            raise InvalidArgumentError(
-                f"forward changes {key}. A plan can only carry that for a persistent buffer "
-                "that keeps its shape and dtype."
-            )
-    places = {tensor.untyped_storage().data_ptr(): key for key, tensor in tensors.items() if tensor.numel()}
-    for node in recording.program.graph.find_nodes(op="get_attr"):
-        shared = places.get(getattr(recording.program, str(node.target)).untyped_storage().data_ptr())
-        if shared is not None and shared not in recording.constants:
-            raise InvalidArgumentError(
-                f"The step reaches {shared} through a reference of its own, where a plan would see only the first value. "
-                "Read it from the module each time."
-            )

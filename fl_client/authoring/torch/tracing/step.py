@@ -18,7 +18,7 @@ from fl_client.authoring.torch.lowering.registry import LOWERINGS, UnsupportedEr
 from fl_client.authoring.torch.lowering.values import Order, Out, Value
 from fl_client.authoring.torch.tracing.draws import DRAWS, draw
 from fl_client.authoring.torch.tracing.free_sizes import FreeSizes
-from fl_client.authoring.torch.tracing.origins import origin_of
+from fl_client.authoring.torch.tracing.origins import is_backward, origin_of
 from fl_client.authoring.torch.tracing.recording import Function, Recording, record
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.tensors import INT64
@@ -124,6 +124,8 @@ class Step:
         if any(isinstance(each, Maxima) for each in arguments) and not name.endswith("with_indices_backward"):
             raise UnsupportedError("the indices from max pooling")
         if name in DRAWS:
+            if is_backward(node):  # it would have to repeat the forward pass's draw
+                raise UnsupportedError("activation checkpointing")
             assert seed is not None
             arguments.insert(0, draw(name, (out if isinstance(out, Out) else out[0]).shape, seed, self._draws[node]))
         return _as_values(LOWERINGS[name](out, *arguments), out)
