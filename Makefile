@@ -22,13 +22,13 @@ TEST_TOOLS := hypothesis pytest pytest-xdist
 PYTEST := -m pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=worksteal
 # Skips what needs a package that the environment lacks, and lists only failures.
 PARTIAL := -p tests.partial_install -rfE
-NEED_HEAVY_EXTRAS := tests/authoring tests/flower tests/test_compatibility.py tests/test_docs.py
+NEED_HEAVY_EXTRAS := tests/authoring tests/flower tests/modules tests/torch_ops tests/test_compatibility.py tests/test_docs.py
 NEED_LIGHT_EXTRAS := tests/checkin tests/secagg tests/serving
 # Every C kernel against its NumPy twin, and whole plans.
 ARM_TESTS := tests/runtime tests/test_plan_kinds.py tests/test_run_plan.py tests/test_thread_limit.py
 TURNS := 3
 
-.PHONY: demo fleet-demo test quick lowest arm accounting lint plans docs protos constraints benchmark benchmark-pytorch clean
+.PHONY: demo fleet-demo test quick lowest arm accounting lint plans docs protos constraints benchmark benchmark-pytorch benchmark-twins clean
 
 demo: $(BASE)/.ready
 	$(BASE)/bin/fl-client run-plan plans/digits/plan.pb
@@ -73,11 +73,12 @@ protos: $(TOOLS)/.ready
 	$(TOOLS)/bin/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. fl_client/proto/*.proto
 
 # Two go unpinned, as uv cannot see that pip needs another version on some Pythons: the newest backports.strenum
-# refuses 3.11 and later, and TensorFlow's wheels ask for different h5py.
+# refuses 3.11 and later, and TensorFlow's wheels ask for different h5py. So do the packages of PyTorch's CUDA build.
 constraints: $(TOOLS)/.ready
 	$(TOOLS)/bin/uv pip compile --quiet --universal --python-version=3.11 --all-extras --no-header --no-annotate \
 		--no-emit-package=backports-strenum --no-emit-package=h5py \
 		--output-file=constraints.txt pyproject.toml requirements-dev.txt
+	sed -i -E '/^(cuda-|nvidia-|triton=)/d' constraints.txt
 
 # KIT is a folder with reference/reference.py and cases/; see docs/performance.md.
 benchmark: $(BASE)/.ready $(DEV)/.ready $(REFERENCE)/.ready $(FLOWER)/.ready
@@ -100,6 +101,12 @@ benchmark-pytorch: $(BASE)/.ready $(DEV)/.ready $(TORCH)/.ready
 	$(QUIETLY) $(DEV)/bin/python -m benchmarks.networks.build $(NETWORKS)
 	$(BASE)/bin/python -m benchmarks.against_pytorch --torch-python=$(TORCH)/bin/python --turns=$(TURNS) $(NETWORKS)
 
+# The same networks, built from PyTorch and from Keras.
+benchmark-twins: $(BASE)/.ready $(DEV)/.ready
+	$(QUIETLY) $(DEV)/bin/python -m benchmarks.networks.build $(NETWORKS)
+	$(DEV)/bin/python -m benchmarks.networks.build_torch $(NETWORKS)
+	$(BASE)/bin/python -m benchmarks.against_keras --turns=$(TURNS) $(NETWORKS)
+
 clean:
 	rm -rf $(BASE) $(DEV) $(QUICK) $(LOWEST) $(FLEET) $(ACCOUNTING) $(TOOLS) $(REFERENCE) $(FLOWER) $(TORCH) $(ARM)
 	rm -rf build dist *.egg-info update.ckp fl_client/runtime/native/*.so
@@ -109,8 +116,10 @@ $(BASE)/.ready: pyproject.toml constraints.txt $(C_SOURCES)
 	$(BASE)/bin/python $(INSTALL) --constraint=constraints.txt --editable .
 	@touch $@
 
+# PyTorch comes from pip, whose settings can point to the CPU build. uv ignores those, but keeps a version that is there.
 $(DEV)/.ready: pyproject.toml constraints.txt requirements-dev.txt $(C_SOURCES) | $(TOOLS)/.ready
 	$(PYTHON) -m venv --without-pip $(DEV)
+	$(TOOLS)/bin/python -m pip --python=$(DEV) install --quiet --no-deps --no-compile --constraint=constraints.txt torch
 	$(UV_INSTALL) --python=$(DEV) --constraint=constraints.txt pip --requirement=requirements-dev.txt --editable '.[all]'
 	@touch $@
 

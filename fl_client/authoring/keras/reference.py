@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from fl_client.authoring.checking import NoBatch, Nudge, Unusable
+from fl_client.authoring.checking import MOST_STEPS, NoBatch, Nudge, Unusable
 from fl_client.authoring.front_end import WEIGHT_PREFIX
 from fl_client.authoring.keras.model import epsilon, layers_of, stored_value, summary
 from fl_client.authoring.keras.objective import Batch
@@ -21,7 +21,6 @@ from fl_client.common.tensors import Tensor
 from fl_client.plan.update_names import DELTA_PREFIX
 
 _FEW_EXAMPLES = 3
-_MOST_STEPS = 2000
 _WORDS_PER_LAYER = 4
 
 
@@ -50,7 +49,7 @@ class KerasReference:
     def round(self, examples: Sequence[bytes], nudge: Nudge | None, *, is_hasty: bool) -> dict[str, Tensor]:
         try:
             dataset = tf.data.Dataset.from_tensor_slices(tf.constant(examples, tf.string))
-            elements = _first_elements(batches_of_round(dataset, self._trainer, self._recipe, 0))
+            elements = _first_elements(batches_of_round(dataset, self._trainer.batches, self._recipe, 0, _shuffled))
             with self._borrowed_model(nudge) as start:
                 metrics = self._run(list(map(self._trainer.objective.unpack, elements)), eagerly=is_hasty)
                 return self._deltas(start) | {f"metrics/{name}": np.asarray(x) for name, x in metrics.items()}
@@ -139,14 +138,22 @@ class KerasReference:
         optimizer.apply_gradients = apply_gradients
 
 
+def _shuffled(examples: Any, **options: Any) -> Any:
+    # Not Dataset.shuffle, which takes only one of the two seeds.
+    shuffled = tf.raw_ops.ShuffleDataset(
+        input_dataset=tf.data.experimental.to_variant(examples), output_types=[tf.string], output_shapes=[[]], **options
+    )
+    return tf.data.experimental.from_variant(shuffled, examples.element_spec)
+
+
 def _first_elements(batches: Any) -> list[Any]:
     # Optimizing the pipeline would take longer than running it.
     options = tf.data.Options()
     options.experimental_optimization.apply_default_optimizations = False
     options.autotune.enabled = False
-    elements = list(itertools.islice(batches.with_options(options), _MOST_STEPS + 1))
+    elements = list(itertools.islice(batches.with_options(options), MOST_STEPS + 1))
     if not elements:
         raise NoBatch("there is no batch.")
-    if len(elements) > _MOST_STEPS:
-        raise Unusable(f"a round has over {_MOST_STEPS:,} steps.")
+    if len(elements) > MOST_STEPS:
+        raise Unusable(f"a round has over {MOST_STEPS:,} steps.")
     return elements
