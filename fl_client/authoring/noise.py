@@ -35,7 +35,7 @@ def noisy_means(sums: Mapping[str, Symbol], norm: Symbol, multiplier: float) -> 
 
 
 def _noised(total: Symbol, deviation: Symbol) -> Symbol:
-    # Symbol other seeds would make the noise known.
+    # Any other seeds would make the noise known.
     draws = [
         op("RandomStandardNormal", ops.shape(total), dtype=np.dtype(np.float64), seed=0, seed2=0) for _ in range(_DRAWS)
     ]
