@@ -35,6 +35,6 @@ exec qemu-aarch64 -cpu cortex-a72 -L "$folder/root" -0 "$folder/python" "$usr/bi
 END
 chmod +x "$folder/python"
 
-"$uv" pip install --quiet --target="$usr/lib/python3/dist-packages" --only-binary=:all: --no-compile-bytecode \
+UV_COMPILE_BYTECODE=0 "$uv" pip install --quiet --target="$usr/lib/python3/dist-packages" --only-binary=:all: \
     --python-platform=aarch64-manylinux_2_34 --python-version="${python#python}" \
     --constraint=constraints.txt --requirement=pyproject.toml setuptools "$@"
