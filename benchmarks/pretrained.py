@@ -8,6 +8,7 @@ round runs on one thread.
 import argparse
 import contextlib
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -28,7 +29,6 @@ from fl_client.stores.formats.tfrecord import write_records
 from fl_client.stores.tables.examples import example
 
 RANK, DEVICES = 8, 2
-TOLERANCE = 2e-3
 TIMING = ("--runs", RUNS, "--threads", 1, "--cpu-time")
 POPULATION = ("--population", "app/pretrained")
 
@@ -87,10 +87,15 @@ def serve(workload: Workload, folder: Path, shares: list[Path], python: Path) ->
 
 
 def step_error(workload: Workload, folder: Path, rows: list[Row], adapted: Adapted) -> float:
-    """From the trained state, since a new adapter's first half gets no gradient. The worst of any tensor."""
-    batch = rows[: workload.batch_size]
-    update = fl_client.run_plan(folder / "plan.pb", checkpoint=folder / "run" / "checkpoint.ckp", examples=batch).update
-    return max(np.abs(update[f"delta/{key}"] - x).max() / np.abs(x).max() for key, x in adapted.round(batch).items())
+    """The difference's L2 norm over the step's. From the trained state: a new adapter's first half gets no gradient."""
+    batch, checkpoint = rows[: workload.batch_size], folder / "run" / "checkpoint.ckp"
+    update = fl_client.run_plan(folder / "plan.pb", checkpoint=checkpoint, examples=batch, threads=1).update
+    expected = adapted.round(batch)
+    errors = {key: update[f"delta/{key}"] - x for key, x in expected.items()}
+    for key, x in expected.items():
+        if not np.abs(errors[key]).max() <= 2e-3 * np.abs(x).max() + 1e-6:  # as for the reference cases
+            sys.exit(f"A step's change in {key} differs from transformers' by {np.abs(errors[key]).max():.1e}.")
+    return math.hypot(*map(np.linalg.norm, errors.values())) / math.hypot(*map(np.linalg.norm, expected.values()))
 
 
 def timed(*command: object) -> list[str]:
@@ -125,8 +130,6 @@ def benchmark(name: str, folder: Path, python: Path) -> tuple[list[object], list
     error = step_error(workload, folder, rows, adapted)
     ours = timed(python, "-m", "benchmarks.networks.time_plan", folder, "--examples", shares[0], *TIMING)
     theirs = timed(sys.executable, "-m", "benchmarks.pretrained_transformers", name, folder / "first")
-    if not error < TOLERANCE:
-        sys.exit(f"A step of {name} differs from transformers' by {error:.1e}.")
     size = f"{workload.steps} of {workload.batch_size}"
     return (
         [name, f"{build_seconds:.0f} s", f"{error:.0e}", size, ours[0], theirs[0], ours[1], theirs[1]],

@@ -10,7 +10,7 @@ from fl_client.authoring.torch.lowering.registry import UnsupportedError, lowers
 from fl_client.authoring.torch.lowering.shapes import positions_along
 from fl_client.authoring.torch.lowering.sizes import Size
 from fl_client.authoring.torch.lowering.values import Out, Value, broadcast_shape, combine, where
-from fl_client.common.tensors import INT32, INT64
+from fl_client.common.tensors import INT64
 
 
 @lowers("embedding")
@@ -24,16 +24,7 @@ def _embedding_gradient(out: Out, rows: Value, indices: Value, count: int, paddi
         raise UnsupportedError("scale_grad_by_freq")
     if padding >= 0:
         rows = where(combine(ops.equal, indices, padding, dtype=indices.dtype).unsqueeze(-1), 0, rows, rows.dtype)
-    # A runtime may add each row straight to the table, where a small one is lost in rounding. So the rows of a token
-    # are first summed, at one of its positions.
-    tokens, total = ops.reshape(indices.get(), [-1]), sizes.scalar(indices.count(range(indices.rank)))
-    places = op(
-        "TensorScatterUpdate", ops.zeros([count], INT32), ops.reshape(tokens, [-1, 1]), op("Range", 0, total, 1)
-    )
-    flat = ops.reshape(rows.get(), [-1, out.shape[1]])
-    return op(
-        "UnsortedSegmentSum", op("UnsortedSegmentSum", flat, op("GatherV2", places, tokens, 0), total), tokens, count
-    )
+    return op("UnsortedSegmentSum", rows.get(), indices.get(), count)
 
 
 @lowers("index_select")
