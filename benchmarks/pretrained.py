@@ -77,7 +77,10 @@ def serve(workload: Workload, folder: Path, shares: list[Path], python: Path) ->
             ]
             quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
             start("check-in", "--server", url, *files, "--threads", 1, "--forever", **quiet)
-        server.communicate(timeout=1800)
+        try:
+            server.communicate(timeout=900)
+        except subprocess.TimeoutExpired:
+            sys.exit(f"The rounds of {workload.name} did not end. None does if training diverges on every device.")
     downloads = [0]  # a check-in that gets no task counts towards the next round
     for run in OpStatsStore(folder / "device-0").read().runs:
         downloads[-1] += run.network.bytes_downloaded
@@ -86,16 +89,24 @@ def serve(workload: Workload, folder: Path, shares: list[Path], python: Path) ->
     return downloads[:-1]
 
 
-def step_error(workload: Workload, folder: Path, rows: list[Row], adapted: Adapted) -> float:
-    """The difference's L2 norm over the step's. From the trained state: a new adapter's first half gets no gradient."""
+def compare_step(workload: Workload, folder: Path, rows: list[Row]) -> str:
+    """From the trained state, since a new adapter's first half gets no gradient."""
     batch, checkpoint = rows[: workload.batch_size], folder / "run" / "checkpoint.ckp"
     update = fl_client.run_plan(folder / "plan.pb", checkpoint=checkpoint, examples=batch, threads=1).update
-    expected = adapted.round(batch)
-    errors = {key: update[f"delta/{key}"] - x for key, x in expected.items()}
-    for key, x in expected.items():
-        if not np.abs(errors[key]).max() <= 2e-3 * np.abs(x).max() + 1e-6:  # as for the reference cases
-            sys.exit(f"A step's change in {key} differs from transformers' by {np.abs(errors[key]).max():.1e}.")
-    return math.hypot(*map(np.linalg.norm, errors.values())) / math.hypot(*map(np.linalg.norm, expected.values()))
+    expected = Adapted(workload, folder / "last").round(batch)
+    ours, misses = difference({key: update[f"delta/{key}"] for key in expected}, expected)
+    if not misses:
+        return f"{ours:.0e}"
+    own, own_misses = difference(Adapted(workload, folder / "last", "float64").round(batch), expected)
+    return f"{ours:.0e}, and {misses} of {len(expected)} tensors miss (its own in float64: {own:.0e}, and {own_misses})"
+
+
+def difference(got: dict[str, Any], expected: dict[str, Any]) -> tuple[float, int]:
+    """The error's L2 norm over the step's, and how many tensors miss the reference cases' allowance."""
+    errors = {key: got[key] - x for key, x in expected.items()}
+    misses = sum(not np.abs(errors[key]).max() <= 2e-3 * np.abs(x).max() + 1e-6 for key, x in expected.items())
+    error, size = (math.hypot(*map(np.linalg.norm, each.values())) for each in (errors, expected))
+    return error / size, misses
 
 
 def timed(*command: object) -> list[str]:
@@ -125,14 +136,13 @@ def benchmark(name: str, folder: Path, python: Path) -> tuple[list[object], list
     scores = []
     for state, adapter in ((built.server_state, "first"), (folder / "run" / "server_state.ckp", "last")):
         fl_client.export_model(model, state, output=folder / adapter)
-        adapted = Adapted(workload, folder / adapter)
-        scores.append(adapted.score(held_out))
-    error = step_error(workload, folder, rows, adapted)
+        scores.append(Adapted(workload, folder / adapter).score(held_out))
+    error = compare_step(workload, folder, rows)
     ours = timed(python, "-m", "benchmarks.networks.time_plan", folder, "--examples", shares[0], *TIMING)
     theirs = timed(sys.executable, "-m", "benchmarks.pretrained_transformers", name, folder / "first")
     size = f"{workload.steps} of {workload.batch_size}"
     return (
-        [name, f"{build_seconds:.0f} s", f"{error:.0e}", size, ours[0], theirs[0], ours[1], theirs[1]],
+        [name, f"{build_seconds:.0f} s", error, size, ours[0], theirs[0], ours[1], theirs[1]],
         [name, workload.rounds, *scores, f"{first / 1e6:,.1f} MB", f"{max(later) / 1e6:.2f} MB"],
     )
 

@@ -69,5 +69,5 @@ WORKLOADS = {
         "sentence-transformers/all-MiniLM-L6-v2", "text-classification", PACKAGES, docstrings, 16, 8, 4, 0.3, 160
     ),
     "distilgpt2": Workload("distilbert/distilgpt2", "causal-lm", None, docstrings, 8, 4, 3, 0.1, 64),
-    "resnet-50": Workload("microsoft/resnet-50", "image-classification", DIGITS, digits, 8, 3, 4, 0.2, 48),
+    "resnet-50": Workload("microsoft/resnet-50", "image-classification", DIGITS, digits, 8, 3, 4, 0.05, 48),
 }

@@ -27,7 +27,7 @@ _AUTO_CLASSES = {
 
 
 class Adapted:
-    def __init__(self, workload: Workload, adapter: Path) -> None:
+    def __init__(self, workload: Workload, adapter: Path, dtype: str = "float32") -> None:
         transformers.logging.set_verbosity_error()
         self._workload = workload
         classes = {"num_labels": len(workload.labels), "ignore_mismatched_sizes": True} if workload.labels else {}
@@ -36,6 +36,8 @@ class Adapted:
         )
         # eval() keeps the frozen batch norms' statistics, as a plan does.
         self._model = peft.PeftModel.from_pretrained(base, adapter, is_trainable=True).eval()
+        self._dtype = getattr(torch, dtype)
+        self._model.to(self._dtype)
         self._prepare: Any
         if workload.task == "image-classification":
             self._prepare = transformers.AutoImageProcessor.from_pretrained(adapter, backend="pil")
@@ -47,7 +49,7 @@ class Adapted:
         if "image" in rows[0]:
             batch = self._prepare(
                 [Image.open(io.BytesIO(x["image"])).convert("RGB") for x in rows], return_tensors="pt"
-            )
+            ).to(self._dtype)
         else:
             texts = [row["text"] for row in rows]
             batch = self._prepare(texts, padding=True, truncation=True, max_length=MAX_LENGTH, return_tensors="pt")
