@@ -8,6 +8,7 @@ from fl_client.checkpoints import read_checkpoint, write_checkpoint
 from fl_client.common.errors import CancelledError, CheckpointError, FlClientError, InvalidArgumentError
 from fl_client.common.limits import Limits
 from fl_client.common.version import VERSION
+from fl_client.datasets.context import selector_context
 from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.opstats.records import RunLabels
 from fl_client.plan.loading import Plan, load_plan
@@ -18,6 +19,7 @@ from fl_client.stores.file_store import FileStore
 
 if TYPE_CHECKING:
     from fl_client.authoring import BuiltPlan, build_plan, export_model
+    from fl_client.authoring.sql import BuiltQuery, build_query
     from fl_client.checkin import CheckInClient, CheckInResult, PendingCheckIn
     from fl_client.consent.policy import Upload, UploadPolicy
     from fl_client.serving import ServeResult, serve
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 # Running a plan needs none of these, so it does not wait for their import.
 _ON_DEMAND = {
     **dict.fromkeys(["BuiltPlan", "build_plan", "export_model"], "authoring"),
+    **dict.fromkeys(["BuiltQuery", "build_query"], "authoring.sql"),
     **dict.fromkeys(["CheckInClient", "CheckInResult", "PendingCheckIn"], "checkin"),
     **dict.fromkeys(["Upload", "UploadPolicy"], "consent.policy"),
     **dict.fromkeys(["ServeResult", "serve"], "serving"),
@@ -48,6 +51,7 @@ __version__ = VERSION
 
 __all__ = [
     "BuiltPlan",
+    "BuiltQuery",
     "CancelledError",
     "CheckInClient",
     "CheckInResult",
@@ -69,11 +73,13 @@ __all__ = [
     "Upload",
     "UploadPolicy",
     "build_plan",
+    "build_query",
     "export_model",
     "load_plan",
     "profiling",
     "read_checkpoint",
     "run_plan",
+    "selector_context",
     "serve",
     "simulate",
     "write_checkpoint",

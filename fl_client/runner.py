@@ -220,7 +220,13 @@ class _Run:
         self._engine_name = example_query.NAME
         answer = example_query.run(plan, self._provider, self._options.limits)
         self._output = SavedFile(answer.checkpoint)
-        return RunResult(outcome=Outcome.SUCCESS, saved=self._output, example_count=answer.row_count, is_answer=True)
+        return RunResult(
+            outcome=Outcome.SUCCESS,
+            saved=self._output,
+            secure_tensors=answer.secure_tensors,
+            example_count=answer.row_count,
+            is_answer=True,
+        )
 
     def _run_graph(self, plan: Plan, checkpoint: Checkpoint, inputs: routers.LocalInputs) -> list[Tensor]:
         options, provider, workspace = self._options, self._provider, self._workspace

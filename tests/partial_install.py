@@ -18,6 +18,7 @@ OPTIONAL = [
     "adios2",
     "hatchet",
     "keras",
+    "opendp",
     "pandas",
     "polars",
     "psutil",

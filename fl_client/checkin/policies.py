@@ -25,7 +25,7 @@ from fl_client.stores import history as history_store
 from fl_client.stores.needs import Needs
 from fl_client.stores.sources import Examples, as_factories
 
-_VERSIONS = {"data_availability_policy": 2, "swor_policy": 1, "min_sep_policy": 3, "participation_policy": 1}
+_VERSIONS = {"data_availability_policy": 2, "swor_policy": 1, "min_sep_policy": 3, "participation_policy": 2}
 """The policies that are implemented, as FCP numbers their versions."""
 _log = logging.getLogger(__name__)
 

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from fl_client.common.text import printable as printable
 from fl_client.result import Outcome
 
 EXIT_CODES = {
@@ -25,11 +26,6 @@ EXIT_CODES = {
     Outcome.REJECTED: 0,
     Outcome.TOO_EARLY: 0,
 }
-
-
-def printable(text: str) -> str:
-    """Escapes control characters, so that names from plans and files cannot drive the terminal."""
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
 def note(text: str) -> None:

@@ -22,6 +22,7 @@ _WHAT_AND_WHY = {
     ),
     "recent_contributions": ("times of contributions in the last 24 hours", "max_contributions_per_day counts them"),
     "limited_runs": ("training runs, by hash, with the rounds contributed to", "their limits hold for good"),
+    "answered_queries": ("queries, by hash, with the time of the last answer", "no row may count twice"),
     "retry_windows": ("retry windows, with their servers' URLs", "they say when the device may come back"),
 }
 
@@ -40,6 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
         "last_contributions": len(store.read().pruned_contributions),
         "recent_contributions": len(contributions.times),
         "limited_runs": len(contributions.rounds),
+        "answered_queries": len(contributions.answers),
         "retry_windows": schedule.count_windows(state_dir),
     }
     if arguments.json:

@@ -43,6 +43,7 @@ def _print_plan(report: dict[str, Any]) -> None:
             ("collections", ", ".join(collections) or "none"),
             *_embedded_rows(report),
             ("sends", _what_is_sent(report)),
+            *_query_rows(report["grouped"] or {}),
             ("runs here", verdict + (f"; try {report['install']}" if report["install"] else "")),
             *_portability_rows(report),
         ]
@@ -64,6 +65,11 @@ def _embedded_rows(report: dict[str, Any]) -> list[tuple[str, str]]:
     return [("embedded", f"{report['embedded_bytes'] / 1e6:,.1f} MB of constant inputs, such as frozen weights")]
 
 
+def _query_rows(rules: dict[str, Any]) -> list[tuple[str, str]]:
+    bounds = ", ".join(f"{name}={bound:g}" for name, bound in rules.get("max_values", {}).items())
+    return [(name.replace("_", " "), str(value)) for name, value in (rules | {"max_values": bounds}).items() if value]
+
+
 def _portability_rows(report: dict[str, Any]) -> list[tuple[str, str]]:
     if not report["own_ops"]:
         return []
@@ -78,6 +84,8 @@ def _what_is_sent(report: dict[str, Any]) -> str:
     if report["raw_rows"]:
         return f"raw rows, in the clear: {report['raw_rows']}"
     ways = {tensor["how"] for tensor in report["sends"]}
+    if report["grouped"]:
+        return f"grouped rows, {'under secure aggregation' if 'secure_aggregation' in ways else 'in the clear'}"
     if "secure_aggregation" not in ways:
         return "what it saves, in the clear"
     return "its outputs, under secure aggregation" + ("; what it saves, in the clear" if "clear" in ways else "")

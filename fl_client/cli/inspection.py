@@ -13,13 +13,14 @@ from fl_client.checkpoints.stored import StoredCheckpoint
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import PathLike, reason
 from fl_client.common.limits import Limits
-from fl_client.common.tensors import STRING, DType, Shape, dtype_from_number, dtype_name, shape_from_proto
+from fl_client.common.tensors import INT64, STRING, DType, Shape, dtype_from_number, dtype_name, shape_from_proto
 from fl_client.consent.counting import has_sql
 from fl_client.consent.raw_rows import why_raw
 from fl_client.datasets.features import VECTOR_TYPES, FeatureSpec
 from fl_client.engines import example_query
 from fl_client.engines.client_graph import ClientGraph
 from fl_client.engines.options import RunOptions
+from fl_client.plan.groups import Grouping
 from fl_client.plan.loading import Plan, parse_plan
 from fl_client.plan.routers import has_clear_output
 from fl_client.proto.criteria_pb2 import SelectionCriteria
@@ -60,7 +61,21 @@ def inspect_plan(plan: Plan, limits: Limits) -> dict[str, Any]:
         "embedded_bytes": sum(tensor.nbytes for tensor in plan.embedded.values()),
         "sql": list(dict.fromkeys(sql for selector in selectors for sql in _sql_in(selector))),
         "raw_rows": why_raw(plan),
+        "grouped": _grouped(plan),
         "sends": _sends(plan, details),
+    }
+
+
+def _grouped(plan: Plan) -> dict[str, Any] | None:
+    """For a query that sends aggregates, the rules that the device keeps. None for any other plan."""
+    if plan.kind != "example_query" or why_raw(plan):
+        return None
+    spec = plan.phase.example_query_spec.groups
+    return {
+        "max_groups": spec.max_groups or None,
+        "max_values": {each.name: each.max_value for each in spec.sums if each.max_value},
+        "known_keys": max((len(key.texts or key.integers) for key in spec.keys), default=0) or None,
+        "period_seconds": spec.period_seconds or None,
     }
 
 
@@ -120,10 +135,15 @@ def _queries(plan: Plan) -> dict[str, Any]:
         saves += [
             _tensor(name, dtype, (-1,)) for name, dtype in (dtypes or {query.direct_output_tensor_name: STRING}).items()
         ]
+    outputs = []
+    if (spec := plan.phase.example_query_spec.groups).is_secure:
+        grouping = Grouping(spec)
+        saves, outputs = [], [_tensor(name, INT64, (len(grouping.known),)) for name in grouping.largest_inputs]
     return {
         "engine": example_query.NAME,
         "collections": list(dict.fromkeys(query.example_selector.collection_uri for query in queries)),
-        **{key: [] for key in ("features", "restores", "outputs", "ops", "own_ops")},
+        **{key: [] for key in ("features", "restores", "ops", "own_ops")},
+        "outputs": outputs,
         "saves": saves,
         "can_run": True,
         "install": None,

@@ -22,6 +22,7 @@ COMMANDS = (
     "forget",
     "profile",
     "build-plan",
+    "build-query",
     "export-model",
     "simulate",
     "serve",

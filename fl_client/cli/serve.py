@@ -17,6 +17,7 @@ from pathlib import Path
 import attrs
 
 from fl_client.cli import console, options
+from fl_client.reports import answers
 from fl_client.server.results import RoundResult, brief
 from fl_client.serving import serve
 from fl_client.serving.results import ServerAddresses
@@ -101,6 +102,8 @@ def run(arguments: argparse.Namespace) -> int:
             console.print_json(attrs.asdict(result))
         else:
             print(console.printable(f"{name}: {brief(result)}"))
+            for line in answers.as_lines(result.answer or []):
+                print(line)
         if result.message:
             console.note(f"{name}: {result.message}")
         sys.stdout.flush()

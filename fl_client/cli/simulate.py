@@ -16,6 +16,8 @@ from typing import Any
 import attrs
 
 from fl_client.cli import console, options
+from fl_client.reports import answers
+from fl_client.server.journal import ANSWER_FILE, STATE_FILE
 from fl_client.server.results import brief
 from fl_client.server.server_plan import state_beside
 from fl_client.simulation import RoundResult, simulate
@@ -85,6 +87,8 @@ def run(arguments: argparse.Namespace) -> int:
             console.print_json(attrs.asdict(result))
         elif bar.disable:
             print(console.printable(f"round {result.round}: {brief(result)}"))
+        for line in answers.as_lines([] if arguments.json else result.answer or []):
+            bar.write(line)
         if result.message:
             bar.write(console.printable(f"Round {result.round}: {result.message}"), sys.stderr)
         sys.stdout.flush()
@@ -108,7 +112,8 @@ def run(arguments: argparse.Namespace) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous)
     if not arguments.json:
-        written = {"state": arguments.output / "server_state.ckp", "report": arguments.output / "report.html"}
+        main = {"answer": ANSWER_FILE} if (arguments.output / ANSWER_FILE).exists() else {"state": STATE_FILE}
+        written = {name: arguments.output / file for name, file in (main | {"report": "report.html"}).items()}
         # There is no state if the budget allows no round.
         console.print_table([(name, path) for name, path in written.items() if path.exists()])
     return 0

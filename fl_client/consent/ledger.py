@@ -13,9 +13,11 @@ from attrs.validators import deep_iterable, deep_mapping, instance_of
 from fl_client.common import files
 from fl_client.common.errors import DeclinedError, InvalidArgumentError
 from fl_client.consent.policy import breach
+from fl_client.datasets.context import SelectorContext
 from fl_client.proto.checkin_pb2 import ParticipationPolicy
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 2 added `answers`, which version 1 reads as empty."""
 _DAY_SECONDS = 24 * 3600
 
 
@@ -32,12 +34,26 @@ class Contributions:
         validator=deep_mapping(instance_of(str), deep_iterable(instance_of(int), instance_of(list)), instance_of(dict)),
     )
     """Of the runs that limit participation, by the SHA-256 of the run's id."""
+    answers: dict[str, int] = attrs.field(
+        factory=dict, validator=deep_mapping(instance_of(str), instance_of(int), instance_of(dict))
+    )
+    """For each query, by the SHA-256 of its run's id or its task's name, the time up to which it has been answered."""
 
     def allow(self, limits: ParticipationPolicy) -> bool:
         """A round that the device has contributed to is never allowed again."""
-        rounds = self.rounds.get(_key(limits), [])
+        rounds, period = self.rounds.get(_key(limits), []), limits.period_seconds
+        if period > 0 and self.answered_until(limits.run_id) // period >= time.time() // period:
+            return False
         is_apart = all(abs(limits.round - each) > max(limits.min_separation, 0) for each in rounds)
         return is_apart and (not limits.max_participations or len(rounds) < limits.max_participations)
+
+    def answered_until(self, query: str) -> int:
+        return self.answers.get(_hashed(query), 0)
+
+    def add_answer(self, query: str, context: SelectorContext) -> None:
+        if self.answered_until(query) != context.since:
+            raise DeclinedError("Another process has just answered this query, and its rows would count twice.")
+        self.answers[_hashed(query)] = context.until
 
     def check(self, participation: Sequence[ParticipationPolicy], most_a_day: int | None) -> None:
         if most_a_day is not None and len(self.times) >= most_a_day:
@@ -55,7 +71,11 @@ class Contributions:
 
 
 def _key(limits: ParticipationPolicy) -> str:
-    return hashlib.sha256(limits.run_id.encode()).hexdigest()
+    return _hashed(limits.run_id)
+
+
+def _hashed(name: str) -> str:
+    return hashlib.sha256(name.encode()).hexdigest()
 
 
 @attrs.frozen
@@ -92,7 +112,7 @@ class Ledger:
             stored = json.loads(self.path.read_bytes())
             if stored["version"] > FORMAT_VERSION:
                 raise LedgerError(f"{self.path} is from a newer fl-client. Upgrade fl-client.")
-            return Contributions(stored["times"], stored["rounds"])
+            return Contributions(stored["times"], stored["rounds"], stored["answers"] if stored["version"] > 1 else {})
         except FileNotFoundError:
             return Contributions()
         except (ValueError, LookupError, TypeError):

@@ -4,22 +4,15 @@ import contextlib
 import itertools
 import re
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from fl_client.common.errors import ExampleIteratorError
 from fl_client.datasets.selectors import sql_queries
+from fl_client.datasets.sql_tokens import NAME, TOKEN, result_columns, without_subqueries
 from fl_client.plan.loading import Plan
 
-_BLANK = r"[ \t\n\f\r\ufeff]+|--[^\n]*|/\*.*?(?:\*/|\Z)"
-_LETTER = r"A-Za-z_\x80-\U0010ffff"
-_LITERAL = rf"[xX]?(?:'[^']*')+|(?:0[xX][0-9a-fA-F]+|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)(?![{_LETTER}])"
-_NAME = rf'(?:"[^"]*")+|(?:`[^`]*`)+|\[[^\]]*\]|[{_LETTER}][{_LETTER}0-9$]*'
-_OPERATOR = r"->>?|\|\||<<|>>|<>|[<>=!]=|[-+*/%<>=|&~(),;.]"
-_TOKEN = re.compile(f"{_BLANK}|({_LITERAL}|{_NAME}|{_OPERATOR})|(.)", re.DOTALL)
-"""As SQLite splits a statement. The last group takes what no query that runs can have, such as a parameter."""
 _COLLECTS_ROWS = re.compile(r"group_concat|string_agg|jsonb?_group_", re.IGNORECASE)
 _BETWEEN_SELECTS = ("union", "intersect", "except", ";")
-_AFTER_THE_COLUMNS = ("from", "where", "group", "having", "order", "limit")
 _LONGEST_SQL = 100_000
 
 
@@ -48,50 +41,22 @@ def aggregates(sql: str) -> bool:
     """
     if len(sql) > _LONGEST_SQL or _COLLECTS_ROWS.search(sql):
         return False
-    found = _TOKEN.findall(sql)
+    found = TOKEN.findall(sql)
     if any(stray for _, stray in found):
         return False
-    tokens = list(_without_subqueries([token for token, _ in found if token]))
+    tokens = list(without_subqueries([token for token, _ in found if token]))
     parts = itertools.groupby(tokens, lambda token: token.lower() in _BETWEEN_SELECTS)
     selects = [list(part) for is_separator, part in parts if not is_separator]
-    return bool(selects) and all(_is_aggregate(_result_columns(select)) for select in selects)
-
-
-def _without_subqueries(tokens: Sequence[str]) -> Iterator[str]:
-    """Each is emptied. What it aggregates says nothing about the query around it."""
-    depth = 0
-    for token, following in itertools.pairwise([*tokens, ""]):
-        if depth:
-            depth += {"(": 1, ")": -1}.get(token, 0)
-        elif token == "(" and following.lower() in ("select", "with", "values"):
-            depth = 1
-            yield "(SELECT NULL)"
-        else:
-            yield token
-
-
-def _result_columns(select: Sequence[str]) -> list[str]:
-    """The tokens from SELECT to the next clause, without the tables that qualify names."""
-    columns: list[str] = []
-    depth = 0
-    for token in itertools.dropwhile(lambda token: token.lower() != "select", select):
-        depth += {"(": 1, ")": -1}.get(token, 0)
-        if not depth and token.lower() in _AFTER_THE_COLUMNS:
-            break
-        if token == "." and columns:
-            columns.pop()
-        else:
-            columns.append(token)
-    return columns
+    return bool(selects) and all(_is_aggregate(result_columns(select)) for select in selects)
 
 
 def _is_aggregate(columns: Sequence[str]) -> bool:
     """Only an aggregate query gives a row when it gets none."""
-    names = {token if token[0] in '"`[' else f'"{token}"' for token in columns if re.fullmatch(_NAME, token)}
+    names = {token if token[0] in '"`[' else f'"{token}"' for token in columns if re.fullmatch(NAME, token)}
     no_rows = f"FROM (SELECT {', '.join(f'NULL AS {name}' for name in sorted(names))}) WHERE 0"
     with contextlib.closing(sqlite3.connect(":memory:")) as database:
         database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LONGEST_SQL)
         try:
-            return database.execute(f"{' '.join(columns)} {no_rows}").fetchone() is not None
+            return database.execute(f"{' '.join(columns)} {no_rows}", {"since": 0, "until": 0}).fetchone() is not None
         except (sqlite3.Error, ValueError):
             return False

@@ -3,7 +3,8 @@
 import contextlib
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import attrs
 import numpy as np
@@ -15,6 +16,7 @@ from fl_client.consent.counting import ExampleCounter, has_sql
 from fl_client.consent.ledger import Ledger, LedgerError
 from fl_client.consent.policy import NO_POLICY, Upload, UploadPolicy, breach, lists
 from fl_client.consent.raw_rows import why_raw
+from fl_client.datasets.context import SelectorContext, serving
 from fl_client.engines.client_graph import ClientGraph
 from fl_client.engines.interruption import Interruption
 from fl_client.engines.options import RunOptions
@@ -49,6 +51,8 @@ class Review:
     _counter: ExampleCounter = attrs.Factory(
         lambda self: ExampleCounter(lists(self.policy, self.plan)), takes_self=True
     )
+    _context: SelectorContext | None = None
+    """For a query whose answers the device keeps track of."""
 
     def check_plan(self) -> None:
         """Applies every rule that needs no example."""
@@ -75,10 +79,22 @@ class Review:
         if self._has_limits:
             self._needed_ledger().read().check(self.participation, policy.max_contributions_per_day)
 
-    def counting(self, examples: Examples) -> contextlib.AbstractContextManager[Examples]:
-        if self.policy.min_examples:
-            return self._counter.watching(examples, self.plan, self.options)
-        return contextlib.nullcontext(examples)
+    @contextlib.contextmanager
+    def counting(self, examples: Examples) -> Iterator[Examples]:
+        """The examples to run the plan on. In the block, a query's stores also learn when it was last answered."""
+        if self.plan.kind == "example_query" and (self.ledger or self._has_limits):
+            since = self._needed_ledger().read().answered_until(self._query)
+            self._context = SelectorContext(since=since, until=max(since, int(time.time())))
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(serving(self._context))
+            if self.policy.min_examples:
+                examples = stack.enter_context(self._counter.watching(examples, self.plan, self.options))
+            yield examples
+
+    @property
+    def _query(self) -> str:
+        """Our server names each round anew, so there it is the run that stays the same."""
+        return self.participation[0].run_id if self.participation else f"{self.labels.population}\n{self.labels.task}"
 
     def release(self, run: RunResult) -> Sent:
         """Applies the other rules to an update, and asks for approval. Then it is on record, whatever becomes of it."""
@@ -179,8 +195,10 @@ class Review:
             with self._needed_ledger().opened() as contributions:
                 contributions.check(self.participation, self.policy.max_contributions_per_day)
                 contributions.add(self.participation)
+                if self._context:
+                    contributions.add_answer(self._query, self._context)
         except LedgerError as error:
-            if self._has_limits:
+            if self._has_limits or self._context:
                 raise
             _log.warning("%s No daily limit will count this contribution.", error)
 

@@ -13,7 +13,9 @@ from fl_client.common.limits import Limits
 from fl_client.common.tensors import STRING, Tensor, strings
 from fl_client.datasets.features import VECTOR_TYPES
 from fl_client.datasets.provider import DatasetProvider
+from fl_client.plan.groups import Grouping, UnfitGroupsError
 from fl_client.plan.loading import Plan
+from fl_client.plan.routers import SecureTensor
 from fl_client.plan.validation import aggregation_protocol
 from fl_client.proto.plan_pb2 import ExampleQueryResult, ExampleQuerySpec
 from fl_client.runtime.sizes import POINTER_BYTES
@@ -26,6 +28,7 @@ NAME = "example_query"
 class Answer:
     checkpoint: bytes
     row_count: int
+    secure_tensors: dict[str, SecureTensor] = attrs.Factory(dict)
 
 
 def run(plan: Plan, provider: DatasetProvider, limits: Limits) -> Answer:
@@ -42,10 +45,27 @@ def run(plan: Plan, provider: DatasetProvider, limits: Limits) -> Answer:
                 _require_rows(query, rows := result.stats.output_rows_count)
                 tensors |= {name: _vector(result, spec, uri) for name, spec in query.output_vector_specs.items()}
         total_rows += rows
+    if plan.phase.example_query_spec.HasField("groups"):
+        grouping = Grouping(plan.phase.example_query_spec.groups)
+        tensors = _within_bounds(tensors, grouping)
+        if grouping.spec.is_secure:
+            widths = {name: most.bit_length() for name, most in grouping.largest_inputs.items()}
+            secure = {name: SecureTensor(vector, vector.shape, widths[name]) for name, vector in tensors.items()}
+            return Answer(checkpoints.encode({}), total_rows, secure)
     is_tf_v1 = aggregation_protocol(plan.phase.federated_example_query) == "tf_v1_checkpoint_aggregation"
     update = checkpoints.encode(tensors, "tf_v1" if is_tf_v1 else "fcv1")
     limits.check("output_bytes", len(update), "The update", ComputationError)
     return Answer(update, total_rows)
+
+
+def _within_bounds(tensors: dict[str, Tensor], grouping: Grouping) -> dict[str, Tensor]:
+    try:
+        if any(vector.dtype.kind == "f" and not np.isfinite(vector).all() for vector in tensors.values()):
+            raise UnfitGroupsError("a sum is not finite")
+        groups = grouping.read(tensors)
+        return grouping.dense(groups) if grouping.spec.is_secure else grouping.sparse(groups, tensors)
+    except UnfitGroupsError as error:
+        raise ComputationError(f"The query's result cannot be sent: {error}.") from None
 
 
 def _within_limit(examples: Iterable[bytes], limits: Limits) -> Iterator[bytes]:

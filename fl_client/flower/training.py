@@ -1,6 +1,7 @@
 """The ServerApp: it runs the coordinator's rounds over Flower's nodes."""
 
 import logging
+import time
 from pathlib import Path
 
 import attrs
@@ -11,7 +12,7 @@ from fl_client.common.errors import FlClientError, InvalidArgumentError
 from fl_client.common.tags import parse_tags
 from fl_client.flower import config, messages
 from fl_client.flower.nodes import Nodes
-from fl_client.reports import charts
+from fl_client.reports import answers, charts
 from fl_client.server import report
 from fl_client.server.coordinator import Coordinator, open_coordinator
 from fl_client.server.results import RoundResult, brief
@@ -50,11 +51,14 @@ def _train(grid: Grid, run: config.RunConfig) -> None:
                 f"Only {found} of {least} {wanted} came within {run.round_timeout:g} s. Start more, or lower min-nodes."
             )
         coordinator.run(_FlowerTransport(nodes, coordinator), _log_round)
-        charts.write_page(output / "report.html", f"Rounds of {plan.name}", report.sections(coordinator.journal.rounds))
+        sections = report.sections(coordinator.journal.rounds, plan.query)
+        charts.write_page(output / "report.html", f"Rounds of {plan.name}", sections)
 
 
 def _log_round(result: RoundResult) -> None:
     _log.info("round %d: %s. %s", result.round, brief(result), result.message)
+    for line in answers.as_lines(result.answer or []):
+        _log.info("%s", line)
 
 
 @attrs.frozen
@@ -63,6 +67,9 @@ class _FlowerTransport:
     _coordinator: Coordinator
 
     def carry(self, current: Round) -> None:
+        if (period := current.plan.period_seconds) and current.number > 1:
+            _log.info("Waiting %.0f s for the query's next period.", wait := period - time.time() % period)
+            time.sleep(wait)
         plan, chosen = current.plan, current.sample(self._nodes.available(self._coordinator.policy.min_results))
         limits = None if current.is_evaluation else self._coordinator.participation_policy(current.number)
         fields: dict[str, str | bytes] = {"checkpoint": current.checkpoint, "task": plan.name}

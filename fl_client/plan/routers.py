@@ -110,7 +110,8 @@ def eligibility_info(fetched: Sequence[Tensor]) -> plan_pb2.TaskEligibilityInfo:
 
 def is_secure(plan: Plan) -> bool:
     """Whether the plan has outputs that may leave the device only through secure aggregation."""
-    return any(each.HasField("secure_aggregation") for each in plan.phase.federated_compute.aggregations.values())
+    aggregations = plan.phase.federated_compute.aggregations or plan.phase.federated_example_query.aggregations
+    return any(each.HasField("secure_aggregation") for each in aggregations.values())
 
 
 def has_clear_output(plan: Plan) -> bool:
@@ -127,7 +128,9 @@ def check_for_upload(plan: Plan, *, securely: bool = False) -> None:
             "The plan has outputs for secure aggregation, but the server would take them in the clear. "
             "Nothing is uploaded. Run the plan from a server with secure aggregation, such as fl-client serve."
         )
-    if securely and not plan.phase.tensorflow_spec.output_tensor_specs:
+    if securely and not (
+        plan.phase.tensorflow_spec.output_tensor_specs or plan.phase.example_query_spec.groups.is_secure
+    ):
         raise DeclinedError(
             "The task promises secure aggregation, but its plan has no outputs for it, so all would go in the clear. "
             "Nothing is uploaded. Tell the server's operator."

@@ -7,6 +7,7 @@ from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.limits import Limits
 from fl_client.common.proto_fields import unsupported_fields
 from fl_client.common.tensors import MAX_RANK, tensor_from_proto
+from fl_client.plan import groups
 from fl_client.proto import plan_pb2
 
 _REFUSED_FIELDS = ("privacy_id_config", "min_sep_policy_current_index")
@@ -95,8 +96,30 @@ def aggregation_protocol(router: plan_pb2.FederatedExampleQueryIORouter) -> str:
     return protocols.pop()
 
 
+def _validate_groups(spec: plan_pb2.ExampleQuerySpec, router: plan_pb2.FederatedExampleQueryIORouter) -> None:
+    grouping, types = groups.Grouping(spec.groups), plan_pb2.ExampleQuerySpec.OutputVectorSpec
+    if len(spec.example_queries) != 1:
+        raise invalid("a grouped query must be its only one")
+    allowed: dict[str, Collection[int | None]] = {}
+    for key in spec.groups.keys:
+        own = [types.STRING] if key.texts else [types.INT64] if key.integers else [types.STRING, types.INT64]
+        allowed |= {key.name: own, key.name + groups.KIND: [types.INT32]}
+    for each in spec.groups.sums:
+        allowed |= {each.name: [types.INT64, types.DOUBLE], each.name + groups.PRESENT: [types.INT64]}
+        allowed[each.name + groups.REAL] = [types.DOUBLE, None]
+    found = {name: vector.data_type for name, vector in spec.example_queries[0].output_vector_specs.items()}
+    if unfit := [name for name in (*allowed, *found) if found.get(name) not in allowed.get(name, ())]:
+        raise invalid(f"output {unfit[0]!r} does not fit its grouped query")
+    masked = {name for name, config in router.aggregations.items() if config.HasField("secure_aggregation")}
+    if spec.groups.is_secure and not masked == set(router.aggregations) == set(grouping.largest_inputs):
+        raise invalid("its grouped query's vectors are not those that are mapped to secure aggregation")
+
+
 def _validate_example_queries(spec: plan_pb2.ExampleQuerySpec, router: plan_pb2.FederatedExampleQueryIORouter) -> None:
-    uses_fcv1 = aggregation_protocol(router) == "federated_compute_checkpoint_aggregation"
+    if spec.HasField("groups"):
+        _validate_groups(spec, router)
+    is_secure = spec.groups.is_secure
+    uses_fcv1 = not is_secure and aggregation_protocol(router) == "federated_compute_checkpoint_aggregation"
     seen: set[str] = set()
     for query in spec.example_queries:
         direct = query.direct_output_tensor_name
@@ -110,7 +133,7 @@ def _validate_example_queries(spec: plan_pb2.ExampleQuerySpec, router: plan_pb2.
             if uses_fcv1 and vector.data_type == vector.BOOL:
                 raise invalid(f"output {name!r} is bool, which FCv1 cannot hold")
         for name in [direct] if direct else query.output_vector_specs:
-            if name not in router.aggregations:
+            if name not in router.aggregations and not is_secure:
                 raise invalid(f"output {name!r} has no aggregation")
             if name in seen:
                 raise invalid(f"two queries write output {name!r}")

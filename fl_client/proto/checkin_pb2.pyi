@@ -285,16 +285,18 @@ class MinimumSeparationPolicy(_message.Message):
     def __init__(self, current_index: _Optional[int] = ..., minimum_separation: _Optional[int] = ..., min_trustworthiness_period: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ...) -> None: ...
 
 class ParticipationPolicy(_message.Message):
-    __slots__ = ("run_id", "round", "min_separation", "max_participations")
+    __slots__ = ("run_id", "round", "min_separation", "max_participations", "period_seconds")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     MIN_SEPARATION_FIELD_NUMBER: _ClassVar[int]
     MAX_PARTICIPATIONS_FIELD_NUMBER: _ClassVar[int]
+    PERIOD_SECONDS_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     round: int
     min_separation: int
     max_participations: int
-    def __init__(self, run_id: _Optional[str] = ..., round: _Optional[int] = ..., min_separation: _Optional[int] = ..., max_participations: _Optional[int] = ...) -> None: ...
+    period_seconds: int
+    def __init__(self, run_id: _Optional[str] = ..., round: _Optional[int] = ..., min_separation: _Optional[int] = ..., max_participations: _Optional[int] = ..., period_seconds: _Optional[int] = ...) -> None: ...
 
 class StartTaskAssignmentRequest(_message.Message):
     __slots__ = ("client_version", "task_eligibility_info", "resource_capabilities", "attestation_measurement")

@@ -30,7 +30,7 @@ class ClientOnlyPlan(_message.Message):
     def __init__(self, graph: _Optional[bytes] = ..., phase: _Optional[_Union[ClientPhase, _Mapping]] = ..., tensorflow_config_proto: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., tflite_graph: _Optional[bytes] = ..., client_persisted_data: _Optional[_Union[ClientOnlyPlan.ClientPersistedData, _Mapping]] = ...) -> None: ...
 
 class Plan(_message.Message):
-    __slots__ = ("server_savepoint", "phase", "server_graph_bytes", "client_graph_bytes", "version", "tensorflow_config_proto", "client_tflite_graph_bytes", "server_graph_prepare_bytes", "server_graph_result_bytes", "privacy", "quantization")
+    __slots__ = ("server_savepoint", "phase", "server_graph_bytes", "client_graph_bytes", "version", "tensorflow_config_proto", "client_tflite_graph_bytes", "server_graph_prepare_bytes", "server_graph_result_bytes", "privacy", "quantization", "groups")
     class Phase(_message.Message):
         __slots__ = ("client_phase", "server_phase", "server_phase_v2")
         CLIENT_PHASE_FIELD_NUMBER: _ClassVar[int]
@@ -51,6 +51,7 @@ class Plan(_message.Message):
     SERVER_GRAPH_RESULT_BYTES_FIELD_NUMBER: _ClassVar[int]
     PRIVACY_FIELD_NUMBER: _ClassVar[int]
     QUANTIZATION_FIELD_NUMBER: _ClassVar[int]
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
     server_savepoint: CheckpointOp
     phase: _containers.RepeatedCompositeFieldContainer[Plan.Phase]
     server_graph_bytes: _any_pb2.Any
@@ -62,7 +63,46 @@ class Plan(_message.Message):
     server_graph_result_bytes: _any_pb2.Any
     privacy: PrivacySpec
     quantization: QuantizationSpec
-    def __init__(self, server_savepoint: _Optional[_Union[CheckpointOp, _Mapping]] = ..., phase: _Optional[_Iterable[_Union[Plan.Phase, _Mapping]]] = ..., server_graph_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., client_graph_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., version: _Optional[int] = ..., tensorflow_config_proto: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., client_tflite_graph_bytes: _Optional[bytes] = ..., server_graph_prepare_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., server_graph_result_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., privacy: _Optional[_Union[PrivacySpec, _Mapping]] = ..., quantization: _Optional[_Union[QuantizationSpec, _Mapping]] = ...) -> None: ...
+    groups: GroupSpec
+    def __init__(self, server_savepoint: _Optional[_Union[CheckpointOp, _Mapping]] = ..., phase: _Optional[_Iterable[_Union[Plan.Phase, _Mapping]]] = ..., server_graph_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., client_graph_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., version: _Optional[int] = ..., tensorflow_config_proto: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., client_tflite_graph_bytes: _Optional[bytes] = ..., server_graph_prepare_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., server_graph_result_bytes: _Optional[_Union[_any_pb2.Any, _Mapping]] = ..., privacy: _Optional[_Union[PrivacySpec, _Mapping]] = ..., quantization: _Optional[_Union[QuantizationSpec, _Mapping]] = ..., groups: _Optional[_Union[GroupSpec, _Mapping]] = ...) -> None: ...
+
+class GroupSpec(_message.Message):
+    __slots__ = ("keys", "sums", "max_groups", "min_devices", "epsilon", "delta", "is_secure", "period_seconds")
+    class Key(_message.Message):
+        __slots__ = ("name", "texts", "integers")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        TEXTS_FIELD_NUMBER: _ClassVar[int]
+        INTEGERS_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        texts: _containers.RepeatedScalarFieldContainer[bytes]
+        integers: _containers.RepeatedScalarFieldContainer[int]
+        def __init__(self, name: _Optional[str] = ..., texts: _Optional[_Iterable[bytes]] = ..., integers: _Optional[_Iterable[int]] = ...) -> None: ...
+    class Sum(_message.Message):
+        __slots__ = ("name", "max_value", "is_integer")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        MAX_VALUE_FIELD_NUMBER: _ClassVar[int]
+        IS_INTEGER_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        max_value: float
+        is_integer: bool
+        def __init__(self, name: _Optional[str] = ..., max_value: _Optional[float] = ..., is_integer: bool = ...) -> None: ...
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    SUMS_FIELD_NUMBER: _ClassVar[int]
+    MAX_GROUPS_FIELD_NUMBER: _ClassVar[int]
+    MIN_DEVICES_FIELD_NUMBER: _ClassVar[int]
+    EPSILON_FIELD_NUMBER: _ClassVar[int]
+    DELTA_FIELD_NUMBER: _ClassVar[int]
+    IS_SECURE_FIELD_NUMBER: _ClassVar[int]
+    PERIOD_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    keys: _containers.RepeatedCompositeFieldContainer[GroupSpec.Key]
+    sums: _containers.RepeatedCompositeFieldContainer[GroupSpec.Sum]
+    max_groups: int
+    min_devices: int
+    epsilon: float
+    delta: float
+    is_secure: bool
+    period_seconds: int
+    def __init__(self, keys: _Optional[_Iterable[_Union[GroupSpec.Key, _Mapping]]] = ..., sums: _Optional[_Iterable[_Union[GroupSpec.Sum, _Mapping]]] = ..., max_groups: _Optional[int] = ..., min_devices: _Optional[int] = ..., epsilon: _Optional[float] = ..., delta: _Optional[float] = ..., is_secure: bool = ..., period_seconds: _Optional[int] = ...) -> None: ...
 
 class QuantizationSpec(_message.Message):
     __slots__ = ("steps_per_norm",)
@@ -211,7 +251,7 @@ class SlicesSelector(_message.Message):
     def __init__(self, served_at_id: _Optional[str] = ..., keys: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ExampleQuerySpec(_message.Message):
-    __slots__ = ("example_queries", "privacy_id_config")
+    __slots__ = ("example_queries", "privacy_id_config", "groups")
     class OutputVectorSpec(_message.Message):
         __slots__ = ("vector_name", "data_type")
         class DataType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
@@ -257,9 +297,11 @@ class ExampleQuerySpec(_message.Message):
         def __init__(self, example_selector: _Optional[_Union[ExampleSelector, _Mapping]] = ..., output_vector_specs: _Optional[_Mapping[str, ExampleQuerySpec.OutputVectorSpec]] = ..., direct_output_tensor_name: _Optional[str] = ..., min_output_row_count: _Optional[int] = ...) -> None: ...
     EXAMPLE_QUERIES_FIELD_NUMBER: _ClassVar[int]
     PRIVACY_ID_CONFIG_FIELD_NUMBER: _ClassVar[int]
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
     example_queries: _containers.RepeatedCompositeFieldContainer[ExampleQuerySpec.ExampleQuery]
     privacy_id_config: bytes
-    def __init__(self, example_queries: _Optional[_Iterable[_Union[ExampleQuerySpec.ExampleQuery, _Mapping]]] = ..., privacy_id_config: _Optional[bytes] = ...) -> None: ...
+    groups: GroupSpec
+    def __init__(self, example_queries: _Optional[_Iterable[_Union[ExampleQuerySpec.ExampleQuery, _Mapping]]] = ..., privacy_id_config: _Optional[bytes] = ..., groups: _Optional[_Union[GroupSpec, _Mapping]] = ...) -> None: ...
 
 class ExampleQueryResult(_message.Message):
     __slots__ = ("vector_data", "stats")
@@ -419,7 +461,7 @@ class ServerPhaseV2(_message.Message):
     def __init__(self, name: _Optional[str] = ..., aggregations: _Optional[_Iterable[_Union[ServerAggregationConfig, _Mapping]]] = ..., tensorflow_spec_prepare: _Optional[_Union[TensorflowSpec, _Mapping]] = ..., prepare_router: _Optional[_Union[ServerPrepareIORouter, _Mapping]] = ..., tensorflow_spec_result: _Optional[_Union[TensorflowSpec, _Mapping]] = ..., result_router: _Optional[_Union[ServerResultIORouter, _Mapping]] = ...) -> None: ...
 
 class ServerAggregationConfig(_message.Message):
-    __slots__ = ("intrinsic_uri", "intrinsic_args", "output_tensors")
+    __slots__ = ("intrinsic_uri", "intrinsic_args", "output_tensors", "inner_aggregations")
     class IntrinsicArg(_message.Message):
         __slots__ = ("input_tensor", "state_tensor")
         INPUT_TENSOR_FIELD_NUMBER: _ClassVar[int]
@@ -430,10 +472,12 @@ class ServerAggregationConfig(_message.Message):
     INTRINSIC_URI_FIELD_NUMBER: _ClassVar[int]
     INTRINSIC_ARGS_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_TENSORS_FIELD_NUMBER: _ClassVar[int]
+    INNER_AGGREGATIONS_FIELD_NUMBER: _ClassVar[int]
     intrinsic_uri: str
     intrinsic_args: _containers.RepeatedCompositeFieldContainer[ServerAggregationConfig.IntrinsicArg]
     output_tensors: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.TensorSpec]
-    def __init__(self, intrinsic_uri: _Optional[str] = ..., intrinsic_args: _Optional[_Iterable[_Union[ServerAggregationConfig.IntrinsicArg, _Mapping]]] = ..., output_tensors: _Optional[_Iterable[_Union[_tensor_pb2.TensorSpec, _Mapping]]] = ...) -> None: ...
+    inner_aggregations: _containers.RepeatedCompositeFieldContainer[ServerAggregationConfig]
+    def __init__(self, intrinsic_uri: _Optional[str] = ..., intrinsic_args: _Optional[_Iterable[_Union[ServerAggregationConfig.IntrinsicArg, _Mapping]]] = ..., output_tensors: _Optional[_Iterable[_Union[_tensor_pb2.TensorSpec, _Mapping]]] = ..., inner_aggregations: _Optional[_Iterable[_Union[ServerAggregationConfig, _Mapping]]] = ...) -> None: ...
 
 class ServerPrepareIORouter(_message.Message):
     __slots__ = ("prepare_server_state_input_filepath_tensor_name", "prepare_output_filepath_tensor_name", "prepare_intermediate_state_output_filepath_tensor_name")

@@ -65,15 +65,24 @@ def _text(x: float, y: float, text: str, anchor: str) -> str:
     return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{escape(text)}</text>'
 
 
-def bars(title: str, values: Sequence[tuple[str, float]]) -> str:
+def bars(title: str, values: Sequence[tuple[str, float]], error: float = 0) -> str:
+    """With an `error`, each bar has a whisker that reaches so far to either side."""
     start, pitch, shapes = 190, 24, []
-    largest = max((value for _, value in values), default=0) or 1
+    values = [(label, value) for label, value in values if math.isfinite(value)]
+    low = min([0, *(value - error for _, value in values)])
+    span = max([0, *(value + error for _, value in values)]) - low or 1
+
+    def at(value: float) -> float:
+        return start + (value - low) / span * (_WIDTH - start - 70)
+
     for row, (label, value) in enumerate(values):
-        length, top = max(value, 0) / largest * (_WIDTH - start - 70), row * pitch + 6
+        (left, right), top = sorted([at(0), at(value)]), row * pitch + 6
+        whisker = f"M{at(value - error):.1f} {top + 4}v10m0 -5H{at(value + error):.1f}m0 -5v10"
         shapes += [
             _text(start - 6, top + 13, label if len(label) <= 26 else f"{label[:25]}…", "end"),
-            f'<rect x="{start}" y="{top}" width="{length:.1f}" height="18" fill="{_COLORS[0]}"/>',
-            _text(start + length + 6, top + 13, _number(value), "start"),
+            f'<rect x="{left:.1f}" y="{top}" width="{right - left:.1f}" height="18" fill="{_COLORS[0]}"/>',
+            f'<path class="error" d="{whisker}" fill="none" stroke="#000"/>' if error else "",
+            _text(max(right, at(value + error)) + 6, top + 13, _number(value), "start"),
         ]
     return _figure(title, len(values) * pitch + 8, shapes) if values else ""
 

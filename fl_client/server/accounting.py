@@ -30,6 +30,15 @@ def gaussian_epsilon(noise_multiplier: float, compositions: int, delta: float) -
     return mu * (high + _SLACK + mu / 2) * (1 + _SLACK)
 
 
+def gaussian_multiplier(epsilon: float, delta: float) -> float:
+    """The least noise multiplier for which `gaussian_epsilon` gives one mechanism at most `epsilon`."""
+    low, high = 1e-6, 1e12
+    while high > low * (1 + 1e-9):
+        middle = math.sqrt(low * high)
+        low, high = (middle, high) if gaussian_epsilon(middle, 1, delta) > epsilon else (low, middle)
+    return high
+
+
 def _log_delta(score: float, mu: float) -> float:
     """Of Phi(-score) - exp(epsilon) Phi(-score - mu), with the density factored out so that nothing overflows."""
     difference = _mills_ratio(score) * (1 + _SLACK) - _mills_ratio(score + mu)

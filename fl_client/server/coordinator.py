@@ -19,6 +19,7 @@ from fl_client.plan.update_names import DELTA_PREFIX, SECURE_PREFIX
 from fl_client.proto import checkin_pb2
 from fl_client.server.clipping import Clipping
 from fl_client.server.evaluation import Evaluate, Evaluation, open_held_out
+from fl_client.server.grouped.phase import MOST_UPDATE_BYTES
 from fl_client.server.journal import Journal, open_journal
 from fl_client.server.phase import RoundOutput, ServerPhase
 from fl_client.server.privacy import Accountant, PrivacyPolicy
@@ -99,7 +100,11 @@ class _Stage:
             random=policy.random(number, is_evaluation=self.is_evaluation),
             size=policy.clients_per_round,
             phase=self.phase,
-            check=UpdateCheck(self.phase.update_tensors, {each.names: each.norm(sent) for each in self.clipping}),
+            check=UpdateCheck(
+                self.phase.update_tensors,
+                {each.names: each.norm(sent) for each in self.clipping},
+                MOST_UPDATE_BYTES if self.plan.query else None,
+            ),
             started=started,
         )
 
@@ -145,6 +150,7 @@ class Coordinator:
         """Runs the rounds that the journal lacks. `on_round` hears of each once it is safely stored."""
         if len(self.journal.rounds) == self.last_round and (reason := self._accountant.reason_to_stop()):
             _log.warning("%s", reason)
+        self._publish_answers()  # a kill may have come between a round's commit and its table
         while (number := len(self.journal.rounds) + 1) <= self.last_round:
             current = self._training.open(number, self.journal.state, self.policy)
             closed = self._close(current, transport.carry(current) or "")
@@ -153,16 +159,21 @@ class Coordinator:
             if before_commit:
                 before_commit(closed)
             self.journal.commit(closed.result, closed.output.state)
+            self._publish_answers()
             if on_round:
                 on_round(closed.result)
         self.journal.publish_checkpoint(self._training.checkpoint(self.journal.state))
+
+    def _publish_answers(self) -> None:
+        if self.plan.query and self.journal.rounds:
+            self.journal.publish_answers(self.plan.query.columns)
 
     def _close(self, current: Round, remark: str) -> ClosedRound:
         """The new model is charged to the ledger here, before anything else sees it."""
         results, least = current.outcomes[SUCCESS], self.policy.min_results
         output, problem = RoundOutput(self.journal.state, {}), ""
         if results < least:
-            problem = f"Too few results ({results} of {least}), so the state is unchanged."
+            problem = f"Too few results ({results} of {least}), so {'there is no answer' if self.plan.query else 'the state is unchanged'}."
         elif _overflows((finished := self._training.phase.finish_round()).state, self.journal.state):
             problem = "The updates add up to NaN or infinity, so the state is unchanged."
         else:
@@ -172,15 +183,19 @@ class Coordinator:
             metrics=plain(output.metrics),
             outcomes=dict(current.outcomes),
             applied=not problem,
-            message=_joined(problem, remark, current.note()),
+            message=_joined(problem, remark, current.note(), self._why_empty(output)),
             seconds=time.perf_counter() - current.started,
             task=self.plan.name,
             metrics_withheld=self.plan.proto.privacy.withholds_metrics,
+            answer=output.answer,
         )
         result = self._accountant.account_for(result)
         if result.round == self.last_round:
             result = attrs.evolve(result, message=_joined(result.message, self._accountant.reason_to_stop()))
         return ClosedRound(result, output, {})
+
+    def _why_empty(self, output: RoundOutput) -> str:
+        return self.plan.query.caveats if self.plan.query and output.answer == [] else ""
 
     def _evaluated(self, closed: ClosedRound, transport: Transport) -> ClosedRound:
         scores: Mapping[str, Tensor] = {}
@@ -212,6 +227,8 @@ def _overflows(new_state: bytes, old_state: bytes) -> bool:
 
 def _check_evaluation(evaluation: _Stage, training: ServerPlan) -> None:
     """What devices send for an evaluation has none of the training's noise, limits or secure aggregation."""
+    if evaluation.plan.query:
+        raise InvalidArgumentError("The evaluation plan is a query. Serve it as a task of its own.")
     names = [tensor.name for tensor in evaluation.phase.update_tensors]
     names += [spec.name for spec in evaluation.plan.client.phase.tensorflow_spec.output_tensor_specs]
     if any(name.removeprefix(SECURE_PREFIX).startswith(DELTA_PREFIX) for name in names):
@@ -226,6 +243,17 @@ def _check_evaluation(evaluation: _Stage, training: ServerPlan) -> None:
         )
 
 
+def _for_query(policy: RoundPolicy, plan: ServerPlan, evaluation: Evaluation | None) -> RoundPolicy:
+    """A device answers once, or once in each of the plan's periods."""
+    if evaluation:
+        raise InvalidArgumentError("A query has no model to evaluate. Leave eval_plan out.")
+    if plan.period_seconds:
+        return attrs.evolve(policy, period_seconds=plan.period_seconds)
+    if policy.max_participations not in (None, 1):
+        raise InvalidArgumentError("A device answers a query once. For max_participations, build it with --period.")
+    return attrs.evolve(policy, max_participations=1)
+
+
 @contextlib.contextmanager
 def open_coordinator(
     plan: ServerPlan,
@@ -238,6 +266,8 @@ def open_coordinator(
 ) -> Iterator[Coordinator]:
     """Starts from `state`, or resumes the run in `output` if that has the same plan, first state and `settings`."""
     policy.check_against(plan)
+    if plan.query:
+        policy = _for_query(policy, plan, evaluation)
     with contextlib.ExitStack() as stack:
         training = _Stage(plan, stack.enter_context(plan.open_phase()), plan.clipping())
         on_devices = score_held_out = None

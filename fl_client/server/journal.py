@@ -10,7 +10,7 @@ import contextlib
 import hashlib
 import json
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +19,14 @@ import attrs
 from fl_client.common import files
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.publishing import publish_file, writing
+from fl_client.reports import answers
 from fl_client.server.ledger import Ledger
 from fl_client.server.results import RoundResult, SimulationResult
 from fl_client.server.server_plan import ServerPlan
 
-FORMAT_VERSION = 2
-"""Version 2 added the ledger, and fields to each round. They all have defaults, so version 1 reads as it is."""
+FORMAT_VERSION = 3
+"""Version 2 added the ledger and fields to each round, and 3 its answer. All have defaults, so older ones read as is."""
+ANSWER_FILE = "results.csv"
 STATE_FILE = "server_state.ckp"
 _NEXT_STATE_FILE = "server_state.next.ckp"
 _MANIFEST = "rounds.json"
@@ -83,6 +85,11 @@ class Journal:
 
     def result(self) -> SimulationResult:
         return SimulationResult(rounds=self.rounds, state_bytes=self.state)
+
+    def publish_answers(self, columns: Sequence[str]) -> None:
+        if self.folder is not None:
+            rows = ([each.round, *row.values()] for each in self.rounds for row in each.answer or ())
+            publish_file(self.folder / ANSWER_FILE, answers.as_csv(["round", *columns], rows))
 
     def publish_checkpoint(self, checkpoint: bytes) -> None:
         """What the next round's clients would get, and what `export-model` reads."""

@@ -9,6 +9,7 @@ from fl_client.common.errors import FlClientError
 from fl_client.common.tensors import Tensor
 from fl_client.runtime.analysis import CheckpointTensor
 from fl_client.secagg import VectorSpec
+from fl_client.server.results import Row
 
 
 class BadUpdateError(FlClientError):
@@ -20,6 +21,7 @@ class RoundOutput:
     state: bytes
     metrics: Mapping[str, Tensor]
     """By the plan's names for them."""
+    answer: Sequence[Row] | None = None
 
 
 class ServerPhase(Protocol):

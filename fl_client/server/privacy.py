@@ -30,6 +30,8 @@ class PrivacyPolicy:
     """The most rounds of the run that one device contributes to."""
     min_separation: int = attrs.field(default=0, validator=validators.whole_number(0, _MOST_ROUNDS))
     """How many rounds must lie between two of them."""
+    period_seconds: int = 0
+    """From the plan of a query that repeats: a device contributes once in each."""
 
     def limits(self) -> dict[str, int | None]:
         """None for one that is off. They cannot change in a run, since its epsilon rests on them for every round."""
@@ -37,15 +39,18 @@ class PrivacyPolicy:
 
     @property
     def has_limits(self) -> bool:
-        return any(self.limits().values())
+        return bool(self.period_seconds) or any(self.limits().values())
 
     def check_against(self, plan: ServerPlan) -> None:
         if plan.privacy is None and (self.max_epsilon is not None or self.delta != DEFAULT_DELTA):
             name = "delta" if self.max_epsilon is None else "max_epsilon"
             raise InvalidArgumentError(
                 f"{name} needs a plan with noise, and this one states none. "
-                f"Build it with --noise-multiplier and --clip-norm, or leave {name} out."
+                f"Build it with {'--epsilon' if plan.query else '--noise-multiplier and --clip-norm'}, "
+                f"or leave {name} out."
             )
+        if plan.query and self.delta not in (DEFAULT_DELTA, plan.proto.groups.delta):
+            raise InvalidArgumentError("A query's delta is set by build-query --delta. Leave it out here.")
 
 
 class Accountant:
@@ -54,10 +59,12 @@ class Accountant:
     def __init__(self, plan: ServerPlan, policy: PrivacyPolicy, journal: Journal, rounds: int) -> None:
         self._noise, self._policy, self._journal, self._rounds = plan.privacy, policy, journal, rounds
         self._ledger = journal.ledger or Ledger()
+        noise = plan.query and plan.query.noise
+        self._delta, self._threshold_delta = (noise.noise_delta, noise.threshold_delta) if noise else (policy.delta, 0)
         if self._noise is not None:
             # A round without an epsilon was stored before there were ledgers.
             journal.rounds = [self._charged(each) if each.epsilon is None else each for each in journal.rounds]
-            self._ledger = self._ledger.with_budget(policy.max_epsilon, policy.delta)
+            self._ledger = self._ledger.with_budget(policy.max_epsilon, self._delta)
         if self._noise is not None or policy.has_limits:
             journal.keep_ledger(self._ledger)
         self.last_round = self._last_affordable(after=len(journal.rounds))
@@ -70,6 +77,7 @@ class Accountant:
             round=number,
             min_separation=self._policy.min_separation,
             max_participations=self._policy.max_participations,
+            period_seconds=self._policy.period_seconds,
         )
 
     def account_for(self, result: RoundResult) -> RoundResult:
@@ -96,17 +104,20 @@ class Accountant:
     def _charged(self, result: RoundResult) -> RoundResult:
         if result.applied:
             self._ledger = self._ledger.charged(result.round)
-        return attrs.evolve(result, epsilon=self._epsilon(), delta=float(self._policy.delta))
+        delta = min(self._delta + self._compositions() * self._threshold_delta, 1)
+        return attrs.evolve(result, epsilon=self._epsilon(), delta=float(delta))
 
     def _epsilon(self, planned: range = range(0)) -> float:
         assert self._noise is not None
-        compositions = accounting.most_compositions(
+        return accounting.gaussian_epsilon(self._noise.noise_multiplier, self._compositions(planned), self._delta)
+
+    def _compositions(self, planned: range = range(0)) -> int:
+        return accounting.most_compositions(
             self._ledger.released,
             planned,
             max_participations=self._policy.max_participations,
             min_separation=self._policy.min_separation,
         )
-        return accounting.gaussian_epsilon(self._noise.noise_multiplier, compositions, self._policy.delta)
 
     def _last_affordable(self, after: int) -> int:
         if self._noise is None or self._ledger.max_epsilon is None:

@@ -3,12 +3,16 @@
 import decimal
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
 
 from fl_client import checkpoints
 from fl_client.common.tensors import Tensor
+
+Row: TypeAlias = Mapping[str, Any]
+ERROR = "_error"
+"""Ends the name of the column with half the width of another's 95% interval."""
 
 
 @attrs.frozen(kw_only=True)
@@ -32,6 +36,8 @@ class RoundResult:
     delta: float | None = None
     metrics_withheld: bool = False
     """Whether the plan keeps back the exact metrics of training, which epsilon would not cover."""
+    answer: Sequence[Row] | None = attrs.field(default=None, repr=False)
+    """A query's groups, each with its keys, its sums, `devices` and, with noise, a `NAME_error` for each number."""
 
 
 @attrs.frozen(kw_only=True, slots=False)
@@ -63,6 +69,8 @@ def brief(result: RoundResult) -> str:
         for name, x in group.items()
         if isinstance(x, float)
     ]
+    if result.answer is not None:
+        numbers.append(f"{len(result.answer):,} group{'' if len(result.answer) == 1 else 's'}")
     if result.epsilon is not None:
         numbers.append(f"epsilon {rounded_up(result.epsilon)} at delta {result.delta:g}")
     return ", ".join([*numbers, f"{result.outcomes['SUCCESS']} of {sum(result.outcomes.values())} clients"])

@@ -60,7 +60,8 @@ class Round:
         """Folds in the report's update, and keeps nothing else of it. Returns the report as it is counted."""
         if report.update is not None:
             try:
-                self._phase.add(self._check.decode(report.update, is_noisy=self.plan.privacy is not None))
+                is_noisy_model = self.plan.privacy is not None and not self.plan.query
+                self._phase.add(self._check.decode(report.update, is_noisy=is_noisy_model))
             except BadUpdateError as error:
                 report = Report(BAD_UPDATE, report.message or str(error))  # a client's own warning names the cause
         return self._count(report, 1)

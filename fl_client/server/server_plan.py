@@ -21,6 +21,8 @@ from fl_client.plan.workspace import Workspace
 from fl_client.proto import plan_pb2
 from fl_client.server import noise, secure_aggregation
 from fl_client.server.clipping import Clipping, find_clipping
+from fl_client.server.grouped.intrinsics import Query, find_query
+from fl_client.server.grouped.phase import GroupedPhase
 from fl_client.server.phase import ServerPhase
 from fl_client.server.phase_v1 import PhaseV1
 from fl_client.server.phase_v2 import PhaseV2, SecurePhaseV2
@@ -40,6 +42,13 @@ class ServerPlan:
     options: RunOptions
     is_secure: bool
     """Whether updates come through secure aggregation. Then nothing else of them is read."""
+    query: Query | None = None
+    """If the plan aggregates by group."""
+
+    @property
+    def period_seconds(self) -> int:
+        """Of a query that repeats, and otherwise 0."""
+        return self.proto.groups.period_seconds
 
     @property
     def privacy(self) -> plan_pb2.PrivacySpec | None:
@@ -55,6 +64,9 @@ class ServerPlan:
     @contextlib.contextmanager
     def open_phase(self) -> Iterator[ServerPhase]:
         """A plan that has both kinds of phase gets the newer, as on Android's server."""
+        if self.query:
+            yield GroupedPhase(self.query)
+            return
         plain = PhaseV2 if self.proto.phase[0].HasField("server_phase_v2") else PhaseV1
         kind = SecurePhaseV2 if self.is_secure else plain
         with contextlib.ExitStack() as sessions:
@@ -71,6 +83,7 @@ def load_server_plan(source: PathLike | bytes, limits: Limits | None = None) -> 
     if not any(phase.HasField("server_phase") or phase.HasField("server_phase_v2") for phase in proto.phase[:1]):
         raise InvalidArgumentError(f"{label} has no server phase. Give the server's plan, such as server_plan.pb.")
     client_bytes = mapping.joined(*client.client_pieces)
+    query = find_query(proto, label)
     plan = ServerPlan(
         name="plan" if isinstance(source, bytes) else Path(source).resolve().parent.name,
         proto=proto,
@@ -78,10 +91,14 @@ def load_server_plan(source: PathLike | bytes, limits: Limits | None = None) -> 
         client_bytes=client_bytes,
         digest=mapping.sha256(content),
         options=options,
-        is_secure=secure_aggregation.is_secure(proto.phase[0], label),
+        is_secure=proto.groups.is_secure or secure_aggregation.is_secure(proto.phase[0], label),
+        query=query,
     )
     mapping.release(content)
     mapping.check_unchanged([content])
+    if query:
+        proto.privacy.noise_multiplier = query.noise.multiplier if query.noise else 0
+        return plan
     is_unstated = noise.may_have_unstated_noise(proto)
     if is_unstated or plan.privacy:
         noise.clear_seeds(proto)

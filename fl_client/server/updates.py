@@ -23,10 +23,14 @@ class UpdateCheck:
     tensors: Sequence[CheckpointTensor]
     norms: Mapping[tuple[str, ...], float]
     """The most that the joint L2 norm of each group of tensors may be."""
+    size_limit: int | None = None
+    """For a plan whose tensors have no fixed size."""
 
     @property
     def most_bytes(self) -> int:
         """How large an honest update can be. It may hold a few tensors that the server does not read."""
+        if self.size_limit:
+            return self.size_limit
         size = _SPARE_BYTES
         for tensor in self.tensors:
             if tensor.dtype is None or tensor.dtype.hasobject or tensor.shape is None or -1 in tensor.shape:
@@ -39,6 +43,8 @@ class UpdateCheck:
 
     def decode(self, content: bytes, *, is_noisy: bool = False) -> dict[str, Tensor]:
         """Raises BadUpdateError, which quotes none of the update's own names or values."""
+        if self.size_limit and len(content) > self.size_limit:
+            raise BadUpdateError(f"The update has over {self.size_limit:,} bytes. Build the query with --max-groups.")
         try:
             update = checkpoints.decode(content, "")
         except CheckpointError:

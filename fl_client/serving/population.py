@@ -33,7 +33,8 @@ class Population:
     def note_check_in(self) -> None:
         self.check_ins, self.last_check_in = self.check_ins + 1, time.time()
         for task in self.tasks:
-            if task.open:
+            # Devices that wait for a query's next period must not use up its rounds.
+            if task.open and not task.coordinator.plan.period_seconds:
                 task.open.start_clock()
 
     def eligibility_spec(self) -> fcp.PopulationEligibilitySpec:

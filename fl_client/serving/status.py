@@ -50,7 +50,7 @@ class Status:
         for task in service.tasks:
             outcomes = [(name, count) for name, count in _outcomes(task).most_common() if count]
             sections[f"{task.name}: outcomes"] = charts.bars("devices by outcome, in all rounds", outcomes)
-            for title, content in report.sections(task.coordinator.journal.rounds).items():
+            for title, content in report.sections(task.coordinator.journal.rounds, task.coordinator.plan.query).items():
                 sections[f"{task.name}: {title.lower()}"] = content
         return HTMLResponse(charts.page("fl-client server", sections, _REFRESH_SECONDS), headers=_PRIVATE)
 

@@ -134,14 +134,15 @@ class ServedTask:
             swor = {"min_period": period, "group_regex": f"{re2.escape(self.name)}@.*"}
             policies.append(fcp.EligibilityPolicyEvalSpec(name="min_period", min_version=1, swor_policy=swor))
         if limits := self.coordinator.participation_policy(number):
+            version = 2 if limits.period_seconds else 1
             policies.append(
-                fcp.EligibilityPolicyEvalSpec(name="participation", min_version=1, participation_policy=limits)
+                fcp.EligibilityPolicyEvalSpec(name="participation", min_version=version, participation_policy=limits)
             )
         return policies
 
     def _write_report(self) -> None:
         assert self.coordinator.journal.folder is not None
-        sections = report.sections(self.coordinator.journal.rounds)
+        sections = report.sections(self.coordinator.journal.rounds, self.coordinator.plan.query)
         charts.write_page(self.coordinator.journal.folder / "report.html", f"Rounds of {self.name}", sections)
 
 

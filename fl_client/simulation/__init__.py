@@ -178,7 +178,7 @@ def simulate(
         devices = SimulatedDevices(
             plan=plan,
             population=population,
-            participation=Participation(policy, len(population)),
+            participation=Participation(coordinator.policy, len(population)),
             clients_per_round=clients_per_round,
             backend=stack.enter_context(
                 open_backend(backend, plan.options, workers=workers, busiest=clients_per_round, ray_address=ray_address)
@@ -207,7 +207,7 @@ def _check_cohorts(plan: ServerPlan, cohorts: CohortPolicy, secure_protocol: boo
 
 
 def _write_report(folder: Path, coordinator: Coordinator) -> None:
-    sections = report.sections(coordinator.journal.rounds)
+    sections = report.sections(coordinator.journal.rounds, coordinator.plan.query)
     if (folder / "devices").is_dir():
         fleet.merge([folder / "devices"], folder / "fleet.db", "all")
         sections |= fleet_report.sections(folder / "fleet.db")

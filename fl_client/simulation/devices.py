@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import attrs
 import numpy as np
 
 from fl_client.common import errors
+from fl_client.datasets.context import SelectorContext, serving
 from fl_client.opstats.records import Event, EventKind, RunLabels, RunRecord, Transfer
 from fl_client.opstats.store import OpStatsError, OpStatsStore
 from fl_client.result import FINAL_EVENTS, Outcome
@@ -74,9 +76,7 @@ class SimulatedDevices:
 
     def _take_turns(self, current: Round, clients: list[int]) -> Iterator[_Taken]:
         faults = self._draw_faults(current.random, len(clients))
-        turns = (
-            Turn(self.population.examples_of(client), fault) for client, fault in zip(clients, faults, strict=True)
-        )
+        turns = (Turn(self._examples_of(client), fault) for client, fault in zip(clients, faults, strict=True))
         results, mistakes = self.backend(self.plan.client_bytes, current.checkpoint, turns), []
         for client, fault, result in zip(clients, faults, results, strict=True):
             yield _Taken(client, fault, result)
@@ -85,6 +85,12 @@ class SimulatedDevices:
         if clients and len(mistakes) == len(clients):  # the plan or the data is at fault, and would be in every round
             message = f"Every client of round {current.number} failed. The first: {mistakes[0].message}"
             raise _MISTAKES[mistakes[0].outcome](message)
+
+    def _examples_of(self, client: int) -> list[bytes]:
+        """A simulated device gets no new rows, so its first answer to a query covers all that it has."""
+        now = int(time.time())
+        with serving(SelectorContext(since=now if self.participation.is_back(client) else 0, until=now)):
+            return self.population.examples_of(client)
 
     def _carry_securely(self, current: Round, clients: list[int]) -> list[str]:
         """Returns what the round's message should say."""

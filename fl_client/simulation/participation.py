@@ -22,6 +22,10 @@ class Participation:
             self._draw(attrs.evolve(current, number=number, random=self._policy.random(number)))
         return self._draw(current)
 
+    def is_back(self, client: int) -> bool:
+        """Whether a client that has just been drawn was drawn before. It is known only under limits."""
+        return bool(self._counts[client] > 1)
+
     def _draw(self, current: Round) -> list[int]:
         is_free = self._free_from <= current.number
         if self._policy.max_participations:

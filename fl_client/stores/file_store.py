@@ -14,10 +14,11 @@ from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.datasets.selectors import sql_queries
 from fl_client.proto.plan_pb2 import ExampleSelector
 from fl_client.stores.answers import answer
-from fl_client.stores.formats import SQLITE, plan_sql
+from fl_client.stores.formats import CSV, SQLITE, Format, file_sql, plan_sql
 from fl_client.stores.locations import files_at, split_source
 from fl_client.stores.needs import PlanAwareStore
 from fl_client.stores.options import Options
+from fl_client.stores.tables.rows import Rows
 from fl_client.stores.tables.typed_rows import Table
 
 
@@ -31,7 +32,8 @@ class FileStore(PlanAwareStore, ExampleIteratorFactory):
         path: The file, folder or glob.
         table: The SQLite table or view to read. A database with one table needs none.
         query: An SQLite query of your own to read instead.
-        expose: The SQLite tables and views that SQL in a plan may read. Without any, such SQL is refused.
+        expose: The SQLite tables and views that SQL in a plan may read, or the name by which it may read another
+            table's file. Without any, such SQL is refused.
         text: The columns that are text even if most of their cells are numbers, for when no plan gives their types.
         delimiter: A CSV file's separator, if it is not a comma, semicolon, tab or bar.
         decimal: A CSV file's decimal mark, `.` or `,`, if its numbers do not show it.
@@ -61,26 +63,43 @@ class FileStore(PlanAwareStore, ExampleIteratorFactory):
     def can_handle(self, selector: ExampleSelector) -> bool:
         return True
 
-    def create_iterator(self, selector: ExampleSelector) -> Iterable[bytes]:
+    def _files(self) -> tuple[list[Path], Format]:
         files = files_at(self._location)
         paths, kind = [path for path, _ in files], files[0][1]
-        options, needs = self._options, self._needs
-        for name, value in attrs.asdict(options).items():
-            if value and name not in kind.options and not (name == "text" and kind.read_table):
+        for name, value in attrs.asdict(self._options).items():
+            if value and name not in kind.options and not (name in ("text", "expose") and kind.read_table):
                 raise ExampleIteratorError(f"{self._location} is {kind.name}, which has no option {name!r}. Remove it.")
-        if kind is SQLITE and len(paths) == 1 and (queries := sql_queries(selector)):
+        return paths, kind
+
+    def create_iterator(self, selector: ExampleSelector) -> Iterable[bytes]:
+        (paths, kind), options, needs = self._files(), self._options, self._needs
+        if kind.read_table and (kind is not SQLITE or len(paths) == 1) and (queries := sql_queries(selector)):
             needs.check_selector(selector, runs_sql=True)
+            run_sql: Callable[..., Rows] = functools.partial(plan_sql.read, paths[0])
+            if kind is not SQLITE:
+                rows = functools.partial(_each, paths, kind.read_table, options)
+                run_sql = functools.partial(file_sql.read, rows, Path(self._location), kind is CSV)
             tables: dict[str, Table] = {
-                name: functools.partial(plan_sql.read, paths[0], options, query, needs.stop)
-                for name, query in queries.items()
+                name: functools.partial(run_sql, options, query, needs.stop) for name, query in queries.items()
             }
             return answer(tables, selector, needs, options.text)
         needs.check_selector(selector, is_serialized=kind.read_table is None)
+        if options.expose and kind is not SQLITE:
+            raise ExampleIteratorError(f"{self._location} is only open to SQL, and the plan has none. Remove expose.")
         if kind.read_table:
             table = functools.partial(_each, paths, kind.read_table, options)
             return answer({"": table}, selector, needs, options.text)
         assert kind.read_examples
         return _each(paths, kind.read_examples, selector.collection_uri, needs.limits)
+
+
+def table_at(source: PathLike) -> Table:
+    """The rows of a file that holds a table. Its name may end in options."""
+    store = FileStore(source)
+    paths, kind = store._files()
+    if kind.read_table is None:
+        raise ExampleIteratorError(f"{paths[0]} is empty, or is no table. Give a file such as CSV, with a header row.")
+    return functools.partial(_each, paths, kind.read_table, store._options)
 
 
 def _each(paths: Sequence[Path], read: Callable[..., Iterable[Any]], *arguments: object) -> Generator[Any, None, None]:

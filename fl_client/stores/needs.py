@@ -54,7 +54,9 @@ class Needs:
         if is_serialized and (self.vectors_of(selector) or self.rows_to_count is not None):
             return  # it holds no rows, but the host's own answer to the query
         if has_sql and not runs_sql:
-            raise ExampleIteratorError("The plan brings SQL, which needs one SQLite file as its source.")
+            raise ExampleIteratorError(
+                "The plan brings SQL, which needs one SQLite file, or a file such as CSV, as its source."
+            )
         if (field := app_defined_field(selector)) and not selector.collection_uri.startswith("internal:"):
             problem = f"The plan's selector has {field}, which only a factory of your own can honour."
             if self.queries:  # the rows themselves would be sent

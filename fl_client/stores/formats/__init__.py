@@ -33,13 +33,13 @@ TFRECORD = Format(
     "TFRecord", "tfrecords?|tfrec|records?", read_examples=lambda path, _, limits: tfrecord.read_records(path, limits)
 )
 SQLITE = Format("SQLite", "db|sqlite3?", b"SQLite format 3\0", sqlite.read, options=("table", "query", "expose"))
-_CSV = Format("CSV", "csv|tsv|tab", read_table=delimited.read, options=("delimiter", "decimal", "encoding"))
+CSV = Format("CSV", "csv|tsv|tab", read_table=delimited.read, options=("delimiter", "decimal", "encoding"))
 _JSON = Format("JSON", "json", read_table=json_rows.read_document, options=("encoding", "table"))
 _RUNNER_DATA = Format("ClientRunnerExampleData", "pb|binpb", read_examples=runner_data.read)
 _FORMATS = (
     TFRECORD,
     SQLITE,
-    _CSV,
+    CSV,
     _JSON,
     _RUNNER_DATA,
     Format("JSON Lines", "jsonl|ndjson", read_table=json_rows.read_lines, options=("encoding",)),
@@ -78,7 +78,7 @@ def _guess(start: bytes, path: Path) -> Format:
     if re.match(rb"\n[\x80-\xff]*[\0-\x7f][\n\x12]", start) and _CONTROL.search(text):
         return _RUNNER_DATA
     if not _CONTROL.search(text):
-        return _JSON if text.lstrip().startswith(("{", "[")) else _CSV
+        return _JSON if text.lstrip().startswith(("{", "[")) else CSV
     raise ExampleIteratorError(
         f"{path} is corrupt, or has none of these formats: {', '.join(each.name for each in _FORMATS)}."
     )

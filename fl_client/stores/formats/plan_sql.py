@@ -33,39 +33,43 @@ def read(path: Path, options: Options, query: SqlQuery, stop: threading.Event, w
             "add ?expose=TABLE,TABLE to the file's name."
         )
     origin = f"The plan's SQL on {path} ({', '.join(options.expose)})"
+    with (
+        sqlite.connected(sqlite.read_only_uri(path), path, wanted.limits) as app,
+        sqlite.connected("", path, wanted.limits) as copy,
+    ):
+        app.execute("BEGIN")  # the schema that is checked is the one that is queried
+        kinds = sqlite.table_kinds(app)
+        sqlite.check_whole(app, path)
+        exposed = list(dict.fromkeys(sqlite.find_table(name, kinds, path) for name in options.expose))
+        # One that the query does not name may be a view that only the app can run.
+        exposed = [name for name in exposed if name.lower() in query.raw_sql.lower() or not name.isidentifier()]
+        check_names(query.raw_sql, app, exposed, origin)
+        database = app
+        if sqlite.blocks_writers(app):
+            app.backup(database := copy)
+            app.close()
+        for view in (quoted(name) for name in exposed if kinds[name] == "view"):
+            # Without the OFFSET, SQLite may try the plan's conditions on rows that the view leaves out.
+            database.execute(f"CREATE TEMP VIEW {view} AS SELECT * FROM main.{view} LIMIT -1 OFFSET 0")
+        yield from rows_of(database, query, origin, stop, wanted)
+
+
+def rows_of(database: sqlite3.Connection, query: SqlQuery, origin: str, stop: threading.Event, wanted: Wanted) -> Rows:
     try:
-        with (
-            sqlite.connected(sqlite.read_only_uri(path), path, wanted.limits) as app,
-            sqlite.connected("", path, wanted.limits) as copy,
-        ):
-            app.execute("BEGIN")  # the schema that is checked is the one that is queried
-            kinds = sqlite.table_kinds(app)
-            sqlite.check_whole(app, path)
-            exposed = list(dict.fromkeys(sqlite.find_table(name, kinds, path) for name in options.expose))
-            # One that the query does not name may be a view that only the app can run.
-            exposed = [name for name in exposed if name.lower() in query.raw_sql.lower() or not name.isidentifier()]
-            _check_names(query.raw_sql, app, exposed, origin)
-            database = app
-            if sqlite.blocks_writers(app):
-                app.backup(database := copy)
-                app.close()
-            for view in (quoted(name) for name in exposed if kinds[name] == "view"):
-                # Without the OFFSET, SQLite may try the plan's conditions on rows that the view leaves out.
-                database.execute(f"CREATE TEMP VIEW {view} AS SELECT * FROM main.{view} LIMIT -1 OFFSET 0")
-            database.set_progress_handler(stop.is_set, _STEPS_BETWEEN_STOP_CHECKS)
-            header, rows = sqlite.start_query(database, query.raw_sql, origin)
-            if declared := {column.name.lower() for column in query.output_columns}:
-                header = attrs.evolve(header, names=[name if name.lower() in declared else "" for name in header.names])
-            wanted.positions(header)
-            for number, row in enumerate(rows, 1):
-                yield header, number, row
-    except ExampleIteratorError:
+        database.set_progress_handler(stop.is_set, _STEPS_BETWEEN_STOP_CHECKS)
+        header, rows = sqlite.start_query(database, query.raw_sql, origin)
+        if declared := {column.name.lower() for column in query.output_columns}:
+            header = attrs.evolve(header, names=[name if name.lower() in declared else "" for name in header.names])
+        wanted.positions(header)
+        for number, row in enumerate(rows, 1):
+            yield header, number, row
+    except (ExampleIteratorError, sqlite3.Error):
         if stop.is_set():
             raise CancelledError("The run was stopped.") from None
         raise
 
 
-def _check_names(sql: str, app: sqlite3.Connection, exposed: Sequence[str], origin: str) -> None:
+def check_names(sql: str, app: sqlite3.Connection, exposed: Sequence[str], origin: str) -> None:
     """Raises unless `sql` is one SELECT, and every table that it names is exposed."""
     if found := _READS_THE_SCHEMA.search(sql):
         raise ExampleIteratorError(f"{origin} uses {found[0]}, which is not exposed. Tell its author.")

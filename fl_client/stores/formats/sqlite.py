@@ -9,8 +9,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import attrs
+
 from fl_client.common.errors import ExampleIteratorError
 from fl_client.common.limits import Limits
+from fl_client.datasets.context import selector_context
 from fl_client.stores.formats.failures import damaged
 from fl_client.stores.options import Options
 from fl_client.stores.tables.columns import Wanted
@@ -111,7 +114,7 @@ def check_query(database: sqlite3.Connection, sql: str, origin: str) -> None:
     """Compiles one statement, and raises unless it only reads."""
     database.set_authorizer(_authorize)
     try:
-        database.execute(f"EXPLAIN {sql}").close()
+        database.execute(f"EXPLAIN {sql}", attrs.asdict(selector_context())).close()
     except (sqlite3.Error, ValueError) as error:
         if getattr(error, "sqlite_errorname", "SQLITE_ERROR") not in ("SQLITE_ERROR", "SQLITE_AUTH"):
             raise
@@ -131,7 +134,7 @@ def _keep_rtrim_rows(database: sqlite3.Connection, sql: str = "") -> None:
 def start_query(database: sqlite3.Connection, sql: str, origin: str) -> tuple[Header, sqlite3.Cursor]:
     _keep_rtrim_rows(database, sql)
     check_query(database, sql, origin)
-    cursor = database.execute(sql)
+    cursor = database.execute(sql, attrs.asdict(selector_context()))
     return Header(origin, [column[0] for column in cursor.description or ()]), cursor
 
 

@@ -47,11 +47,8 @@ class _Column:
         return FLOAT32 if counts["float"] else INT64
 
 
-def infer_features(table: Table, text_columns: Sequence[str] | None, limits: Limits) -> list[FeatureSpec]:
-    """A feature for each column. It reads the whole table, since any row can change a column's type.
-
-    `text_columns` is None for a program's own objects. They have no such option, so all their rows are examples.
-    """
+def _survey(table: Table, text_columns: Sequence[str] | None, limits: Limits) -> dict[str, _Column]:
+    """It reads the whole table, since any row can change a column's type."""
     columns: dict[str, _Column] = collections.defaultdict(_Column)
     with contextlib.closing(table(Wanted(None, limits))) as rows:
         for header, number, row in rows:
@@ -67,9 +64,25 @@ def infer_features(table: Table, text_columns: Sequence[str] | None, limits: Lim
                     if kind not in column.first_places:
                         column.first_places[kind] = f"{header.place(number)}, column {position}"
     columns.pop("", None)
-    text_columns = text_columns or ()
-    if columns and (absent := [name for name in text_columns if name not in columns]):
+    if columns and (absent := [name for name in text_columns or () if name not in columns]):
         raise ExampleIteratorError(f"{header.origin} has no column {absent[0]!r}. Correct the option text.")
+    return columns
+
+
+def column_dtypes(table: Table, text_columns: Sequence[str], limits: Limits) -> dict[str, DType]:
+    """For one value in each cell. A column without any number is text, since NA is also a country."""
+    return {
+        name: STRING if name in text_columns or column.has_lists or not column.counts else column.dtype()
+        for name, column in _survey(table, text_columns, limits).items()
+    }
+
+
+def infer_features(table: Table, text_columns: Sequence[str] | None, limits: Limits) -> list[FeatureSpec]:
+    """A feature for each column.
+
+    `text_columns` is None for a program's own objects. They have no such option, so all their rows are examples.
+    """
+    columns, text_columns = _survey(table, text_columns, limits), text_columns or ()
     dtypes = {name: STRING if name in text_columns else column.dtype() for name, column in columns.items()}
     lists, names = {name for name, column in columns.items() if column.has_lists}, list(columns)
     for stem, group in numbered_groups(names).items():

@@ -1,0 +1,65 @@
+"""Turn a question in SQL into a plan, whose answers the server adds up by group.
+
+examples:
+  fl-client build-query "SELECT country, count(*) AS n, sum(ms) AS ms FROM launches GROUP BY country" \\
+      --group-by country --sum n --sum ms --min-devices 20 --output query
+  fl-client build-query "SELECT word, count(*) AS n FROM typed GROUP BY word" --group-by word --sum n \\
+      --epsilon 1 --max-groups 8 --max-value n=10 --try device.db --output words
+"""
+
+import argparse
+from pathlib import Path
+
+from fl_client.authoring.sql import build_query
+from fl_client.cli import console, options
+from fl_client.reports import answers
+
+_DEFAULTS = build_query.__kwdefaults__ or {}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add, count, number = parser.add_argument, options.number(int, at_least=1), options.number(float, at_least=0)
+    add("sql", metavar="SQL", help="one SQLite SELECT, which each device runs on its own tables")
+    add("--group-by", action="append", metavar="NAME[:integer]", help="a key column, text by default; repeatable")
+    add("--sum", dest="sums", action="append", metavar="NAME[:integer|:real]", help="a column to add up; repeatable")
+    add("--output", type=Path, metavar="DIR", help="for plan.pb and server_plan.pb")
+    add("--try", dest="try_on", metavar="FILE", help="show what the device with this file would send")
+    add("--keys", metavar="FILE", help="a table of the only keys to count, with a header row")
+    add("--period", metavar="TIME", help="devices answer once in each, such as 1d, and not just once")
+    add("--collection", metavar="URI", help="under which devices serve their tables (default: %(default)s)")
+
+    add = parser.add_argument_group("privacy").add_argument
+    add("--min-devices", type=count, metavar="N", help="leave out groups with fewer (default: %(default)s)")
+    add("--max-groups", type=count, metavar="N", help="the most groups that one device adds to")
+    add(
+        "--max-value",
+        dest="max_values",
+        type=_bound,
+        action="append",
+        metavar="NAME=NUMBER",
+        help="the most that one device adds to a sum in a group; repeatable",
+    )
+    add("--epsilon", type=number, metavar="E", help="add noise; needs both bounds, and the privacy extra on the server")
+    add("--delta", type=number, metavar="D", help="with --epsilon (default: 1e-6)")
+    add("--secure-aggregation", action="store_true", help="the server sees only sums; needs --keys and --max-value")
+    parser.set_defaults(**_DEFAULTS | {"group_by": [], "sums": []})
+
+
+def _bound(text: str) -> tuple[str, float]:
+    name, _, value = text.rpartition("=")
+    if not name:
+        raise argparse.ArgumentTypeError(f"needs NAME=NUMBER, not {text!r}")
+    return name.strip(), options.number(float, at_least=0)(value)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    chosen = {name: getattr(arguments, name) for name in (*_DEFAULTS, "sums")}
+    built = build_query(arguments.sql, **chosen | {"max_values": dict(arguments.max_values or [])})
+    paths = {"plan": built.plan, "server_plan": built.server_plan}
+    if arguments.json:
+        console.print_json({name: path and str(path) for name, path in paths.items()} | {"tried": built.tried})
+        return 0
+    if built.tried is not None:
+        print("\n".join(answers.as_lines(built.tried, most=None)) or "This device would send no groups.")
+    console.print_table([(name.replace("_", " "), path) for name, path in paths.items() if path])
+    return 0

@@ -1,0 +1,57 @@
+"""A query's answer for a terminal, a spreadsheet and a page. Its keys come from devices, and must stay text in each."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from fl_client.common.text import printable
+from fl_client.reports import charts
+
+MOST_LINES = 50
+_MOST_BARS = 20
+_MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_NOT_TAKEN_FOR_TEXT = re.compile(rf"[\W\d_]|(true|false)\s*$|({_MONTHS})[a-z]*\W*\d", re.IGNORECASE)
+"""What a spreadsheet may read as a formula, a number, a truth value or a date."""
+
+
+def label(cell: Any) -> str:
+    """Text is quoted where it could be taken for NULL, or could not be seen."""
+    if isinstance(cell, str):
+        return repr(cell) if cell in ("", "NULL") or cell != cell.strip() else cell
+    return "NULL" if cell is None else str(cell)
+
+
+def as_lines(rows: Sequence[Mapping[str, Any]], most: int | None = MOST_LINES) -> list[str]:
+    """Aligned, and with nothing that could drive a terminal. Of too many rows, those with the most devices."""
+    if not rows:
+        return []
+    listed = rows if most is None or len(rows) <= most else sorted(rows, key=lambda row: -row["devices"])[:most]
+    cells = [[printable(label(cell)) for cell in row] for row in (rows[0], *(each.values() for each in listed))]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    pads = [str.ljust if any(isinstance(row[name], str) for row in listed) else str.rjust for name in rows[0]]
+    lines = ["  ".join(pad(*cell) for pad, *cell in zip(pads, row, widths, strict=True)).rstrip() for row in cells]
+    return lines + ([f"and {len(rows) - len(listed):,} more, in results.csv"] if listed is not rows else [])
+
+
+def as_csv(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
+    """Python 3.11's csv module cannot tell NULL from empty text. Excel needs the byte order mark to read UTF-8."""
+    return "".join(",".join(map(_csv_cell, row)) + "\r\n" for row in (headings, *rows)).encode("utf-8-sig")
+
+
+def _csv_cell(cell: Any) -> str:
+    if not isinstance(cell, str):
+        return "" if cell is None else repr(cell)
+    guard = "'" if _NOT_TAKEN_FOR_TEXT.match(cell) else ""
+    return '"' + guard + cell.replace('"', '""') + '"'
+
+
+def as_html(rows: Sequence[Mapping[str, Any]], keys: Sequence[str], errors: Mapping[str, str]) -> str:
+    """A chart of each sum's largest groups, and the table. `errors` names each sum's column of errors."""
+    figures = []
+    for name, error in errors.items():
+        largest = sorted(rows, key=lambda row: -abs(row[name] or 0))[:_MOST_BARS]
+        values = [(", ".join(label(row[key]) for key in keys) or "all", row[name] or 0) for row in largest]
+        title = name if len(rows) <= _MOST_BARS else f"{name}, in the {_MOST_BARS} largest of {len(rows):,} groups"
+        figures.append(charts.bars(title, values, error=rows[0].get(error, 0) if rows else 0))
+    cells = [[label(cell) if name in keys or cell is None else cell for name, cell in row.items()] for row in rows]
+    return "".join(figures) + charts.table(list(rows[0]) if rows else [], cells)
