@@ -94,6 +94,7 @@ benchmark: $(BASE)/.ready $(DEV)/.ready $(REFERENCE)/.ready $(FLOWER)/.ready
 	$(DEV)/bin/python -m benchmarks.simulation --kit=$(KIT) --flower-python=$(FLOWER)/bin/python
 	$(DEV)/bin/python -m benchmarks.serving --kit=$(KIT)
 	$(DEV)/bin/python -m benchmarks.secure_aggregation
+	$(BASE)/bin/python -m benchmarks.queries
 	$(QUIETLY) $(DEV)/bin/python -m benchmarks.recipes --kit=$(KIT)
 
 # NETWORKS names some of those in benchmarks/networks/workloads.py; by default it runs them all.

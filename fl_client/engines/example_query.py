@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from fl_client import checkpoints
 from fl_client.common.errors import ComputationError, ExampleIteratorError, InsufficientDataError
 from fl_client.common.limits import Limits
-from fl_client.common.tensors import STRING, Tensor, strings
+from fl_client.common.tensors import INT64, STRING, Tensor, strings
 from fl_client.datasets.features import VECTOR_TYPES
 from fl_client.datasets.provider import DatasetProvider
 from fl_client.plan.groups import Grouping, UnfitGroupsError
@@ -47,6 +47,9 @@ def run(plan: Plan, provider: DatasetProvider, limits: Limits) -> Answer:
         total_rows += rows
     if plan.phase.example_query_spec.HasField("groups"):
         grouping = Grouping(plan.phase.example_query_spec.groups)
+        if grouping.spec.is_secure:
+            size = len(grouping.known) * len(grouping.largest_inputs) * INT64.itemsize
+            limits.check("output_bytes", size, "The update", ComputationError)
         tensors = _within_bounds(tensors, grouping)
         if grouping.spec.is_secure:
             widths = {name: most.bit_length() for name, most in grouping.largest_inputs.items()}

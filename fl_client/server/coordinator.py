@@ -173,7 +173,8 @@ class Coordinator:
         results, least = current.outcomes[SUCCESS], self.policy.min_results
         output, problem = RoundOutput(self.journal.state, {}), ""
         if results < least:
-            problem = f"Too few results ({results} of {least}), so {'there is no answer' if self.plan.query else 'the state is unchanged'}."
+            effect = "there is no answer" if self.plan.query else "the state is unchanged"
+            problem = f"Too few results ({results} of {least}), so {effect}."
         elif _overflows((finished := self._training.phase.finish_round()).state, self.journal.state):
             problem = "The updates add up to NaN or infinity, so the state is unchanged."
         else:

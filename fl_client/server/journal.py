@@ -25,7 +25,7 @@ from fl_client.server.results import RoundResult, SimulationResult
 from fl_client.server.server_plan import ServerPlan
 
 FORMAT_VERSION = 3
-"""Version 2 added the ledger and fields to each round, and 3 its answer. All have defaults, so older ones read as is."""
+"""Version 2 added the ledger and fields to each round, and 3 its answer. All have defaults, so older ones open."""
 ANSWER_FILE = "results.csv"
 STATE_FILE = "server_state.ckp"
 _NEXT_STATE_FILE = "server_state.next.ckp"

@@ -42,7 +42,8 @@ def _privacy(last: RoundResult, epsilon: float, query: Query | None) -> str:
     """What epsilon promises, and what it does not."""
     claim = (
         f"After round {last.round}, epsilon is {rounded_up(epsilon)} at delta {last.delta:g}. That bounds what this "
-        f"run's {'answers' if query else 'models'}, all together, reveal of one device's whole data. It takes no credit for sampling."
+        f"run's {'answers' if query else 'models'}, all together, reveal of one device's whole data. "
+        "It takes no credit for sampling."
     )
     exact_metrics = "The metrics of training, which are exact. build-plan --withhold-metrics withholds them."
     scores = (

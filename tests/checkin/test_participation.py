@@ -84,7 +84,7 @@ def test_two_tasks_of_one_check_in_cannot_both_use_a_round(serve, device):
     [
         ("", "damaged"),
         ('{"version": 1, "times": [], "rounds": {"a": "1"}}', "damaged"),
-        ('{"version": 2}', "newer fl-client"),
+        ('{"version": 3}', "newer fl-client"),
     ],
 )
 def test_a_record_that_cannot_be_read_makes_the_device_ineligible(server, device, caplog, capsys, content, words):

@@ -4,9 +4,11 @@ import pytest
 from flwr.app import Context, Message, RecordDict
 from flwr.supercore.task_identity import TaskIdentity
 
+from fl_client import read_checkpoint
 from fl_client.flower import client_app, messages
 from fl_client.opstats.store import OpStatsStore
 from fl_client.proto.checkin_pb2 import ParticipationPolicy
+from tests.support import queries
 from tests.support.paths import PLANS
 
 
@@ -79,3 +81,21 @@ def test_the_node_confirms_the_limits(ask):
 def test_a_limit_needs_a_state_directory(ask, caplog, limit):
     assert outcome(ask(has_state=False, **limit)) == "DECLINED"
     assert "without a state directory" in caplog.text
+
+
+def test_a_node_answers_a_query_once_in_each_period_with_its_new_rows(ask, tmp_path, monkeypatch):
+    sql = "SELECT k, count(*) AS n FROM t WHERE v >= :since AND v < :until GROUP BY k"
+    plan = queries.build(tmp_path, sql, sums="n", period=100).plan.read_bytes()
+    node = {
+        "examples": queries.database(tmp_path / "a.db", [("a", 5), ("a", 6), ("a", 1050)]),
+        "state-dir": str(tmp_path),
+    }
+
+    def count(number, now):
+        monkeypatch.setattr("time.time", lambda: float(now))
+        limits = ParticipationPolicy(run_id="run", round=number, period_seconds=100).SerializeToString()
+        content = messages.content(plan=plan, checkpoint=b"", task="t", participation=limits)
+        reply = client_app(Message(content, 10, "train"), Context(1, 2, node, RecordDict(), {}))
+        return outcome(reply) if reply.has_error() else read_checkpoint(messages.field(reply, "update", bytes))["n"][0]
+
+    assert [count(1, 1000), count(2, 1099), count(3, 1100)] == [2, "DECLINED", 1]

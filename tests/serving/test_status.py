@@ -7,6 +7,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from selenium import webdriver
 
+from tests.support import queries
 from tests.support.raw_device import RawDevice, http
 from tests.support.waiting import wait_until
 
@@ -65,3 +66,16 @@ def test_the_metrics(serve):
     assert values["fl_round_updates", None] == 1
     assert values["fl_outcomes_total", "SUCCESS"] == 2
     assert values["fl_model_metric", "metrics/loss"] == server.round(1).metrics["metrics/loss"]
+
+
+def test_a_querys_keys_stay_text_in_its_chart_and_table(tmp_path, browser):
+    key = '<img src=x id="in">'
+    built = queries.build(tmp_path, keys=[key], epsilon=1, max_groups=1, max_values={"n": 1, "v": 1})
+    queries.ask(built, [queries.database(tmp_path / "a.db", [(key, 1)])], output=tmp_path / "answer")
+    browser.get((tmp_path / "answer" / "report.html").as_uri())
+    texts = browser.execute_script("return [...document.querySelectorAll('td, svg text')].map(x => x.textContent)")
+    assert texts.count(key) == 4
+    assert browser.execute_script("return [document.images.length, document.querySelectorAll('.error').length]") == [
+        0,
+        3,
+    ]

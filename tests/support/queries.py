@@ -3,6 +3,7 @@
 import contextlib
 import sqlite3
 
+import fl_client
 from fl_client.proto import plan_pb2
 from fl_client.proto.criteria_pb2 import SelectionCriteria
 
@@ -39,3 +40,30 @@ def events_source(folder):
     with contextlib.closing(sqlite3.connect(folder / "app.db")) as database:
         fill(database)
     return f"{folder / 'app.db'}?expose=events"
+
+
+TOTALS = "SELECT k, count(*) AS n, sum(v) AS v FROM t GROUP BY k"
+
+
+def database(path, rows, columns="k, v"):
+    """Makes the table `t`, or adds to it. Returns the source that exposes it."""
+    with contextlib.closing(sqlite3.connect(path)) as opened:
+        opened.execute("PRAGMA synchronous = OFF")
+        opened.execute(f"CREATE TABLE IF NOT EXISTS t ({columns})")
+        opened.executemany("INSERT INTO t VALUES (?, ?)", rows)
+        opened.commit()
+    return f"{path}?expose=t"
+
+
+def build(folder, sql=TOTALS, **options):
+    return fl_client.build_query(sql, **{"group_by": "k", "sums": ["n", "v"], "output": folder / "query"} | options)
+
+
+def ask(built, sources, **options):
+    """The rounds of a simulation in which each source is a device."""
+    defaults = {"state": None, "split": "files", "clients_per_round": len(sources), "rounds": 1, "workers": 1}
+    return fl_client.simulate(built.server_plan, examples=sources, **defaults | options).rounds
+
+
+def cells(answer):
+    return [tuple(row.values()) for row in answer]

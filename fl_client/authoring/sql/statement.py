@@ -16,6 +16,7 @@ from fl_client.stores.formats.sqlite import quoted
 
 _LONGEST = 50_000
 _NOT_ADDITIVE = ("avg", "min", "max", "median", "distinct", "having", "limit", "over")
+_OPERATORS = "-+*/%<>=!|&~"
 _log = logging.getLogger(__name__)
 
 
@@ -60,12 +61,13 @@ class Statement:
         """The last token of each result column, where that can be its name."""
         tokens = sql_tokens.result_columns(list(sql_tokens.without_subqueries(self.tokens)))
         names, depth = [], 0
-        for previous, token in zip(tokens, [*tokens[1:], ","], strict=False):
+        for before, previous, token in zip([",", *tokens], tokens, [*tokens[1:], ","], strict=False):
             depth += {"(": 1, ")": -1}.get(token, 0)
             if not depth and token.lower() in (",", "union", "intersect", "except"):
                 is_quoted = previous[0] in "\"'`["
                 name = previous[1:-1].replace(previous[0] * 2, previous[0]) if is_quoted else previous
-                names.append(name if is_quoted or re.fullmatch(rf"\*|{sql_tokens.NAME}", name) else "")
+                is_name = is_quoted or re.fullmatch(rf"\*|{sql_tokens.NAME}", name)
+                names.append(name if is_name and before[0] not in _OPERATORS else "")
                 if token != ",":
                     break
         return names

@@ -1,4 +1,4 @@
-"""How much noise a private query needs, which groups it may show, and the noise itself. docs/queries.md has the proof."""
+"""A private query's noise, and its threshold for groups. docs/queries.md has the argument."""
 
 import math
 import statistics

@@ -93,7 +93,7 @@ def _load(
                     database.execute(insert, [_value(row[at], dtype, header.notation) for at, dtype in places])
             except BadCellError as error:
                 raise ExampleIteratorError(f"{header.place(number)} has a bad cell: {error}. {TEXT_FIX}") from None
-            except (OverflowError, UnicodeError, sqlite3.ProgrammingError):
+            except (OverflowError, ValueError, sqlite3.ProgrammingError):
                 raise ExampleIteratorError(
                     f"{header.place(number)} has a value that SQLite cannot hold, such as an integer of over 64 bits."
                 ) from None
