@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import csv
+import resource
 import sqlite3
 import sys
 import tempfile
@@ -30,9 +31,14 @@ def _write_devices(folder: Path, devices: int, groups: int) -> dict[str, int]:
     return {f"p{page}": total for page, total in enumerate(totals.tolist()) if total}
 
 
+def _seconds_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
-    print_heading("Devices", "Rows", "Groups", "Time", "Peak memory")
+    print_heading("Devices", "Rows", "Groups", "CPU time", "Peak memory")
     for devices, groups in _DEVICES_AND_GROUPS:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
@@ -40,12 +46,13 @@ def main() -> None:
             built = fl_client.build_query(_SQL, group_by="page", sums=["n", "ms"], output=folder / "query")
             flags = [f"--examples={folder}/*.db?expose=launches", "--split=files", "--rounds=1", "--workers=1"]
             flags += [f"--clients-per-round={devices}", f"--output={folder}/answer"]
+            before = _seconds_of_children()
             run = measure([sys.executable, "-m", "fl_client", "simulate", built.server_plan, *flags])
             with (folder / "answer" / "results.csv").open(encoding="utf-8-sig") as file:
                 if {row["page"]: int(row["ms"]) for row in csv.DictReader(file)} != expected:
                     sys.exit("The answer is wrong.")
         sizes = (f"{count:,}" for count in (devices, devices * _ROWS_EACH, len(expected)))
-        print_row(*sizes, f"{run.seconds:.1f} s", f"{run.peak_megabytes:.0f} MB")
+        print_row(*sizes, f"{_seconds_of_children() - before:.1f} s", f"{run.peak_megabytes:.0f} MB")
 
 
 if __name__ == "__main__":

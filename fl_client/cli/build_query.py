@@ -9,6 +9,7 @@ examples:
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from fl_client.authoring.sql import build_query
 from fl_client.cli import console, options
@@ -53,8 +54,9 @@ def _bound(text: str) -> tuple[str, float]:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    chosen = {name: getattr(arguments, name) for name in (*_DEFAULTS, "sums")}
-    built = build_query(arguments.sql, **chosen | {"max_values": dict(arguments.max_values or [])})
+    chosen: dict[str, Any] = {name: getattr(arguments, name) for name in (*_DEFAULTS, "sums")}
+    chosen["max_values"] = dict(arguments.max_values or [])
+    built = build_query(arguments.sql, **chosen)
     paths = {"plan": built.plan, "server_plan": built.server_plan}
     if arguments.json:
         console.print_json({name: path and str(path) for name, path in paths.items()} | {"tried": built.tried})

@@ -29,7 +29,9 @@ def as_lines(rows: Sequence[Mapping[str, Any]], most: int | None = MOST_LINES) -
     cells = [[printable(label(cell)) for cell in row] for row in (rows[0], *(each.values() for each in listed))]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     pads = [str.ljust if any(isinstance(row[name], str) for row in listed) else str.rjust for name in rows[0]]
-    lines = ["  ".join(pad(*cell) for pad, *cell in zip(pads, row, widths, strict=True)).rstrip() for row in cells]
+    lines = [
+        "  ".join(pad(x, width) for pad, x, width in zip(pads, row, widths, strict=True)).rstrip() for row in cells
+    ]
     return lines + ([f"and {len(rows) - len(listed):,} more, in results.csv"] if listed is not rows else [])
 
 

@@ -59,8 +59,9 @@ class Accountant:
     def __init__(self, plan: ServerPlan, policy: PrivacyPolicy, journal: Journal, rounds: int) -> None:
         self._noise, self._policy, self._journal, self._rounds = plan.privacy, policy, journal, rounds
         self._ledger = journal.ledger or Ledger()
-        noise = plan.query and plan.query.noise
-        self._delta, self._threshold_delta = (noise.noise_delta, noise.threshold_delta) if noise else (policy.delta, 0)
+        noise = plan.query.noise if plan.query else None
+        self._delta = noise.noise_delta if noise else policy.delta
+        self._threshold_delta = noise.threshold_delta if noise else 0.0
         if self._noise is not None:
             # A round without an epsilon was stored before there were ledgers.
             journal.rounds = [self._charged(each) if each.epsilon is None else each for each in journal.rounds]

@@ -42,7 +42,7 @@ def _described(name, value, seen, *, is_returned=False):
         yield from (f"{name}.{member.name}" for member in value)
     else:
         if not is_returned:
-            is_constructed = value not in NOT_CONSTRUCTED and not name.endswith(("Result", "BuiltPlan"))
+            is_constructed = value not in NOT_CONSTRUCTED and not name.endswith(("Result", "BuiltPlan", "BuiltQuery"))
             yield from _calls(name, value) if is_constructed else [name]
         if value not in seen:
             seen.add(value)

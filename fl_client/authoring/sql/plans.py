@@ -10,7 +10,7 @@ from fl_client.plan.update_names import DP_GROUP_BY, DP_SUM, GROUP_BY, SUM
 from fl_client.proto import plan_pb2, tensor_pb2
 from fl_client.proto.criteria_pb2 import SelectionCriteria
 
-_DATA_TYPES = plan_pb2.ExampleQuerySpec.OutputVectorSpec.DataType
+_Vector = plan_pb2.ExampleQuerySpec.OutputVectorSpec
 
 
 def full_plan(
@@ -32,7 +32,7 @@ def full_plan(
         return plan
     config = phase.server_phase_v2.aggregations.add(intrinsic_uri=DP_GROUP_BY if spec.epsilon else GROUP_BY)
     for name, kind in {**keys, **sums}.items():
-        column = _tensor(name, VECTOR_TYPES[_DATA_TYPES.Value(kind)][1], -1)
+        column = _tensor(name, VECTOR_TYPES[_Vector.DataType.Value(kind)][1], -1)
         owner = config if name in keys else config.inner_aggregations.add(intrinsic_uri=DP_SUM if spec.epsilon else SUM)
         owner.intrinsic_args.add(input_tensor=column)
         owner.output_tensors.append(column)
@@ -53,8 +53,7 @@ def _fill_client_phase(
     query.example_selector.criteria.type_url = f"type.googleapis.com/{FEDSQL_CRITERIA}"
     query.example_selector.criteria.value = criteria.SerializeToString()
     for name, kind in columns.items():
-        vector = query.output_vector_specs[name]
-        vector.vector_name, vector.data_type = name, _DATA_TYPES.Value(kind)
+        query.output_vector_specs[name].CopyFrom(_Vector(vector_name=name, data_type=kind))
     grouping, aggregations = Grouping(spec), phase.federated_example_query.aggregations
     for name in grouping.largest_inputs if spec.is_secure else columns:
         config = aggregations[name]

@@ -69,7 +69,8 @@ class GroupedPhase:
         if least > 1:
             totals = {key: values for key, values in totals.items() if (values[-1] or 0) >= least}
         else:
-            totals = {key: [0] * (len(self._spec.sums) + 1) for key in self._grouping.known} | totals
+            for key in self._grouping.known:
+                totals.setdefault(key, [0] * (len(self._spec.sums) + 1))
         # Never in the order of arrival, which would tell who sent what.
         keys = sorted(totals, key=groups.in_order)
         answer = self._noisy(keys, totals, self._query.noise) if self._query.noise else self._exact(keys, totals)
