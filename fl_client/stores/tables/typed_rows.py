@@ -22,6 +22,7 @@ Table: TypeAlias = Callable[[Wanted], Rows]
 TypedRow: TypeAlias = list[tuple[FeatureSpec, Any]]
 """The features that have a value. It is flat, except that a sequence has a list of steps."""
 TEXT_FIX = "Correct it or, if the column is text, add ?text=COLUMN_NAME to the file's name."
+_ALWAYS_FITS = 2**31
 
 
 def typed_rows(table: Table, features: Sequence[FeatureSpec], limits: Limits) -> Generator[TypedRow, None, None]:
@@ -54,6 +55,10 @@ def _located(error: BadCellError, feed: Feed, header: Header, number: int) -> Ex
 def _values(feed: Feed, row: Sequence[Any], notation: Notation) -> Any:
     """A feature's values in a row. None leaves it out, so that the graph uses its default."""
     feature, size = feed.feature, feed.size
+    # Most cells of a query's result are small integers, which need none of the checks below.
+    first, kind = row[feed.positions[0]], feature.dtype.kind
+    if type(first) is int and kind in "if" and not feature.shape and abs(first) < _ALWAYS_FITS:
+        return [first if kind == "i" else float(first)]
     if feed.is_spread:
         items: Any = [row[position] for position in feed.positions]
         while size is None and items and cells.is_missing(items[-1], feature.dtype):
