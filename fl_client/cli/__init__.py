@@ -1,6 +1,7 @@
 """The `fl-client` command. Each subcommand is a module with `add_arguments` and `run`."""
 
 import gc
+import io
 import logging
 import os
 import sys
@@ -49,6 +50,8 @@ def run(argv: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a device's key that the terminal lacks must not end a server
+        sys.stdout.reconfigure(errors="backslashreplace")
     absl_logging.use_absl_handler()
     absl_logging.get_absl_handler().setFormatter(_Plain())
     # Modules and compiled plans last as long as the process. Searching them for garbage took a fifth of a short run.

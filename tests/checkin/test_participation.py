@@ -155,7 +155,7 @@ def test_forget_leaves_no_trace_in_the_files_and_says_what_it_kept(server, devic
     (device.state_dir / "cache" / "diary.txt").write_text("not ours")
     report = forget(device, capsys, "--json").json
     assert report["erased"] == {"runs": 2, "cache_files": 2}
-    assert [each["count"] for each in report["kept"].values()] == [1, 1, 1, 1]
+    assert [each["count"] for each in report["kept"].values()] == [1, 1, 1, 0, 1]
     stored = b"".join(path.read_bytes() for path in device.state_dir.rglob("*") if path.is_file())
     assert [trace for trace in (b"session/", b"app:/numbers", b"round/train") if trace in stored] == []
     assert b"not ours" in stored

@@ -10,7 +10,7 @@ import pytest
 
 import fl_client
 from fl_client.proto import plan_pb2
-from tests.support.cli import in_process
+from tests.support.cli import finish, in_process, start_command
 from tests.support.queries import TOTALS, ask, build, cells, database
 
 TEXTS = [None, "", " ", "a", "A", "a ", "A  ", "é", "É", "7", "NULL", "b"]
@@ -151,6 +151,12 @@ def test_devices_text_stays_text(tmp_path, capsys):
         rows = list(csv.DictReader(file))
     assert {row["k"] for row in rows} == {f"'{key}" for key in keys[:6]} | set(keys[6:9])
     assert {row["v"] for row in rows} == {"-1"}
+
+
+def test_a_terminal_that_lacks_a_keys_letters(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    flags = ["--group-by", "k", "--sum", "n", "--try", database(tmp_path / "a.db", [("é", 1)])]
+    assert "\\xe9" in finish(start_command("build-query", TOTALS, *flags)).out
 
 
 def test_another_builders_group_by_runs(tmp_path):
