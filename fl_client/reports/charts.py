@@ -39,7 +39,9 @@ def write_page(path: Path, title: str, sections: Mapping[str, str]) -> None:
 
 
 def _number(value: float) -> str:
-    return f"{value:,.0f}" if isinstance(value, int) or 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+    if isinstance(value, int):
+        return f"{value:,d}"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[object]], most: int = 50) -> str:

@@ -11,6 +11,7 @@ import pytest
 import fl_client
 from fl_client.proto import plan_pb2
 from tests.support.cli import finish, in_process, start_command
+from tests.support.paths import DIGITS
 from tests.support.queries import TOTALS, ask, build, cells, database
 
 TEXTS = [None, "", " ", "a", "A", "a ", "A  ", "é", "É", "7", "NULL", "b"]
@@ -45,8 +46,22 @@ def test_the_answer_is_sqlites(tmp_path, seed):
 
 
 def test_a_total_may_pass_64_bits(tmp_path):
-    (result,) = ask(build(tmp_path), sources(tmp_path, [[("a", 2**63 - 1)]] * 3))
+    (result,) = ask(build(tmp_path), sources(tmp_path, [[("a", 2**63 - 1)]] * 3), output=tmp_path / "answer")
     assert cells(result.answer) == [("a", 3, 3 * (2**63 - 1), 3)]
+    assert "27,670,116,110,564,327,421" in (tmp_path / "answer" / "report.html").read_text()
+
+
+def test_rounds_of_version_2_resume(tmp_path):
+    def simulate(rounds):
+        options = {"state": DIGITS / "server_state.ckp", "examples": [{"x": [0.5] * 64, "y": 1}], "output": tmp_path}
+        return fl_client.simulate(DIGITS / "server_plan.pb", clients=1, clients_per_round=1, rounds=rounds, **options)
+
+    (first,) = simulate(1).rounds
+    stored = json.loads((tmp_path / "rounds.json").read_text())
+    del stored["rounds"][0]["answer"]
+    (tmp_path / "rounds.json").write_text(json.dumps(stored | {"version": 2}))
+    assert simulate(2).rounds[0] == first
+    assert json.loads((tmp_path / "rounds.json").read_text())["version"] == 3
 
 
 def test_a_devices_own_overflow_is_an_error(tmp_path):
