@@ -173,6 +173,12 @@ def test_texts_without_a_next_token_change_nothing(project):
     assert [name for name, x in update.items() if name.startswith("delta/") and x.any()] == []
 
 
+def test_a_labels_case_and_surrounding_spaces_do_not_count(project):
+    untidy = [{**note, "label": f" {note['label'].capitalize()} "} for note in NOTES]
+    clean, got = (succeeded(project("bert").run(rows)).update_bytes for rows in (NOTES, untidy))
+    assert got == clean
+
+
 def test_an_unknown_label_is_an_error_that_does_not_quote_it(project, engine):
     result = project("bert").run([{"text": "private", "label": "secret"}], engine=engine)
     assert result.outcome is fl_client.Outcome.TENSORFLOW_ERROR

@@ -53,7 +53,7 @@ Pack: N*T -> output
 Pad: T Tpaddings -> output
 PadV2: T Tpaddings T -> output
 ParseExampleV2: string string string string string *Tdense ->
-PreparePictures TokenizeText: string -> output
+PreparePictures StringLower StringStrip TokenizeText: string -> output
 Range: Tidx Tidx Tidx -> output
 ReduceDataset: handle *Tstate *Targuments -> components
 Relu6Grad ReluGrad: T T -> backprops

@@ -49,6 +49,10 @@ class Classification(_Task):
     def __init__(self, inputs: Inputs, label_feature: str, labels: Sequence[str]) -> None:
         super().__init__(inputs)
         self._label_feature, self._labels = label_feature, [label.encode() for label in labels]
+        plain = [label.strip().lower() for label in self._labels]
+        self._is_lenient = len(set(plain)) == len(plain)
+        """Whether ASCII case and surrounding spaces are ignored, as they are unless they tell two classes apart."""
+        self._spellings = plain if self._is_lenient else self._labels
 
     def _made_up_label(self, position: int) -> dict[str, bytes]:
         return {self._label_feature: self._labels[position % len(self._labels)]}
@@ -58,7 +62,9 @@ class Classification(_Task):
         return self.inputs.prepare(parsed[self.inputs.feature]) | {"labels": self._classes(parsed[self._label_feature])}
 
     def _classes(self, labels: Symbol) -> Symbol:
-        matches = ops.equal(ops.reshape(labels, [-1, 1]), np.array(self._labels, STRING))
+        if self._is_lenient:
+            labels = op("StringLower", op("StringStrip", labels)).with_shape((None,))
+        matches = ops.equal(ops.reshape(labels, [-1, 1]), np.array(self._spellings, STRING))
         listed = b", ".join(self._labels[:_MOST_LISTED_LABELS])
         if len(self._labels) > _MOST_LISTED_LABELS:
             listed += b" and %d more" % (len(self._labels) - _MOST_LISTED_LABELS)
@@ -68,10 +74,10 @@ class Classification(_Task):
             return op("ArgMax", ops.cast(matches, INT64), 1).with_shape((None,))
 
     def read(self, examples: Sequence[bytes]) -> dict[str, Any]:
-        labels = _strings(examples, self._label_feature)
-        if not set(labels) <= set(self._labels):
+        labels = [x.strip().lower() if self._is_lenient else x for x in _strings(examples, self._label_feature)]
+        if not set(labels) <= set(self._spellings):
             raise ValueError("a label is none of the plan's")
-        return super().read(examples) | {"labels": torch.tensor(list(map(self._labels.index, labels)))}
+        return super().read(examples) | {"labels": torch.tensor(list(map(self._spellings.index, labels)))}
 
     def score(self, module: Any, batch: Mapping[str, Any]) -> Score:
         logits, labels = logits_of(module, batch), batch["labels"]
