@@ -1,5 +1,6 @@
 """The one place where a kernel's exception becomes an error that names its node."""
 
+import errno
 import math
 import re
 from collections.abc import Sequence
@@ -39,7 +40,7 @@ def _safe_reason(error: Exception, limits: Limits | None) -> str:
         return str(error).rstrip(".")
     if isinstance(error, DecodeError):
         return "an input is not the serialized message, such as a tf.Example, that the op parses"
-    if isinstance(error, MemoryError):
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
         shape, dtype = getattr(error, "shape", ()), getattr(error, "dtype", None)  # NumPy's has them
         if limits and dtype is not None and math.prod(shape) * dtype.itemsize > limits.tensor_bytes:
             return f"a tensor {limits.exceeded('tensor_bytes')}"

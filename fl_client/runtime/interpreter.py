@@ -55,6 +55,8 @@ class Interpreter:
         if not is_fresh:
             owned.difference_update(node.inputs)
         donated = node.attributes.get("donated", ())
+        if donated and self.context.machine:  # the training loop is over, so its room can go to the deltas
+            self.context.machine.free_arena()
         for position, (value, result) in enumerate(zip(node.outputs, results, strict=True)):
             live[value] = result
             if (is_fresh or position in donated) and _is_large(result) and result.flags.writeable:

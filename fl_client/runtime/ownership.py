@@ -8,6 +8,8 @@ After the loop, the interpreter goes on in place: it writes an elementwise resul
 is exclusive and has no later use.
 """
 
+import contextlib
+import mmap
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,14 +30,11 @@ def exclusive_copy(value: Any) -> Any:
         return value
     if value.dtype.hasobject:
         return value.copy()
+    if (axis := _turned_axis(value)) is not None:
+        return _copy_in_strips(value, axis)
     memory = np.empty(value.nbytes + _CACHE_LINE, np.uint8)
     copy = np.ndarray(value.shape, value.dtype, memory, -memory.ctypes.data % _CACHE_LINE)
-    if (axis := _turned_axis(value)) is not None:
-        for start in range(0, value.shape[axis], _ITEMS_IN_A_STRIP):
-            strip = (slice(None),) * axis + (slice(start, start + _ITEMS_IN_A_STRIP),)
-            copy[strip] = value[strip]
-        mapping.release(value)
-    elif value.ndim and mapping.file_of(value) is not None:
+    if value.ndim and mapping.file_of(value) is not None:
         rows = max(mapping.WINDOW_BYTES * len(value) // value.nbytes, 1)
         for start in range(0, len(value), rows):
             copy[start : start + rows] = value[start : start + rows]
@@ -61,3 +60,16 @@ def _turned_axis(value: Tensor) -> int | None:
     axis = max((at for at, size in enumerate(value.shape) if size > _ITEMS_IN_A_STRIP), default=None)
     has_closer_axis = value.itemsize in value.strides[:axis]
     return axis if axis is not None and has_closer_axis and value.strides[axis] >= _CACHE_LINE else None
+
+
+def _copy_in_strips(value: Tensor, axis: int) -> Tensor:
+    """Into pages of its own: such copies replace one another, and the heap would keep the holes that they leave."""
+    pages = mmap.mmap(-1, value.nbytes, mmap.MAP_PRIVATE)
+    with contextlib.suppress(AttributeError, OSError):  # huge pages are far quicker to touch, where there are any
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    copy = np.ndarray(value.shape, value.dtype, pages)
+    for start in range(0, value.shape[axis], _ITEMS_IN_A_STRIP):
+        strip = (slice(None),) * axis + (slice(start, start + _ITEMS_IN_A_STRIP),)
+        copy[strip] = value[strip]
+    mapping.release(value)
+    return copy

@@ -13,6 +13,9 @@ class Machine:
     def cancel(self) -> None:
         """Stops the program that is running, and all later ones. Any thread may call it."""
 
+    def free_arena(self) -> None:
+        """The next program maps a new one."""
+
     def release(self) -> None:
         """Ends the threads and frees the memory."""
 

@@ -64,6 +64,11 @@ static PyObject *machine_cancel(Machine *self, PyObject *Py_UNUSED(nothing)) {
   Py_RETURN_NONE;
 }
 
+static PyObject *machine_free_arena(Machine *self, PyObject *Py_UNUSED(nothing)) {
+  if (!self->is_busy) free_arena(self);
+  Py_RETURN_NONE;
+}
+
 static PyObject *machine_release(Machine *self, PyObject *Py_UNUSED(nothing)) {
   if (self->is_busy) return PyErr_Format(PyExc_RuntimeError, "the machine is in use");
   Pool *idle = pool_create(1);
@@ -76,6 +81,7 @@ static PyObject *machine_release(Machine *self, PyObject *Py_UNUSED(nothing)) {
 
 static PyMethodDef machine_methods[] = {
     {"cancel", (PyCFunction)machine_cancel, METH_NOARGS, NULL},
+    {"free_arena", (PyCFunction)machine_free_arena, METH_NOARGS, NULL},
     {"release", (PyCFunction)machine_release, METH_NOARGS, NULL},
     {0},
 };
