@@ -93,6 +93,8 @@ class RunResult:
     collections: Mapping[str, CollectionStats] = attrs.Factory(dict)
     secure_tensors: Mapping[str, SecureTensor] = attrs.field(factory=dict, repr=False)
     eligibility: Eligibility | None = None
+    protections: frozenset[str] = frozenset()
+    """Which of `files`, `network` and `processes` an isolated computation had given up."""
     _saved: SavedFile | None = attrs.field(default=None, repr=False)
     _is_answer: bool = attrs.field(default=False, repr=False)
     """Whether the update is a store's answer to a query, which cannot diverge."""
