@@ -56,6 +56,7 @@ def run_plan(
     limits: Limits | None = None,
     timeout: float | None = None,
     should_abort: Callable[[], bool] | None = None,
+    should_pause: Callable[[], bool] | None = None,
     on_progress: Callable[[int], None] | None = None,
     state_dir: PathLike | None = None,
     labels: RunLabels | None = None,
@@ -76,8 +77,9 @@ def run_plan(
         check_numerics: Fail at the first op that produces NaN or infinity. Much slower.
         isolate: Compute in a child process under a memory cap, so that a crash becomes an outcome.
         limits: How large the plan and what it makes may be.
-        timeout: Seconds after which the run ends as `INTERRUPTED`.
+        timeout: Seconds, not counting pauses, after which the run ends as `INTERRUPTED`.
         should_abort: Polled on the calling thread. True ends the run as `INTERRUPTED`.
+        should_pause: Polled on the calling thread. While it is true the run sleeps, and then goes on where it was.
         on_progress: Called on the calling thread, now and then, with the examples read so far.
         state_dir: Where to keep opstats. Without it, none are written.
         labels: The population, session and task to record in opstats.
@@ -104,6 +106,7 @@ def run_plan(
         inputs=inputs,
         output=output,
         should_abort=should_abort,
+        should_pause=should_pause,
         on_progress=on_progress,
     )
 
@@ -134,11 +137,13 @@ def run(
     output: PathLike | None = None,
     slices: ExampleIteratorFactory | None = None,
     should_abort: Callable[[], bool] | None = None,
+    should_pause: Callable[[], bool] | None = None,
     on_progress: Callable[[int], None] | None = None,
 ) -> RunResult:
     """`run_plan`, for callers that hold their options, and whose record may cover more than the computation."""
     with scopes.phase("run_plan"):
-        state = _Run(options, recorder or OpStatsLogger(None, RunLabels()), Interruption(should_abort, options.timeout))
+        interruption = Interruption(should_abort, options.timeout, should_pause)
+        state = _Run(options, recorder or OpStatsLogger(None, RunLabels()), interruption)
         try:
             loaded = state.start(plan)
             publishing.check_destination(output, is_directory=loaded.kind == "local")

@@ -1,4 +1,4 @@
-"""Stops a computation when the host asks, or when its time is up."""
+"""Pauses or stops a computation when the host asks, and stops it when its time is up."""
 
 import contextlib
 import threading
@@ -14,22 +14,61 @@ WORKER_NAME = "fl-client-run"
 SECONDS_FOR_A_STORE = 1.0
 """How long an interrupted run waits for a store to come back from a read."""
 _POLL_SECONDS = 0.01
+_POLL_SECONDS_WHILE_PAUSED = 0.1
 _Result = TypeVar("_Result")
+
+
+class StopSignal(threading.Event):
+    """Whoever asks it during a pause gets the answer only afterwards. So work pauses wherever it could be stopped."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.is_paused = False
+        self._may_go_on = threading.Event()
+
+    def pause(self) -> None:
+        self._may_go_on.clear()
+        self.is_paused = True
+
+    def resume(self) -> None:
+        self.is_paused = False
+        self._may_go_on.set()
+
+    def set(self) -> None:
+        super().set()
+        self.resume()
+
+    def is_set(self) -> bool:
+        if self.is_paused:
+            self._may_go_on.wait()
+        return super().is_set()
 
 
 class Interruption:
     """Watches one run. The host's callbacks run on the host's thread, and their exceptions are the host's to handle."""
 
-    def __init__(self, should_abort: Callable[[], bool] | None = None, timeout: float | None = None) -> None:
-        self.stop = threading.Event()
+    def __init__(
+        self,
+        should_abort: Callable[[], bool] | None = None,
+        timeout: float | None = None,
+        should_pause: Callable[[], bool] | None = None,
+    ) -> None:
+        self.stop = StopSignal()
         self.reason = "The run was stopped."
-        self._should_abort = should_abort
-        self._timeout = timeout
-        self._started = time.monotonic()
+        self._should_abort, self._timeout, self._should_pause = should_abort, timeout, should_pause
+        self._seconds_used = 0.0
+        """Pauses do not count."""
+        self._last_checked = time.monotonic()
         self._cancellers: list[Callable[[], None]] = []
+        self._pausers: list[Callable[[bool], None]] = []
+        self._pausers_lock = threading.Lock()
 
     def check(self) -> None:
-        if self._timeout is not None and time.monotonic() - self._started >= self._timeout:
+        now = time.monotonic()
+        if not self.stop.is_paused:
+            self._seconds_used += now - self._last_checked
+        self._last_checked = now
+        if self._timeout is not None and self._seconds_used >= self._timeout:
             self.reason = f"The run did not finish within its timeout of {self._timeout:g} s."
         elif self._should_abort is not None and self._should_abort():
             self.reason = "The run was aborted on request."
@@ -37,6 +76,30 @@ class Interruption:
             return
         self.stop.set()
         raise CancelledError(self.reason)
+
+    def _pause_or_resume(self) -> None:
+        is_wanted = self._should_pause is not None and bool(self._should_pause())
+        if is_wanted == self.stop.is_paused:
+            return
+        with self._pausers_lock:
+            if is_wanted:
+                self.stop.pause()
+            else:
+                self.stop.resume()
+            for set_paused in self._pausers:
+                set_paused(is_wanted)
+
+    @contextlib.contextmanager
+    def pausing(self, set_paused: Callable[[bool], None]) -> Iterator[None]:
+        """For work that cannot watch `stop` itself: `set_paused` is told of each pause and its end."""
+        with self._pausers_lock:
+            self._pausers.append(set_paused)
+            set_paused(self.stop.is_paused)
+        try:
+            yield
+        finally:
+            with self._pausers_lock:
+                self._pausers.remove(set_paused)
 
     @contextlib.contextmanager
     def cancelling(self, cancel: Callable[[], None]) -> Iterator[None]:
@@ -57,12 +120,14 @@ class Interruption:
         Once it is stopped, it has `grace_seconds` to end, and is then left behind.
         """
         self.check()
-        if self._should_abort is None and self._timeout is None and on_poll is None:
+        if all(each is None for each in (self._should_abort, self._should_pause, self._timeout, on_poll)):
             return work()
+        self._pause_or_resume()
         worker, future = in_background(work, WORKER_NAME)
         try:
-            while futures.wait([future], _POLL_SECONDS).not_done:
+            while futures.wait([future], _POLL_SECONDS_WHILE_PAUSED if self.stop.is_paused else _POLL_SECONDS).not_done:
                 self.check()
+                self._pause_or_resume()
                 if on_poll is not None:
                     on_poll()
         except BaseException:
@@ -75,4 +140,5 @@ class Interruption:
             worker.join(grace_seconds())
         # A short run can end between two polls, and must not publish a result that was called off.
         self.check()
+        self.stop.resume()
         return future.result()
