@@ -1,11 +1,12 @@
 """`run_plan`: from a plan, examples and a checkpoint to exactly one outcome."""
 
 import contextlib
+import inspect
 import math
 import os
 import time
 from collections.abc import Callable, Mapping
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import attrs
 import numpy as np
@@ -16,6 +17,7 @@ from fl_client.checkpoints.stored import SavedFile, StoredCheckpoint, types_of
 from fl_client.common import errors, mapping, publishing
 from fl_client.common.files import PathLike
 from fl_client.common.limits import Limits
+from fl_client.common.pending import Pending
 from fl_client.common.tensors import Tensor
 from fl_client.datasets import registry
 from fl_client.datasets.factory import ExampleIteratorFactory
@@ -75,7 +77,7 @@ def run_plan(
         engine: `auto` runs the TFLite graph, or else the GraphDef, on our own runtime, which needs no TensorFlow.
         threads: The most threads to compute on. By default, one for each core.
         check_numerics: Fail at the first op that produces NaN or infinity. Much slower.
-        isolate: Compute in a child process under a memory cap, so that a crash becomes an outcome.
+        isolate: Compute in a child process, under a memory cap and, on Linux, in a sandbox. A crash is then an outcome.
         limits: How large the plan and what it makes may be.
         timeout: Seconds, not counting pauses, after which the run ends as `INTERRUPTED`.
         should_abort: Polled on the calling thread. True ends the run as `INTERRUPTED`.
@@ -108,6 +110,20 @@ def run_plan(
         should_abort=should_abort,
         should_pause=should_pause,
         on_progress=on_progress,
+    )
+
+
+class PendingRun(Pending[RunResult]):
+    """What `start_plan` returns. Collect it with `result`, or await it."""
+
+
+def start_plan(plan: PathLike | bytes | Plan, **arguments: Any) -> PendingRun:
+    """Like `run_plan`, whose arguments it takes, but in the background. The callbacks are called on its thread."""
+    inspect.signature(run_plan).bind(plan, **arguments)  # a mistyped argument is for the caller to see at once
+    should_abort = arguments.pop("should_abort", None) or (lambda: False)
+    return PendingRun(
+        lambda stop: run_plan(plan, should_abort=lambda: stop.is_set() or should_abort(), **arguments),
+        "fl-client-watch",
     )
 
 
@@ -172,6 +188,7 @@ class _Run:
         self._workspace = Workspace(options.limits)
         self._engine: Engine | None = None
         self._engine_name: str | None = None
+        self._protections: set[str] = set()
         self._event_prefix = ""
         self._output = SavedFile()
         """What belongs in the output file."""
@@ -253,6 +270,8 @@ class _Run:
                     interruption=self._interruption,
                     provider=provider,
                     mapped=mapped,
+                    population=self._recorder.labels.population,
+                    protections=self._protections,
                 ),
             )
         # A graph may swallow a failed read, but an update from part of the data is no success.
@@ -305,6 +324,7 @@ class _Run:
         result = attrs.evolve(
             result,
             engine=self._engine_name,
+            protections=frozenset(self._protections),
             seconds=time.perf_counter() - self._started,
             example_bytes=sum(stats.example_bytes for stats in collections.values()),
             collections=collections,
@@ -313,7 +333,9 @@ class _Run:
 
 
 def _recorded(result: RunResult, recorder: Recorder, event_prefix: str = "") -> RunResult:
-    event = EventKind[event_prefix + FINAL_EVENTS[result.outcome]]
+    # FCP has no event for a computation that is declined, as one is that lacks its sandbox.
+    outcome = Outcome.INVALID_ARGUMENT if result.outcome is Outcome.DECLINED else result.outcome
+    event = EventKind[event_prefix + FINAL_EVENTS[outcome]]
     error = "" if result.outcome is Outcome.SUCCESS else result.message
     recorder.end_computation(event, outcome=result.outcome.name, error=error, collections=result.collections)
     return result

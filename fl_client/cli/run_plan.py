@@ -93,7 +93,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         console.print_json(report)
     else:
-        _print_report(report)
+        _print_report(report, is_isolated=arguments.isolate)
     if result.message:
         console.note(result.message)
     for warning in result.warnings:
@@ -135,6 +135,7 @@ def _report(result: RunResult, output: Path | None) -> dict[str, Any]:
         "message": result.message,
         "warnings": list(result.warnings),
         "engine": result.engine,
+        "protections": sorted(result.protections),
         "example_count": result.example_count,
         "example_bytes": result.example_bytes,
         "collections": {uri: attrs.asdict(stats) for uri, stats in result.collections.items()},
@@ -151,12 +152,14 @@ def _report(result: RunResult, output: Path | None) -> dict[str, Any]:
     }
 
 
-def _print_report(report: dict[str, Any]) -> None:
+def _print_report(report: dict[str, Any], *, is_isolated: bool) -> None:
     rows = [
         ("outcome", report["outcome"]),
         ("examples", f"{report['example_count']:,} ({report['example_bytes']:,} bytes)"),
         ("time", f"{report['seconds']:.2f} s" + (f" on the {report['engine']} engine" if report["engine"] else "")),
     ]
+    if is_isolated and report["engine"]:
+        rows.append(("sandbox", ", ".join(report["protections"]) or "none"))
     if report["output"]:
         tensors = f" ({report['tensor_count']} tensors)" if report["tensor_count"] else ""
         rows.append(("output", report["output"] + tensors))

@@ -12,6 +12,7 @@ from fl_client.common import config, validators
 from fl_client.common.errors import DeclinedError, InvalidArgumentError
 from fl_client.common.files import PathLike
 from fl_client.common.tensors import Tensor
+from fl_client.engines.options import PROTECTIONS, RunOptions
 from fl_client.plan.loading import Plan, PlanKind
 
 
@@ -37,12 +38,17 @@ def _are_hashes(value: object) -> bool:
     return isinstance(value, tuple) and all(isinstance(x, str) and re.fullmatch("[0-9a-fA-F]{64}", x) for x in value)
 
 
-def _frozen(hashes: Sequence[str] | None) -> Sequence[str] | None:
-    return tuple(hashes) if isinstance(hashes, list | set | frozenset) else hashes
+def _are_protections(value: object) -> bool:
+    return isinstance(value, bool) or (isinstance(value, tuple) and all(x in PROTECTIONS for x in value))
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list | set | frozenset) else value
 
 
 _switch = validators.must_be("true or false", lambda x: isinstance(x, bool))
 _hashes = validators.must_be("a list of SHA-256s, each of 64 hex digits as fl-client inspect prints it", _are_hashes)
+_protections = validators.must_be(f"true, false or a list out of {list(PROTECTIONS)}", _are_protections)
 _count = [validators.must_be("a whole number", lambda x: not isinstance(x, bool)), validators.whole_number(0)]
 
 
@@ -58,6 +64,8 @@ class UploadPolicy:
         min_examples: The fewest examples that an update may come from.
         max_upload_bytes: The largest upload, before compression. A masked value counts as 8 bytes.
         max_contributions_per_day: In any 24 hours, over all populations that share the state directory.
+        require_sandbox: True, or those of `files`, `network` and `processes` that a plan's computation must have given
+            up. It switches `isolate` on.
         approve: Gets each `Upload` that has passed the rules. It is sent only if this returns true.
 
     Raises:
@@ -71,6 +79,7 @@ class UploadPolicy:
     min_examples: int = attrs.field(default=0, validator=_count)
     max_upload_bytes: int | None = attrs.field(default=None, validator=optional(_count))
     max_contributions_per_day: int | None = attrs.field(default=None, validator=optional(_count))
+    require_sandbox: bool | Sequence[str] = attrs.field(default=False, converter=_frozen, validator=_protections)
     approve: Callable[[Upload], bool] | None = attrs.field(
         default=None, validator=optional(validators.must_be("a function, given in Python", callable))
     )
@@ -100,6 +109,14 @@ def as_policy(given: UploadPolicy | PathLike | None) -> UploadPolicy:
     if not isinstance(given, str | os.PathLike):
         raise InvalidArgumentError(f"policy must be an UploadPolicy or a TOML file's path, not {type(given).__name__}.")
     return UploadPolicy.from_file(given)
+
+
+def enforced(policy: UploadPolicy, options: RunOptions) -> RunOptions:
+    """The options, with the sandbox that the policy requires."""
+    if not (required := policy.require_sandbox):
+        return options
+    names = PROTECTIONS if isinstance(required, bool) else required
+    return attrs.evolve(options, isolate=True, required_protections=frozenset(names))
 
 
 def lists(policy: UploadPolicy, plan: Plan) -> bool:

@@ -59,6 +59,9 @@ class Review:
         policy, plan = self.policy, self.plan
         if policy.allowed_plans is not None and not lists(policy, plan):
             raise breach("allowed_plans", f"the plan's SHA-256, {plan.sha256}, is not listed")
+        if policy.require_sandbox and plan.kind == "example_query" and not lists(policy, plan):
+            how = f"a query runs in the host's stores, outside the sandbox, so allowed_plans must list {plan.sha256}"
+            raise breach("require_sandbox", how)
         if plan.kind == "eligibility":
             if policy.require_secure_aggregation and not lists(policy, plan):
                 how = f"an eligibility plan's result goes in the clear, so allowed_plans must list {plan.sha256}"

@@ -29,6 +29,10 @@ class Environment:
     """A graph finds it by its token. A server's graph has none."""
     mapped: Collection[MappedFile] = ()
     """The files of which the feeds and the checkpoint are views."""
+    population: str = ""
+    """Whose plan it is. No isolated process serves two populations."""
+    protections: set[str] = attrs.Factory(set)
+    """An engine that isolates the session adds those that are in force."""
 
     def run_context(self) -> RunContext:
         return RunContext(self.workspace, self.interruption.stop, self.options.limits, mapped=self.mapped)

@@ -13,6 +13,8 @@ from fl_client.runtime import compiler, streamlining
 from fl_client.runtime.compiler import C_OPTIMIZATIONS
 
 EngineChoice: TypeAlias = Literal["auto", "lite", "tensorflow"]
+PROTECTIONS = ("files", "network", "processes")
+"""What an isolated computation can give up."""
 DISABLE_VARIABLE = "FL_CLIENT_DISABLE"
 OPTIMIZATIONS = compiler.OPTIMIZATIONS | frozenset(streamlining.RULES)
 
@@ -35,6 +37,8 @@ class RunOptions:
     threads: int | None = attrs.field(default=None, validator=optional(validators.count))
     check_numerics: bool = False
     isolate: bool = False
+    required_protections: frozenset[str] = frozenset()
+    """An isolated computation that lacks one of these is declined."""
     limits: Limits = attrs.field(default=None, converter=or_default)
     timeout: float | None = attrs.field(default=None, validator=optional(validators.seconds))
     disabled: frozenset[str] = attrs.Factory(_disabled_by_environment)

@@ -8,12 +8,18 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
-from fl_client import CancelledError, Limits, Outcome, run_plan
+from fl_client import CancelledError, Limits, Outcome, RunLabels, run_plan
+from fl_client.engines.isolation import warm
 from tests.support.cli import finish, python, start_command
 from tests.support.paths import DIGITS, PLANS, ROOT, files_of
 from tests.support.plans import Store, numbers, plan_of, succeeded, summing, total
 from tests.support.processes import children_of, is_running
 from tests.support.waiting import wait_until
+
+
+@pytest.fixture(autouse=True)
+def no_warm_children():
+    warm.end_all()
 
 
 def test_the_result_is_the_same(engine):
@@ -95,10 +101,13 @@ def test_an_abort_ends_the_child():
     assert children_of(os.getpid()) == before
 
 
-def test_the_child_ends_with_its_host(tmp_path):
+@pytest.mark.parametrize("is_paused", [False, True])
+def test_the_child_ends_with_its_host(tmp_path, is_paused):
     (plan := tmp_path / "plan.pb").write_bytes(spinning())
-    code = "import sys, fl_client; examples = lambda: print(flush=True) or [{'n': 1}]\n"
-    code += "fl_client.run_plan(sys.argv[1], examples=examples, isolate=True)"
+    code = "import sys, fl_client; read = []; examples = lambda: print(flush=True) or read.append(1) or [{'n': 1}]\n"
+    code += (
+        f"fl_client.run_plan(sys.argv[1], examples=examples, isolate=True, should_pause=lambda: {is_paused} and read)"
+    )
     with python(code, plan, cwd=ROOT) as host:
         host.stdout.readline()
         (child,) = children_of(host.pid)
@@ -112,3 +121,73 @@ def test_a_missing_interpreter_is_named(monkeypatch):
     plan = summing()
     monkeypatch.setattr("sys.executable", "/no/python")
     assert "Point sys.executable" in run_plan(plan, examples=[], isolate=True).message
+
+
+def test_a_program_that_is_no_python_is_not_blamed_on_memory(monkeypatch, tmp_path):
+    plan = summing()
+    (program := tmp_path / "app").write_text("#!/bin/sh\necho unknown option >&2; exit 2")
+    program.chmod(0o700)
+    monkeypatch.setattr("sys.executable", str(program))
+    result = run_plan(plan, examples=[], isolate=True)
+    assert result.outcome is Outcome.INVALID_ARGUMENT
+    assert "isolate the run: unknown option. Point sys.executable" in result.message
+
+
+def children_after(plan, **arguments):
+    run_plan(plan, **{"examples": numbers(1), "isolate": True} | arguments)
+    return children_of(os.getpid())
+
+
+def test_a_later_run_has_the_same_child_and_its_own_result(engine):
+    children = children_after(summing(), engine=engine)
+    later = succeeded(run_plan(summing(), examples=numbers(2, 3), engine=engine, isolate=True, timeout=99))
+    assert (later.update, later.example_count) == ({"sum": 5}, 2)
+    assert children_of(os.getpid()) == children
+
+
+@pytest.mark.parametrize(
+    "change", [{"plan": hoarding}, {"labels": RunLabels(population="other")}, {"limits": Limits(memory_bytes=1 << 30)}]
+)
+def test_no_child_serves_two_purposes(change):
+    first = children_after(summing())
+    plan = change.get("plan", summing)()
+    assert len(children_after(plan, **{k: v for k, v in change.items() if k != "plan"}) - first) == 1
+
+
+def test_a_child_whose_run_has_failed_is_not_kept():
+    before = children_of(os.getpid())
+    children_after(summing())
+    assert children_after(summing(), examples=[b"\xff"]) == before
+
+
+def test_a_warm_child_that_was_killed_is_replaced():
+    before = children_of(os.getpid())
+    (child,) = children_after(summing()) - before
+    os.kill(child, signal.SIGKILL)
+    wait_until(lambda: not is_running(child))
+    assert succeeded(run_plan(summing(), examples=numbers(4), isolate=True)).update == {"sum": 4}
+
+
+def test_warm_children_are_few_and_end(monkeypatch):
+    before = children_of(os.getpid())
+    for name in "abc":
+        children = children_after(summing(), labels=RunLabels(population=name))
+    assert len(children - before) == warm.MOST_CHILDREN
+    warm.end_all()
+    monkeypatch.setattr(warm, "IDLE_SECONDS", 0.01)
+    children_after(summing())
+    wait_until(lambda: children_of(os.getpid()) == before)
+
+
+def test_a_fork_leaves_the_warm_child_to_its_parent(tmp_path):
+    (plan := tmp_path / "plan.pb").write_bytes(summing())
+    code = """
+import os, sys, fl_client
+def total(n):
+    return fl_client.run_plan(sys.argv[1], examples=[{"n": n}], isolate=True, timeout=60).update["sum"]
+total(1)
+if not os.fork():
+    sys.exit(int(total(2)))
+print(os.waitstatus_to_exitcode(os.wait()[1]), total(3))
+"""
+    assert finish(python(code, plan, cwd=ROOT)).out.split() == ["2", "3"]

@@ -5,10 +5,12 @@ Only the child unpickles, because the host cannot trust a process that has run a
 
 import contextlib
 import enum
+import fcntl
 import os
 import pickle
 import socket
 import struct
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,7 +23,6 @@ from fl_client.checkpoints.stored import SavedFile
 from fl_client.common import mapping
 from fl_client.common.errors import ComputationError, InvalidArgumentError
 from fl_client.common.files import reason
-from fl_client.engines.graphs import SerializedGraph
 from fl_client.engines.interface import Engine
 from fl_client.engines.options import RunOptions
 from fl_client.plan.workspace import Workspace
@@ -34,31 +35,44 @@ ERRORS = (ComputationError, InvalidArgumentError)
 
 
 class Kind(enum.IntEnum):
-    START = 0
-    """With a pickled `Start`."""
-    RUN = 1
-    """With the pickled arguments of `Session.run`. Its results and the files written come back, then DONE."""
-    OPEN = 2
+    START = enum.auto()
+    """With a pickled `Start`. READY comes back."""
+    READY = enum.auto()
+    """The child waits for a session. The first time, with the names of its protections."""
+    GRAPH = enum.auto()
+    """With a pickled `SerializedGraph`."""
+    OPEN_SESSION = enum.auto()
+    """With a pickled `Opening`."""
+    RUN = enum.auto()
+    """With the pickled arguments of `Session.run`. Its results and the files written come back, then DONE.
+    With None it ends the session."""
+    OPEN = enum.auto()
     """With an iterator's number and a selector. It has no reply."""
-    NEXT = 3
-    CLOSE = 4
-    EXAMPLE = 5
-    END = 6
-    ERROR = 7
+    NEXT = enum.auto()
+    """With an iterator's number and a count. That many examples come back, or fewer and then END or ERROR."""
+    CLOSE = enum.auto()
+    EXAMPLE = enum.auto()
+    END = enum.auto()
+    ERROR = enum.auto()
     """From the host, a store's, which it has recorded itself. From the child, with its position in `ERRORS`."""
-    FILE = 8
+    FILE = enum.auto()
     """With a size and a path. That many bytes of content follow."""
-    OUTPUT = 9
-    DONE = 10
+    OUTPUT = enum.auto()
+    DONE = enum.auto()
 
 
 @attrs.frozen
 class Start:
-    """What the child needs to open a session."""
+    """What the child needs to load its libraries. Nothing in it comes from a plan."""
 
     engine: Engine
-    graph: SerializedGraph
     options: RunOptions
+
+
+@attrs.frozen
+class Opening:
+    """What is new in each session."""
+
     workspace: Workspace
     token: bytes
     """By which the graph will ask for its examples."""
@@ -83,11 +97,24 @@ class Channel:
 
     def __init__(self, connection: socket.socket, most_bytes: int) -> None:
         self._connection, self._most_bytes = connection, most_bytes
+        self._queued = bytearray()
         self.mapped_bytes = 0
         """The size of the files that have come as descriptors."""
 
     def send(self, kind: Kind, number: int = 0, content: bytes = b"") -> None:
-        self._write(_HEADER.pack(kind, number, len(content)) + content)
+        self.queue(kind, number, content)
+        self.flush()
+
+    def queue(self, kind: Kind, number: int = 0, content: bytes = b"") -> None:
+        """Like `send`, but a small message may wait for the next, since waking the other side takes longest."""
+        self._queued += _HEADER.pack(kind, number, len(content))
+        self._queued += content
+        if len(self._queued) >= _CHUNK:
+            self.flush()
+
+    def flush(self) -> None:
+        self._connection.sendall(self._queued, _NO_SIGNAL)
+        self._queued.clear()
 
     def receive(self) -> Message:
         """The next message. Raises ConnectionError if the other side is gone or talks nonsense."""
@@ -104,7 +131,7 @@ class Channel:
             return SavedFile(self._exactly(size))
         with contextlib.ExitStack() as stack:
             with _holding_a_file():
-                file = stack.enter_context(_nameless_file())
+                file = stack.enter_context(nameless_file())
             window = memoryview(bytearray(_CHUNK))
             for start in range(0, size, _CHUNK):
                 self._read_into(chunk := window[: size - start])
@@ -128,8 +155,9 @@ class Channel:
         ]
         self.send(kind, len(files), pickle.dumps((pickled, places)))
         for file in files:
-            rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", file.descriptor))
-            self._connection.sendmsg([b"\0"], [rights], _NO_SIGNAL)
+            with _for_reading(file.descriptor) as descriptor:
+                rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", descriptor))
+                self._connection.sendmsg([b"\0"], [rights], _NO_SIGNAL)
         self._write(*(view for view, file in views if file is None))
 
     def receive_object(self) -> Any:
@@ -178,7 +206,19 @@ class Channel:
             view = view[count:]
 
 
-def _nameless_file() -> IO[bytes]:
+@contextlib.contextmanager
+def _for_reading(descriptor: int) -> Iterator[int]:
+    """A download's descriptor is open for writing, which a sandbox would not take away from the child."""
+    if sys.platform != "linux" or fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
+        yield descriptor
+        return
+    with _holding_a_file():
+        file = Path(f"/proc/self/fd/{descriptor}").open("rb")  # noqa: SIM115
+    with file:
+        yield file.fileno()
+
+
+def nameless_file() -> IO[bytes]:
     """In memory where the system offers that, since what a graph writes is to stay off the disk."""
     return os.fdopen(os.memfd_create("fl-client"), "w+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
 

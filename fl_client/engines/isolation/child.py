@@ -1,5 +1,6 @@
-"""The isolated process."""
+"""The isolated process, once `sandbox` has started it."""
 
+import collections
 import contextlib
 import itertools
 import os
@@ -8,30 +9,42 @@ import select
 import socket
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Self
+
+import attrs
 
 from fl_client.common import errors
 from fl_client.common.tensors import tensor_to_proto
 from fl_client.datasets import registry
 from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.datasets.provider import DatasetProvider
+from fl_client.engines.graphs import SerializedGraph
 from fl_client.engines.interface import Environment
 from fl_client.engines.interruption import Interruption
-from fl_client.engines.isolation.channel import ERRORS, OUT_OF_MEMORY_EXIT_CODE, Channel, Kind, Start
+from fl_client.engines.isolation.channel import ERRORS, OUT_OF_MEMORY_EXIT_CODE, Channel, Kind, Message, Opening, Start
 from fl_client.plan.workspace import Workspace
 from fl_client.proto.plan_pb2 import ExampleSelector
 
 _WATCH_SECONDS = 0.02
 
 
-def main() -> None:
-    channel = Channel(socket.socket(fileno=int(sys.argv[2])), sys.maxsize)
+def main(descriptor: int, seal: Callable[[], list[str]]) -> None:
+    """Opens sessions on one graph, until the host ends the process. `seal` returns the protections that it put on."""
+    channel = Channel(socket.socket(fileno=descriptor), sys.maxsize)
     start: Start = channel.receive_object()
     try:
         start.engine.prepare()
-        _confine_process(start.options.limits.memory_bytes, channel)
-        _serve(start, channel)
+        _limit_memory(start.options.limits.memory_bytes, channel)
+        protections = seal()
+        os.dup2(1, 2)  # from now on nowhere, since native libraries quote the values that they reject
+        channel.send(Kind.READY, content=" ".join(protections).encode())
+        graph: SerializedGraph = channel.receive_object()
+        while True:
+            _serve(start, graph, channel.receive_object(), channel)
+            channel.mapped_bytes = 0
+            channel.send(Kind.READY)
     except errors.FlClientError as error:
         message = str(error).encode(errors="replace")[: 1 << 15]
         kind = (
@@ -43,31 +56,28 @@ def main() -> None:
     os._exit(0)
 
 
-def _serve(start: Start, channel: Channel) -> None:
-    """Runs the graph as often as the host asks. The host ends the process."""
-    interruption, limits = Interruption(), start.options.limits
-    provider = DatasetProvider(interruption.stop, limits, start.token)
-    provider.serve([_HostsExamples(channel, start.workspace)])
-    environment = Environment(
-        options=start.options, workspace=start.workspace, interruption=interruption, provider=provider
-    )
-    with registry.registered(provider), start.engine.open(start.graph, environment) as session:
-        while True:
-            for tensor in session.run(*channel.receive_object()):
+def _serve(start: Start, graph: SerializedGraph, opening: Opening, channel: Channel) -> None:
+    """One session, in which the graph runs as often as the host asks."""
+    interruption, limits, workspace = Interruption(), start.options.limits, opening.workspace
+    provider = DatasetProvider(interruption.stop, limits, opening.token)
+    provider.serve([_HostsExamples(channel, workspace)])
+    environment = Environment(options=start.options, workspace=workspace, interruption=interruption, provider=provider)
+    with registry.registered(provider), contextlib.closing(provider), start.engine.open(graph, environment) as session:
+        while (arguments := channel.receive_object()) is not None:
+            for tensor in session.run(*arguments):
                 limits.check("output_bytes", tensor.nbytes, "An output", errors.ComputationError)
                 channel.send(Kind.OUTPUT, content=tensor_to_proto(tensor).SerializeToString())
-            for path, content in start.workspace.written():
+            for path, content in workspace.written():
                 channel.send_file(path, content)
             channel.send(Kind.DONE)
 
 
-def _confine_process(memory_bytes: int, channel: Channel) -> None:
+def _limit_memory(memory_bytes: int, channel: Channel) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold examples
     threading.Thread(target=_watch, args=[_peak_bytes() + memory_bytes, channel], daemon=True).start()
     with contextlib.suppress(OSError, ValueError):  # these are Linux's
         in_use = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_DATA, (in_use + memory_bytes,) * 2)
-        Path("/proc/self/oom_score_adj").write_text("1000")  # if the device runs out, we go before the host
 
 
 def _peak_bytes() -> int:
@@ -76,8 +86,10 @@ def _peak_bytes() -> int:
 
 def _watch(most_bytes: int, channel: Channel) -> None:
     """Ends the process with its host, or when it has too much memory on a system that did not prevent that."""
-    while not select.select([sys.stdin], [], [], _WATCH_SECONDS)[0]:
-        if _peak_bytes() > most_bytes + channel.mapped_bytes:  # the system can take a file's pages back
+    mapped_bytes = 0  # the system can take a file's pages back, so they do not count
+    while not select.select([0], [], [], _WATCH_SECONDS)[0]:
+        mapped_bytes = max(mapped_bytes, channel.mapped_bytes)
+        if _peak_bytes() > most_bytes + mapped_bytes:
             break
     os._exit(OUT_OF_MEMORY_EXIT_CODE)
 
@@ -93,22 +105,46 @@ class _HostsExamples(ExampleIteratorFactory):
     def create_iterator(self, selector: ExampleSelector) -> Iterable[bytes]:
         with self._lock:
             self._channel.send(Kind.OPEN, number := next(self._numbers), selector.SerializeToString())
-        return self._examples(number)
+        return _Pass(self._channel, self._workspace, self._lock, number)
 
-    def _examples(self, number: int) -> Iterator[bytes]:
-        try:
-            while True:
-                with self._lock:
-                    self._channel.send(Kind.NEXT, number)
-                    kind, size, example = self._channel.receive()
-                    if kind == Kind.FILE:
-                        self._workspace.put(Path(os.fsdecode(example)), self._channel.receive_file(size))
-                        kind, _, example = self._channel.receive()
-                if kind == Kind.ERROR:
-                    raise errors.ExampleIteratorError("The host's store failed.")
-                if kind == Kind.END:
-                    return
-                yield example
-        finally:
-            with self._lock:
-                self._channel.send(Kind.CLOSE, number)
+
+@attrs.define
+class _Pass:
+    """One of the host's iterators. It asks for no example that the graph is not sure to read."""
+
+    _channel: Channel
+    _workspace: Workspace
+    _lock: threading.RLock
+    _number: int
+    _received: collections.deque[Message] = attrs.Factory(collections.deque)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> bytes:
+        self.prefetch(1)
+        kind, _, example = self._received.popleft()
+        if kind == Kind.ERROR:
+            raise errors.ExampleIteratorError("The host's store failed.")
+        if kind == Kind.END:
+            raise StopIteration
+        return example
+
+    def prefetch(self, count: int) -> None:
+        """Gets the next `count` examples in one exchange."""
+        if self._received:
+            return
+        with self._lock:
+            self._channel.send(Kind.NEXT, self._number, count.to_bytes(8))
+            while len(self._received) < count:
+                message = self._channel.receive()
+                if message.kind == Kind.FILE:
+                    self._workspace.put(Path(os.fsdecode(message.content)), self._channel.receive_file(message.number))
+                    continue
+                self._received.append(message)
+                if message.kind != Kind.EXAMPLE:
+                    break
+
+    def close(self) -> None:
+        with self._lock:
+            self._channel.send(Kind.CLOSE, self._number)
