@@ -89,6 +89,7 @@ benchmark: $(BASE)/.ready $(DEV)/.ready $(REFERENCE)/.ready $(FLOWER)/.ready
 	$(BASE)/bin/python -m benchmarks.weight_copies
 	$(BASE)/bin/python -m benchmarks.sequence_lengths
 	$(BASE)/bin/python -m benchmarks.busy_device
+	$(BASE)/bin/python -m benchmarks.isolation plans/digits $(wildcard $(KIT)/cases/android-*-train)
 	$(QUIETLY) $(DEV)/bin/python -m benchmarks.abort_latency
 	$(DEV)/bin/python -m benchmarks.stores
 	$(DEV)/bin/python -m benchmarks.simulation --kit=$(KIT) --flower-python=$(FLOWER)/bin/python

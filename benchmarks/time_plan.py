@@ -16,6 +16,7 @@ def main() -> None:
     parser.add_argument("case", type=Path)
     parser.add_argument("--examples", type=int, required=True)
     parser.add_argument("--runs", type=int, required=True)
+    parser.add_argument("--isolate", action="store_true")
     arguments = parser.parse_args()
 
     case, seconds = arguments.case, []
@@ -27,6 +28,7 @@ def main() -> None:
                 examples=examples,
                 checkpoint=case / "checkpoint.ckp",
                 output=Path(scratch) / "update.ckp",
+                isolate=arguments.isolate,
             )
             if result.outcome is not fl_client.Outcome.SUCCESS:
                 sys.exit(result.message)

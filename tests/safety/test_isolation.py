@@ -191,3 +191,20 @@ if not os.fork():
 print(os.waitstatus_to_exitcode(os.wait()[1]), total(3))
 """
     assert finish(python(code, plan, cwd=ROOT)).out.split() == ["2", "3"]
+
+
+@plan_of
+def borrowing(feeds):
+    """Ops that run on libraries which are imported only on demand, so inside the sandbox."""
+    number = total(feeds.numbers())
+    text = tf.strings.as_string(number)
+    return {
+        "TensorFlow": tf.math.zeta(tf.cast(number, tf.float32), 1.0),
+        "re2": tf.strings.regex_replace(text, "3", "three"),
+        "siphash": tf.strings.to_hash_bucket_strong(text, 1000, [1, 2]),
+    }
+
+
+def test_libraries_that_are_imported_late():
+    plain, isolated = (run_plan(borrowing(), examples=numbers(3), isolate=flag, threads=1) for flag in (False, True))
+    assert succeeded(isolated).update == succeeded(plain).update

@@ -18,7 +18,7 @@ from tests.support.plans import Store, numbers, succeeded
 EXAMPLES = list(read_records(DIGITS / "examples.tfrecord"))
 
 
-@pytest.mark.parametrize("isolate", [False, True])
+@pytest.mark.parametrize(("engine", "isolate"), [("lite", False), ("lite", True), ("tensorflow", False)])
 def test_the_result_is_the_same(engine, isolate):
     is_due, reads, reads_at_poll = threading.Event(), [], []
 

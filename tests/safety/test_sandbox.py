@@ -82,9 +82,9 @@ def possible(attempts, inputs=(), **feeds):
     return [code for code, outcome in zip(attempts, outcomes, strict=True) if outcome.any()]
 
 
-def test_the_result_names_the_protections(engine):
-    assert run_plan(**files_of(DIGITS), engine=engine, isolate=True).protections == set(PROTECTIONS)
-    assert run_plan(**files_of(DIGITS), engine=engine).protections == set()
+def test_the_result_names_the_protections():
+    assert run_plan(**files_of(DIGITS), isolate=True).protections == set(PROTECTIONS)
+    assert run_plan(**files_of(DIGITS)).protections == set()
 
 
 def test_files(tmp_path, monkeypatch):

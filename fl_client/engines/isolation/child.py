@@ -8,6 +8,7 @@ import resource
 import select
 import socket
 import sys
+import tempfile
 import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -28,12 +29,14 @@ from fl_client.plan.workspace import Workspace
 from fl_client.proto.plan_pb2 import ExampleSelector
 
 _WATCH_SECONDS = 0.02
+_DENIED = b"A library needs something that the sandbox forbids. Run this plan without isolate, if you trust it."
 
 
 def main(descriptor: int, seal: Callable[[], list[str]]) -> None:
     """Opens sessions on one graph, until the host ends the process. `seal` returns the protections that it put on."""
     channel = Channel(socket.socket(fileno=descriptor), sys.maxsize)
     start: Start = channel.receive_object()
+    _keep_imports_from_files()
     try:
         start.engine.prepare()
         _limit_memory(start.options.limits.memory_bytes, channel)
@@ -53,7 +56,15 @@ def main(descriptor: int, seal: Callable[[], list[str]]) -> None:
         channel.send(Kind.ERROR, ERRORS.index(kind), message)
     except MemoryError:
         os._exit(OUT_OF_MEMORY_EXIT_CODE)
+    except PermissionError:
+        channel.send(Kind.ERROR, ERRORS.index(errors.ComputationError), _DENIED)
     os._exit(0)
+
+
+def _keep_imports_from_files() -> None:
+    """Importing TensorFlow tries out folders, reads settings, and brings in optional packages that write files."""
+    tempfile.tempdir = os.environ["HOME"] = "/nonexistent"
+    sys.modules.update(dict.fromkeys(["dill", "keras", "tf_keras"]))  # type: ignore[arg-type]
 
 
 def _serve(start: Start, graph: SerializedGraph, opening: Opening, channel: Channel) -> None:

@@ -26,7 +26,7 @@ _SYSTEM_FILES = """
     /lib /lib64 /usr/lib /usr/lib64 /usr/local/lib /nix/store /etc/ld.so.cache
     /sys/devices/system/cpu /proc/cpuinfo /dev/urandom
 """
-_OWN_STATUS = ("/proc/self/maps", "/proc/self/statm")
+_OWN_STATUS = ("/proc/self/cmdline", "/proc/self/maps", "/proc/self/statm")
 _HARMLESS_CALLS = """
     read readv pread64 write writev lseek close dup dup2 dup3 pipe2 poll ppoll select pselect6
     recvfrom recvmsg sendto sendmsg
