@@ -165,6 +165,13 @@ def normalised_and_back(a, b):
     return a + tf.reduce_mean(far * scaled * shifted * x, 0)
 
 
+def with_dropout(a, b):
+    """The seed is computed, as Keras's is, and the first product does not need it."""
+    seed = tf.cast(b[0, :2] > 0, tf.int32) + 1
+    hidden = tf.tanh(a @ b)
+    return hidden + (hidden * tf.random.stateless_uniform(a.shape, seed)) @ b
+
+
 def update_at_the_end(a, b):
     """As written, the gradient is kept until all the products are done."""
     gradient = a @ a
@@ -181,6 +188,7 @@ CASES = {
     "sum_after_scan": Case(recurrence, fewer="products in scans"),
     "update_weights_early": Case(update_at_the_end, fewer="bytes in arenas"),
     "recompute_cheap_values": Case(normalised_and_back, more="Tanh"),
+    "draw_before_computing": Case(with_dropout, fewer="items between segments"),
     "run_in_bands": Case(normalised_and_back, more="bands"),
     "broadcast_last": Case(lambda a, b: a + tf.broadcast_to(b[0], a.shape) / 3, fewer="large scalings"),
     "tile_is_broadcast": Case(lambda a, b: a + tf.tile(b[:1], [SIZE, 1]), fewer="Tile"),

@@ -29,6 +29,7 @@ def census(executable):
         for segment in [node.attributes["segment"] for node in nodes if node.op == "_Segment"]:
             nodes += segment.graph.nodes
             counts["scans in C"] += sum(node.op == "_Scan" for node in segment.graph.nodes)
+            counts["items between segments"] += sum(math.prod(value.shape) for value in segment.graph.outputs)
             counts["donated inputs"] += len(segment.donated)
             counts["instructions"] += sum(len(program.instructions) for program in segment.programs.values())
         counts.update(node.op for node in nodes)

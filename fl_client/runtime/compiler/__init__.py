@@ -30,6 +30,7 @@ OPTIMIZATIONS = frozenset(
         "outline_dynamic_tail",
         "update_weights_early",
         "recompute_cheap_values",
+        "draw_before_computing",
         "reuse_buffers",
         *simplify.RULES.names,
         *fusion.RULES.names,

@@ -21,7 +21,7 @@ _FLOAT64 = np.dtype(np.float64)
 
 
 def _unit_interval(words: Tensor, dtype: DType) -> Tensor:
-    """Random bits become the mantissa of a number in [1, 2). A double takes two words."""
+    """Random bits become the mantissa of a number in [1, 2). A double takes two words. They may be overwritten."""
     if dtype == np.float64:
         bits = (words[..., ::2] & 0xFFFFF).astype(np.uint64) << 32 | words[..., 1::2] | 1023 << 52
     elif dtype == np.float16:
@@ -29,8 +29,12 @@ def _unit_interval(words: Tensor, dtype: DType) -> Tensor:
     elif is_bfloat16(dtype):
         return _unit_interval(words << 16, FLOAT32).astype(dtype)  # the upper half of a float32
     else:
-        bits = words & 0x7FFFFF | 127 << 23
-    return bits.view(dtype) - 1
+        bits = words  # in place, since dropout draws megabytes in each step
+        bits &= 0x7FFFFF
+        bits |= 127 << 23
+    numbers = bits.view(dtype)
+    numbers -= 1
+    return numbers
 
 
 def _box_muller(words: Tensor, dtype: DType) -> Tensor:

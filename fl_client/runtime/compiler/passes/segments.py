@@ -6,7 +6,7 @@ segment that reads it takes a copy of the node, for which C spends no time.
 
 import collections
 import enum
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from fl_client.runtime.native.recorder import Recorder
 from fl_client.runtime.native.segment import Segment, input_symbol
 
 _LARGE_TABLE_BYTES = 16 << 20
+_FEW_ITEMS = 16
 
 
 class _Side(enum.Enum):
@@ -37,7 +38,7 @@ def form_segments(graph: Graph, disabled: frozenset[str]) -> Graph:
     }
     if _Side.C not in sides.values():
         return graph
-    phases = _phases(graph, sides)
+    phases = _phases(graph.nodes, sides, 0 if "draw_before_computing" in disabled else _end_of_preamble(graph, sides))
     views = {value: node for node in graph.nodes if sides[node] is _Side.VIEW for value in node.outputs}
     positions = {node: position for position, node in enumerate(graph.nodes)}
     needed = set(graph.outputs)
@@ -59,13 +60,34 @@ def form_segments(graph: Graph, disabled: frozenset[str]) -> Graph:
     return remove_dead_code(graph.with_nodes(backwards[::-1]))
 
 
-def _phases(graph: Graph, sides: dict[Node, _Side]) -> dict[int, list[Node]]:
+def _end_of_preamble(graph: Graph, sides: dict[Node, _Side]) -> int:
+    """The last phase of what needs no real work from C, such as drawing dropout's numbers from a seed.
+
+    If the first layers ran before that, their activations would be new arrays in each step, outside the arena.
+    """
+    late: set[Value] = set()
+    preamble = []
+    for node in graph.nodes:
+        if _is_real_work(node, sides) or not late.isdisjoint(node.inputs):
+            late.update(node.outputs)
+        else:
+            preamble.append(node)
+    return max(_phases(preamble, sides), default=0)
+
+
+def _is_real_work(node: Node, sides: dict[Node, _Side]) -> bool:
+    return sides[node] is _Side.C and any(size_of(value) > _FEW_ITEMS for value in node.outputs)
+
+
+def _phases(nodes: Sequence[Node], sides: dict[Node, _Side], first_for_real_work: int = 0) -> dict[int, list[Node]]:
     """The nodes by phase. NumPy has the even phases, and C the odd ones. Effects keep their order."""
     phases: dict[int, list[Node]] = collections.defaultdict(list)
     ready: dict[Value, int] = {}
     last_effect = 0
-    for node in graph.nodes:
+    for node in nodes:
         phase = max([last_effect if has_effects(node) else 0, *(ready.get(value, 0) for value in node.inputs)])
+        if _is_real_work(node, sides):
+            phase = max(phase, first_for_real_work)
         if sides[node] is not _Side.VIEW and phase % 2 != sides[node].value:
             phase += 1
         last_effect = phase if has_effects(node) else last_effect
