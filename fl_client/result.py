@@ -12,11 +12,14 @@ from fl_client.checkpoints.stored import SavedFile
 from fl_client.common import errors
 from fl_client.common.mapping import windows
 from fl_client.common.tensors import Tensor
-from fl_client.opstats.records import CollectionStats
+from fl_client.opstats.records import CollectionReport
 from fl_client.plan.routers import Eligibility, SecureTensor
 from fl_client.plan.update_names import DELTA_PREFIX
 
-_DIVERGENCE_FIX = "Lower the learning rate, and look for NaN or very large values in the examples."
+_DIVERGENCE_FIX = (
+    "Lower the learning rate, and look for very large values in the examples. "
+    "The store option bad_rows=skip leaves out those with NaN or infinity."
+)
 _ALL_ZEROS = f"The update is all zeros. Unless there was nothing to learn, training has diverged. {_DIVERGENCE_FIX}"
 
 
@@ -90,7 +93,7 @@ class RunResult:
     example_count: int = 0
     """The examples read, over all passes, also if the run then failed."""
     example_bytes: int = 0
-    collections: Mapping[str, CollectionStats] = attrs.Factory(dict)
+    collections: Mapping[str, CollectionReport] = attrs.Factory(dict)
     secure_tensors: Mapping[str, SecureTensor] = attrs.field(factory=dict, repr=False)
     eligibility: Eligibility | None = None
     protections: frozenset[str] = frozenset()
@@ -111,11 +114,12 @@ class RunResult:
 
     @functools.cached_property
     def warnings(self) -> tuple[str, ...]:
-        """Why the update of a successful run may be of no use: there were no examples, or training diverged."""
+        """What the stores skipped or doubt, and why the update of a successful run may be of no use."""
+        warnings = list(dict.fromkeys(warning for stats in self.collections.values() for warning in stats.warnings))
         if self.outcome is not Outcome.SUCCESS:
-            return ()
+            return tuple(warnings)
         empty = [uri for uri, stats in self.collections.items() if not stats.example_count]
-        warnings = [
+        warnings += [
             f"The plan got no examples from {f'collection {uri!r}' if uri else 'its source'}. Check that it has data."
             for uri in empty
         ]

@@ -6,6 +6,7 @@ A column of numbers with some text in it is an error, unless ?text=COLUMN follow
 
 examples:
   fl-client convert data.csv --plan plan.pb --output data.tfrecord
+  fl-client convert 'log.jsonl?bad_rows=skip' --output log.tfrecord
   fl-client convert 'app.db?table=events' --output events.tfrecord
 """
 
@@ -23,8 +24,10 @@ from fl_client.datasets.provider import DatasetProvider
 from fl_client.datasets.selectors import canonical_uri
 from fl_client.engines.client_graph import needs_of
 from fl_client.engines.options import RunOptions
+from fl_client.opstats.records import CollectionReport
 from fl_client.plan.loading import load_plan
 from fl_client.proto.plan_pb2 import ExampleSelector
+from fl_client.stores.formats.stream import STDIN
 from fl_client.stores.formats.tfrecord import write_records
 from fl_client.stores.locations import matches, split_source
 from fl_client.stores.needs import Needs
@@ -33,7 +36,8 @@ from fl_client.stores.sources import as_factories
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", nargs="+", metavar="SOURCE", help="a file, folder or glob, as for run-plan's --examples")
+    add("source", nargs="+", metavar="SOURCE", help="a file, folder, glob or -, as for run-plan's --examples")
+    options.allow_stdin_with_options(parser)
     add("--output", type=Path, required=True, metavar="FILE", help="the file to write; gzipped if it ends in .gz")
     add("--plan", type=Path, metavar="PLAN", help="type the examples as this plan parses them")
     add("--collection", metavar="URI", help="the collection to write, if the plan or the source has several")
@@ -42,16 +46,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     limits = options.limits_of(arguments)
-    count = _convert(arguments.source, arguments.output, arguments.plan, arguments.collection, limits)
+    read = _convert(arguments.source, arguments.output, arguments.plan, arguments.collection, limits)
     if arguments.json:
-        console.print_json({"output": str(arguments.output), "example_count": count})
+        counts = {"example_count": read.example_count, "skipped_rows": read.skipped_rows}
+        console.print_json({"output": str(arguments.output), **counts, "warnings": read.warnings})
     else:
-        console.print_table([("examples", f"{count:,}"), ("output", arguments.output)])
+        console.print_table([("examples", f"{read.example_count:,}"), ("output", arguments.output)])
+    for warning in read.warnings:
+        console.note(f"Warning: {warning}")
     return 0
 
 
-def _convert(sources: Sequence[str], output: Path, plan: Path | None, collection: str | None, limits: Limits) -> int:
-    """Writes the examples, and returns their number."""
+def _convert(
+    sources: Sequence[str], output: Path, plan: Path | None, collection: str | None, limits: Limits
+) -> CollectionReport:
+    if str(output) == STDIN:
+        raise InvalidArgumentError("--output cannot be -, since a failure must leave no part of it. Name a file.")
     publishing.check_destination(output, is_directory=False)
     inputs = (path for source in sources for path in matches(split_source(source)[0]))
     if output.exists() and any(path.exists() and os.path.samefile(path, output) for path in inputs):  # noqa: PTH121
@@ -62,7 +72,9 @@ def _convert(sources: Sequence[str], output: Path, plan: Path | None, collection
     provider = DatasetProvider(needs.stop, limits)
     provider.serve(as_factories(list(sources), needs))
     with publishing.writing(output), contextlib.closing(provider.open(_selector(needs, collection))) as examples:
-        return write_records(output, examples)
+        write_records(output, examples)
+    (read,) = provider.collections().values()
+    return read
 
 
 def _selector(needs: Needs, collection: str | None) -> ExampleSelector:

@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -12,7 +13,8 @@ import attrs
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import default_state_dir, reason
 from fl_client.common.limits import Limits, parse_limit
-from fl_client.stores.locations import named_source
+from fl_client.stores.formats.stream import STDIN
+from fl_client.stores.locations import named_source, split_source
 
 _LONGEST_KEY_FILE = 1 << 16
 _Number = TypeVar("_Number", int, float)
@@ -58,14 +60,29 @@ def add_state_dir(parser: argparse.ArgumentParser) -> None:
 def add_examples(
     parser: argparse._ActionsContainer, *, what: str, flag: str = "--examples", required: bool = False
 ) -> None:
+    takes_stdin = flag == "--examples"
+
+    def parse(text: str) -> tuple[str | None, str]:
+        uri, source = named_source(text)
+        if split_source(source)[0] == STDIN and not takes_stdin:
+            raise InvalidArgumentError("cannot be -, which is standard input. Give a file.")
+        return uri, source
+
+    allow_stdin_with_options(parser)
+    kinds = "a file, folder or glob, or - for standard input" if takes_stdin else "a file, folder or glob"
     parser.add_argument(
         flag,
-        type=checked(named_source),
+        type=checked(parse),
         action="append",
         required=required,
         metavar="[URI=]SOURCE",
-        help=f"{what}: a file, folder or glob, for one collection or, without a URI, for all others; repeatable",
+        help=f"{what}: {kinds}, for one collection or, without a URI, for all others; repeatable",
     )
+
+
+def allow_stdin_with_options(parser: argparse._ActionsContainer) -> None:
+    """argparse takes `-?bad_rows=skip` for a flag, as it does every word with a dash that is no negative number."""
+    parser._negative_number_matcher = re.compile(rf"-\?|{parser._negative_number_matcher.pattern}")
 
 
 def add_computation(parser: argparse.ArgumentParser) -> None:

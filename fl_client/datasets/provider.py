@@ -11,10 +11,11 @@ from google.protobuf.message import DecodeError
 
 from fl_client.common.errors import CancelledError, ExampleIteratorError, FlClientError, KernelError
 from fl_client.common.limits import Limits
+from fl_client.datasets import findings
 from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.datasets.iterator import DatasetIterator, as_iterator_error
 from fl_client.datasets.selectors import canonical_uri, spellings
-from fl_client.opstats.records import CollectionStats
+from fl_client.opstats.records import CollectionReport, CollectionStats
 from fl_client.profiling import scopes
 from fl_client.proto.plan_pb2 import ExampleSelector
 
@@ -44,6 +45,7 @@ class DatasetProvider:
         self._lock = threading.RLock()
         self._open: dict[DatasetIterator, bool] = {}  # the value says whether its reads count
         self._totals: dict[str, CollectionStats] = {}
+        self._findings: dict[str, findings.Findings] = {}
         self._uris: dict[str, str] = {}  # each collection is counted under the spelling that came first
         self._closed = False
         self.error: FlClientError | None = None
@@ -59,6 +61,7 @@ class DatasetProvider:
         """A fresh pass over `selector`'s examples. A failure to start surfaces at its first read."""
         uri = self._uris.setdefault(canonical_uri(selector.collection_uri), selector.collection_uri)
         context = self._context.copy()
+        context.run(findings.current.set, self._findings.setdefault(uri, findings.Findings()))
         try:
             with self._lock:
                 self._opening += 1
@@ -92,14 +95,14 @@ class DatasetProvider:
         with self._lock:
             return bool(self._opening) or any(iterator.is_being_read() for iterator in self._open)
 
-    def collections(self) -> dict[str, CollectionStats]:
+    def collections(self) -> dict[str, CollectionReport]:
         """What has been read so far, by collection URI."""
         with self._lock:
             totals = dict(self._totals)
             for iterator, counted in self._open.items():
                 if counted:
                     _add(totals, iterator)
-        return totals
+        return {uri: _report(stats, self._findings[uri]) for uri, stats in totals.items()}
 
     def _factory_for(self, selector: ExampleSelector) -> tuple[ExampleIteratorFactory, ExampleSelector]:
         """The first factory that serves the collection, and the selector in the spelling that it knows."""
@@ -145,6 +148,12 @@ def _add(totals: dict[str, CollectionStats], iterator: DatasetIterator) -> None:
         before,
         example_count=before.example_count + iterator.example_count,
         example_bytes=before.example_bytes + iterator.example_bytes,
+    )
+
+
+def _report(stats: CollectionStats, found: findings.Findings) -> CollectionReport:
+    return CollectionReport(
+        stats.example_count, stats.example_bytes, stats.first_access, found.skipped_rows, found.warnings
     )
 
 

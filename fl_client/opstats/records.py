@@ -2,6 +2,7 @@
 
 import datetime
 import enum
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import attrs
@@ -97,6 +98,29 @@ class CollectionStats:
     first_access: float
 
 
+@attrs.frozen(eq=False)
+class CollectionReport(CollectionStats):
+    """With what the store found, which goes to the host and is not recorded. It equals its record."""
+
+    skipped_rows: int = 0
+    """By the option `bad_rows=skip`. A row counts once, however many passes met it."""
+    warnings: tuple[str, ...] = ()
+
+    def __eq__(self, other: object) -> bool:
+        return _recorded(self) == other
+
+    def __hash__(self) -> int:
+        return hash(_recorded(self))
+
+
+def _recorded(stats: CollectionStats) -> CollectionStats:
+    return CollectionStats(stats.example_count, stats.example_bytes, stats.first_access)
+
+
+def _all_recorded(collections: Mapping[str, CollectionStats]) -> dict[str, CollectionStats]:
+    return {uri: _recorded(stats) for uri, stats in collections.items()}
+
+
 @attrs.frozen
 class Transfer:
     """One phase's traffic with one endpoint."""
@@ -133,7 +157,7 @@ class RunRecord:
     outcome: str | None = None
     """None while the run is going, and for good if its process was killed."""
     error: str = ""
-    collections: dict[str, CollectionStats] = attrs.Factory(dict)
+    collections: dict[str, CollectionStats] = attrs.field(factory=dict, converter=_all_recorded)
     transfers: tuple[Transfer, ...] = ()
     separation_index: int | None = None
     """The plan's, for minimum-separation policies."""

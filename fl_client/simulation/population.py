@@ -2,9 +2,11 @@
 
 import array
 import contextlib
+import logging
 import os
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import IO, Any, Protocol
 
 import attrs
@@ -18,10 +20,12 @@ from fl_client.datasets.provider import DatasetProvider
 from fl_client.datasets.selectors import canonical_uri
 from fl_client.proto.example_pb2 import SequenceExample
 from fl_client.proto.plan_pb2 import ExampleSelector
+from fl_client.stores.formats import MEDIA, STREAM
 from fl_client.stores.locations import files_at, split_source
 from fl_client.stores.needs import Needs
 from fl_client.stores.sources import as_factories, maps_uris
 
+_log = logging.getLogger(__name__)
 _SPLITS = "even, dirichlet:ALPHA, column:NAME or files"
 
 
@@ -35,8 +39,8 @@ class Population(Protocol):
     def examples_of(self, client: int) -> list[bytes]: ...
 
 
-def read_examples(source: Any, needs: Needs) -> Iterator[bytes]:
-    """As the plan's first collection would get them."""
+def read_examples(source: Any, needs: Needs, warned: set[str]) -> Iterator[bytes]:
+    """As the plan's first collection would get them. The store's warnings are logged, unless they are in `warned`."""
     provider = DatasetProvider(needs.stop, needs.limits)
     provider.serve(as_factories(source, needs))
     first_uri = ExampleSelector(collection_uri=next(filter(None, needs.collections), ""))
@@ -44,6 +48,11 @@ def read_examples(source: Any, needs: Needs) -> Iterator[bytes]:
         provider.open(needs.queries[0].example_selector if needs.queries else first_uri)
     ) as examples:
         yield from examples
+    for stats in provider.collections().values():
+        for warning in stats.warnings:
+            if warning not in warned:
+                warned.add(warning)
+                _log.warning("%s", warning)
 
 
 def split_examples(
@@ -127,7 +136,7 @@ def _spool(source: Any, needs: Needs, key: str | None, spool: IO[bytes]) -> tupl
         needs = attrs.evolve(needs, features=[*needs.features, extra])
     ends, groups, checksum = array.array("q", [0]), array.array("q"), 0
     numbers: dict[bytes, int] = {}
-    for example in read_examples(source, needs):
+    for example in read_examples(source, needs, set()):
         value, kept = (b"", example) if key is None else _value_of(key, example, len(ends), removes=is_extra)
         groups.append(numbers.setdefault(value, len(numbers)))
         ends.append(ends[-1] + spool.write(kept))
@@ -173,6 +182,7 @@ class _OneFileEach:
     _sources: Sequence[str]
     _needs: Needs
     fingerprint: int
+    _warned: set[str] = attrs.Factory(set)
 
     @classmethod
     def at(cls, source: Any, needs: Needs, clients: int | None) -> "_OneFileEach":
@@ -183,7 +193,7 @@ class _OneFileEach:
             (path, text[len(location) :])
             for text in map(os.fspath, places)
             for location in split_source(text)[:1]
-            for path, _ in files_at(location)
+            for path in _clients_files(location)
         ]
         if clients is not None and clients > len(files):
             raise InvalidArgumentError(f"There are {len(files):,} files, too few for {clients:,} clients.")
@@ -194,4 +204,11 @@ class _OneFileEach:
         return len(self._sources)
 
     def examples_of(self, client: int) -> list[bytes]:
-        return list(read_examples(self._sources[client], self._needs))
+        return list(read_examples(self._sources[client], self._needs, self._warned))
+
+
+def _clients_files(location: str) -> list[Path]:
+    files = files_at(location)
+    if (kind := files[0][1]) in (MEDIA, STREAM):
+        raise InvalidArgumentError(f"The split 'files' cannot take {kind.name}. Use the split even or dirichlet.")
+    return [path for path, _ in files]

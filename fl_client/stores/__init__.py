@@ -1,4 +1,4 @@
 """Example-iterator factories for the places where examples are kept.
 
-`sources` sorts out what the user gave, `formats` reads it, and `tables` turns rows into examples.
+`sources` sorts out what the user gave, `formats` and `media` read it, and `tables` turns rows into examples.
 """

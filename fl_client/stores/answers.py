@@ -10,24 +10,29 @@ from fl_client.datasets.features import VECTOR_TYPES, column_feature
 from fl_client.datasets.selectors import sql_queries
 from fl_client.proto.plan_pb2 import ExampleQueryResult, ExampleQuerySpec, ExampleSelector
 from fl_client.stores.needs import Needs
+from fl_client.stores.tables.bad_rows import STRICT, BadRowPolicy
 from fl_client.stores.tables.examples import serialize
 from fl_client.stores.tables.inference import infer_features
 from fl_client.stores.tables.typed_rows import Table, typed_rows
 
 
 def answer(
-    tables: Mapping[str, Table], selector: ExampleSelector, needs: Needs, text_columns: Sequence[str] | None = None
+    tables: Mapping[str, Table],
+    selector: ExampleSelector,
+    needs: Needs,
+    text_columns: Sequence[str] | None = None,
+    policy: BadRowPolicy = STRICT,
 ) -> Generator[bytes, None, None]:
     """The examples, or one query result. Several tables come from a set of SQL queries, and give `query/column`."""
     if needs.rows_to_count is not None:
-        count = sum(_count_rows(table, needs.rows_to_count, needs.limits) for table in tables.values())
+        count = sum(_count_rows(table, needs.rows_to_count, needs.limits, policy) for table in tables.values())
         yield ExampleQueryResult(stats={"output_rows_count": min(count, needs.rows_to_count)}).SerializeToString()
         return
     if vectors := needs.vectors_of(selector):
         result = ExampleQueryResult()
         for name, table in tables.items():
             if own := [vector for vector in vectors if len(tables) == 1 or vector.vector_name.startswith(f"{name}/")]:
-                _add_vectors(result, table, own, needs.limits, prefix=f"{name}/" if name else "")
+                _add_vectors(result, table, own, needs.limits, policy, prefix=f"{name}/" if name else "")
         yield result.SerializeToString()
         return
     if len(tables) > 1:
@@ -36,13 +41,13 @@ def answer(
     if (features := needs.features_of(selector.collection_uri)) is None:
         columns = (column for query in sql_queries(selector).values() for column in query.output_columns)
         declared = [column_feature(column.name, column.type, required=False) for column in columns]
-        features = declared or infer_features(table, text_columns, needs.limits)
-    with contextlib.closing(typed_rows(table, features, needs.limits)) as rows:
+        features = declared or infer_features(table, text_columns, needs.limits, policy)
+    with contextlib.closing(typed_rows(table, features, needs.limits, policy)) as rows:
         yield from map(serialize, rows)
 
 
-def _count_rows(table: Table, most: int, limits: Limits) -> int:
-    with contextlib.closing(typed_rows(table, [], limits)) as rows:
+def _count_rows(table: Table, most: int, limits: Limits, policy: BadRowPolicy) -> int:
+    with contextlib.closing(typed_rows(table, [], limits, policy)) as rows:
         return sum(1 for _ in itertools.islice(rows, most))
 
 
@@ -51,6 +56,7 @@ def _add_vectors(
     table: Table,
     vectors: Sequence[ExampleQuerySpec.OutputVectorSpec],
     limits: Limits,
+    policy: BadRowPolicy,
     prefix: str,
 ) -> None:
     """Makes a vector of each column. `prefix` is the part of the vectors' names that the columns do not have."""
@@ -60,7 +66,7 @@ def _add_vectors(
         field, _ = VECTOR_TYPES[data_type]
         targets.append(getattr(result.vector_data.vectors[name], field))
         targets[-1].SetInParent()
-    with contextlib.closing(typed_rows(table, features, limits)) as rows:
+    with contextlib.closing(typed_rows(table, features, limits, policy)) as rows:
         for row in rows:
             result.stats.output_rows_count += 1
             for target, (_, values) in zip(targets, row, strict=True):

@@ -3,19 +3,25 @@
 import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from fl_client.common.errors import ExampleIteratorError, InvalidArgumentError
 from fl_client.datasets.selectors import canonical_uri
-from fl_client.stores.formats import Format, format_of
+from fl_client.stores.formats import MEDIA, STREAM, Format, format_of
 from fl_client.stores.formats.failures import reading
+from fl_client.stores.formats.stream import STDIN
+from fl_client.stores.media.files import kind_of
 from fl_client.stores.options import split_options
 
 _NOT_DATA = re.compile(
     r"[._~].*|(readme|licen[cs]e|thumbs\.db|desktop\.ini).*|.*(\.md|-wal|-shm|-journal)", re.IGNORECASE
 )
+_LEFT_BY_THE_SYSTEM = re.compile(
+    r"\..*|__MACOSX|@eaDir|\$RECYCLE\.BIN|Icon\r|(eh)?thumbs\.db|desktop\.ini", re.IGNORECASE
+)
+"""Among pictures, the wider rule would lose a camera's _DSC0001.JPG, or a class of licence plates."""
 
 
 def matches(location: str) -> list[Path]:
@@ -27,9 +33,18 @@ def matches(location: str) -> list[Path]:
 
 
 def files_at(location: str) -> list[tuple[Path, Format]]:
+    """The data files, in order."""
+    if location == STDIN:
+        return [(Path(STDIN), STREAM)]
     with reading(Path(location)):
         found = matches(location)
-        files = {file for path in found for file in (_files_under(path) if path.is_dir() else [path])}
+        files = _files_in(found, _NOT_DATA)
+        if not files or any(map(kind_of, files)):
+            kept = [path for path in found if len(found) == 1 or not _LEFT_BY_THE_SYSTEM.fullmatch(path.name)]
+            listed = [path for path in _files_in(kept, _LEFT_BY_THE_SYSTEM) if kind_of(path) or not _is_note(path)]
+            # Each picture may have a file of notes beside it.
+            if listed and 2 * sum(1 for path in listed if kind_of(path)) >= len(listed):
+                return [(path, MEDIA) for path in sorted(listed)]
     if not files:
         problem = "the folder has no data files" if found else "no such file or directory"
         raise ExampleIteratorError(f"Cannot read examples from {location}: {problem}.")
@@ -45,9 +60,19 @@ def files_at(location: str) -> list[tuple[Path, Format]]:
     return formats
 
 
-def _files_under(folder: Path) -> list[Path]:
-    children = (path for path in folder.iterdir() if not _NOT_DATA.fullmatch(path.name))
-    return [file for path in children for file in (_files_under(path) if path.is_dir() else [path])]
+def _files_in(paths: Iterable[Path], ignored: re.Pattern[str]) -> set[Path]:
+    """The paths that are files, and the files under those that are folders."""
+    files = set()
+    for path in paths:
+        if path.is_dir():
+            files |= _files_in((child for child in path.iterdir() if not ignored.fullmatch(child.name)), ignored)
+        else:
+            files.add(path)
+    return files
+
+
+def _is_note(path: Path) -> bool:
+    return bool(_NOT_DATA.fullmatch(path.name))
 
 
 def _natural_order(path: Path) -> list[tuple[int, str]]:
@@ -74,7 +99,9 @@ def named_source(text: str) -> tuple[str | None, str]:
     """Splits `[URI=]SOURCE`, where the source may end in options."""
     head = split_source(text)[0]
     uri, path = named_path(head)
-    return uri, f"{path}{text[len(head) :]}"
+    # `Path` drops the ./ by which a file of that name is told from standard input.
+    is_a_file = str(path) == STDIN and head != STDIN and not head.endswith(f"={STDIN}")
+    return uri, f"{'./' if is_a_file else ''}{path}{text[len(head) :]}"
 
 
 def _expanded(path: str) -> Path:

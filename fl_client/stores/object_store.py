@@ -51,9 +51,9 @@ class ObjectStore(ExampleIteratorFactory):
             yield from unread.pop()
             return
 
-        def rows(_: Wanted) -> Rows:
+        def rows(wanted: Wanted) -> Rows:
             with contextlib.nullcontext(unread.pop()) if unread else iterating(self.open()) as records:
-                yield from memory.records(enumerate(records, 1), _ORIGIN)
+                yield from memory.records(enumerate(records, 1), _ORIGIN, wanted)
 
         yield from answer({"": rows}, selector, self.needs)
 

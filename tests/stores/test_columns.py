@@ -49,7 +49,7 @@ def test_values_take_the_dtype_that_the_plan_parses(dtype, cell, value, count):
         pytest.param("float32", pd.NA, "no default", marks=pytest.mark.needs("pandas")),
         ("float32", "4,321", "decimals or thousands"),
         ("float32", b"4321", "type bytes"),
-        ("int64", datetime.date(2024, 1, 2), "type date"),
+        ("int64", datetime.time(1, 2), "type time"),
         ("string", 4321.0, "type float"),
     ],
 )

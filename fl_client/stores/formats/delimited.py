@@ -10,7 +10,6 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
-from pathlib import Path
 from typing import IO, Any
 
 import attrs
@@ -19,8 +18,10 @@ from fl_client.common.errors import ExampleIteratorError
 from fl_client.common.limits import Limits
 from fl_client.common.tensors import STRING
 from fl_client.stores.formats.failures import check_size
+from fl_client.stores.formats.stream import Readable, Stream
 from fl_client.stores.formats.text import open_text
 from fl_client.stores.options import Options
+from fl_client.stores.tables.bad_rows import Tally
 from fl_client.stores.tables.columns import Wanted, expectations
 from fl_client.stores.tables.notation import BadCellError, Notation, decimal_mark_in
 from fl_client.stores.tables.rows import Header, Rows
@@ -69,21 +70,22 @@ class _Layout:
         return not self.has_data_for_names and any(_NUMERIC.fullmatch(cell) for row in self.below for cell in row)
 
 
-def read(path: Path, options: Options, wanted: Wanted) -> Rows:
+def read(path: Readable, options: Options, wanted: Wanted) -> Rows:
     layout = _find_layout(path, options, wanted)
     body = functools.partial(_body, path, options.encoding, layout, wanted.limits)
+    unreported = Tally(wanted.tally.policy)  # for the passes that only look
     header = Header(str(path), layout.names)
     positions = used = wanted.positions(header)
     if wanted.features is not None:
         positions = [at for feed in wanted.feeds(header) if feed.feature.dtype != STRING for at in feed.positions]
 
     def find_mark() -> str | None:
-        with contextlib.closing(body()) as rows:
+        with contextlib.closing(body(unreported)) as rows:
             return options.decimal or decimal_mark_in(row[position] for _, row in rows for position in positions)
 
     # Semicolons are what spreadsheets use where the comma marks decimals, so there the point is no safe guess.
     header = attrs.evolve(header, notation=Notation(find_mark, None if layout.delimiter == ";" else "."))
-    with contextlib.closing(body()) as rows:
+    with contextlib.closing(body(wanted.tally)) as rows:
         number, row = 0, [""]
         for number, row in rows:
             yield header, number, row
@@ -94,7 +96,7 @@ def read(path: Path, options: Options, wanted: Wanted) -> Rows:
     is_totals = label is not None and not _is_filled(row[:label]) and label not in used
     is_marked = label is not None or not row[0].strip()
     if not is_totals and (wanted.features is None or is_marked):
-        above = (cells for at, cells in body() if at < number)
+        above = (cells for at, cells in body(unreported) if at < number)
         is_totals = _adds_up(row, above, header.notation, may_be_rounded=is_marked)
     if is_totals:
         raise ExampleIteratorError(
@@ -135,30 +137,55 @@ def _adds_up(last: Sequence[str], above: Iterator[Sequence[str]], notation: Nota
 
 
 def _body(
-    path: Path, encoding: str | None, layout: _Layout, limits: Limits
+    path: Readable, encoding: str | None, layout: _Layout, limits: Limits, tally: Tally
 ) -> Generator[tuple[int, list[str]], None, None]:
-    number, width = layout.row, len(layout.names)
-    with open_text(path, encoding) as file:
-        lines = itertools.islice(_lines(file, path, lambda: number, limits), layout.line_count, None)
-        reader = _csv().reader(lines, delimiter=layout.delimiter, skipinitialspace=layout.is_spaced, strict=True)
-        try:
-            for number, row in enumerate(reader, layout.row + 1):
-                # In a file of one column, "" is how a missing value is told from an empty line.
-                if not (_is_filled(row) or (width == 1 and row == [""])) or row == layout.names:
-                    continue
-                if len(row) < width or _is_filled(row[width:]):
-                    raise ExampleIteratorError(
-                        f"{path}, row {number} has {len(row)} cells, but the header in row {layout.row} has {width}. "
-                        f"The file may be truncated, or a cell that holds {layout.delimiter!r} may lack its quotes."
-                    )
+    number, width, has_line_end = layout.row, len(layout.names), True
+    # Many a whole file lacks its last line end. But in a log or a stream, the last cell may be cut and still parse.
+    needs_line_end = tally.skips or isinstance(path, Stream)
+
+    def lines_below_header(file: IO[str]) -> Iterator[str]:
+        nonlocal has_line_end
+        for line in itertools.islice(_lines(file, path, lambda: number, limits), layout.line_count, None):
+            has_line_end = line.endswith("\n")
+            yield line
+
+    with open_text(path, encoding, tally) as file:
+        rows = _rows(lines_below_header(file), layout)
+        for number, (row, line_count) in enumerate(rows, layout.row + 1):
+            # In a file of one column, "" is how a missing value is told from an empty line.
+            if row is not None and (not (_is_filled(row) or (width == 1 and row == [""])) or row == layout.names):
+                continue
+            if needs_line_end and not has_line_end and (row is not None or line_count == 1):
+                problem = f"{path}, row {number} has no line end, so it may be truncated."
+                tally.reject_unfinished(problem, "End every row with one.")
+            elif row is None:  # a stray quote can swallow many lines, and each may have been a row
+                problem = f"{path}, row {number} is truncated or corrupt, or has a stray quote."
+                tally.reject(problem, "Export the file again.", line_count)
+            elif len(row) < width or _is_filled(row[width:]):
+                tally.reject(
+                    f"{path}, row {number} has {len(row)} cells, but the header in row {layout.row} has {width}.",
+                    f"The file may be truncated, or a cell that holds {layout.delimiter!r} may lack its quotes.",
+                    line_count,
+                )
+            else:
                 yield number, row
+
+
+def _rows(lines: Iterator[str], layout: _Layout) -> Iterator[tuple[list[str] | None, int]]:
+    """Each row's cells, or None if it is malformed, and its number of lines."""
+    reader = _csv().reader(lines, delimiter=layout.delimiter, skipinitialspace=layout.is_spaced, strict=True)
+    while True:
+        start = reader.line_num
+        try:
+            row = next(reader)
+        except StopIteration:
+            return
         except _csv().Error:
-            raise ExampleIteratorError(
-                f"{path}, row {number + 1} is truncated or corrupt, or has a stray quote. Export the file again."
-            ) from None
+            row = None
+        yield row, reader.line_num - start
 
 
-def _lines(file: IO[str], path: Path, rows_done: Callable[[], int], limits: Limits) -> Iterator[str]:
+def _lines(file: IO[str], path: Readable, rows_done: Callable[[], int], limits: Limits) -> Iterator[str]:
     """Holds each row to the limit, however many lines it has."""
     most, row, size = limits.example_bytes, -1, 0
     while line := file.readline(most + 1):
@@ -167,15 +194,17 @@ def _lines(file: IO[str], path: Path, rows_done: Callable[[], int], limits: Limi
         if size > most:
             check_size(size, f"Row {row + 1} of {path}", limits)
         yield line
+        if not line.endswith("\n"):
+            return  # if the file grows now, the rest of this line must not pass for a row
 
 
 def _is_filled(cells: Sequence[str]) -> bool:
     return any(map(str.strip, cells))
 
 
-def _find_layout(path: Path, options: Options, wanted: Wanted) -> _Layout:
+def _find_layout(path: Readable, options: Options, wanted: Wanted) -> _Layout:
     """Finds the header: the row that names the most features or, where none does, that the table's shape suggests."""
-    with open_text(path, options.encoding) as file:
+    with open_text(path, options.encoding, wanted.tally) as file:
         sample = _sample(_lines(file, path, itertools.count().__next__, wanted.limits))
     delimiters = options.delimiter or _NO_DELIMITER + _DELIMITERS
     tables = [_candidates(sample, delimiter) for delimiter in delimiters]

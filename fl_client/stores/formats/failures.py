@@ -5,7 +5,6 @@ import gzip
 import os
 import zlib
 from collections.abc import Iterator
-from pathlib import Path
 
 from fl_client.common.errors import ExampleIteratorError
 from fl_client.common.limits import Limits
@@ -20,7 +19,7 @@ def check_size(size: int, subject: str, limits: Limits) -> None:
 
 
 @contextlib.contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: object) -> Iterator[None]:
     try:
         yield
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:

@@ -6,15 +6,16 @@ ijson would stream them too, but it rejects the NaN that Python writes, and turn
 import json
 import re
 from collections.abc import Generator
-from pathlib import Path
 from typing import IO, Any
 
 from fl_client.common.errors import ExampleIteratorError
 from fl_client.common.limits import Limits
 from fl_client.stores.formats import memory
 from fl_client.stores.formats.failures import check_size, damaged
+from fl_client.stores.formats.stream import Readable
 from fl_client.stores.formats.text import open_text
 from fl_client.stores.options import Options
+from fl_client.stores.tables.bad_rows import Tally
 from fl_client.stores.tables.columns import Wanted
 from fl_client.stores.tables.rows import Rows
 
@@ -24,11 +25,15 @@ _SPACE = re.compile(r"[\s\ufeff]*")
 _DECODER = json.JSONDecoder()
 
 
+class _InvalidError(ExampleIteratorError):
+    """The text is no JSON."""
+
+
 class _Stream:
     """Reads one JSON value after another, holding little more than one of them."""
 
-    def __init__(self, file: IO[str], path: Path, limits: Limits) -> None:
-        self._file, self._path, self._limits = file, path, limits
+    def __init__(self, file: IO[str], path: Readable, limits: Limits) -> None:
+        self._file, self.path, self._limits = file, path, limits
         self._text, self._at = "", 0
         self.line = 1
 
@@ -48,6 +53,7 @@ class _Stream:
         return found
 
     def value(self) -> Any:
+        """The next value. If there is none, the stream stays at the start of what is there."""
         self.peek()
         while True:
             try:
@@ -55,37 +61,46 @@ class _Stream:
             except json.JSONDecodeError as error:
                 may_go_on = error.msg.startswith("Unterminated") or error.pos + _LONGEST_TOKEN > len(self._text)
                 if not (may_go_on and self._read_more()):
-                    self._advance(min(error.pos, len(self._text.rstrip())))
-                    raise self.invalid() from None
+                    lines = self._text.count("\n", self._at, min(error.pos, len(self._text.rstrip())))
+                    raise self.invalid(lines) from None
             except (ValueError, RecursionError):
                 raise self.invalid() from None
             else:
                 self._advance(end)
                 return value
 
-    def invalid(self) -> ExampleIteratorError:
-        return damaged(self._path, f"line {self.line} is not valid JSON")
+    def skip_line(self) -> bool:
+        """Moves past the next line end. False if the file ends first."""
+        while (end := self._text.find("\n", self._at)) < 0:
+            self._advance(len(self._text))
+            if not self._read_more():
+                return False
+        self._advance(end + 1)
+        return True
+
+    def invalid(self, lines_ahead: int = 0) -> _InvalidError:
+        return _InvalidError(*damaged(self.path, f"line {self.line + lines_ahead} is not valid JSON").args)
 
     def _advance(self, to: int) -> None:
         self.line += self._text.count("\n", self._at, to)
         self._at = to
 
     def _read_more(self) -> bool:
-        check_size(len(self._text) - self._at, f"The JSON value at line {self.line} of {self._path}", self._limits)
+        check_size(len(self._text) - self._at, f"The JSON value at line {self.line} of {self.path}", self._limits)
         more = self._file.read(max(_CHUNK, len(self._text) - self._at))
         if more:
             self._text, self._at = self._text[self._at :] + more, 0
         return bool(more)
 
 
-def read_lines(path: Path, options: Options, wanted: Wanted) -> Rows:
-    with open_text(path, options.encoding) as file:
-        yield from memory.records(_records(_Stream(file, path, wanted.limits)), str(path))
+def read_lines(path: Readable, options: Options, wanted: Wanted) -> Rows:
+    with open_text(path, options.encoding, wanted.tally) as file:
+        yield from memory.records(_records(_Stream(file, path, wanted.limits), wanted.tally), str(path), wanted)
 
 
-def read_document(path: Path, options: Options, wanted: Wanted) -> Rows:
+def read_document(path: Readable, options: Options, wanted: Wanted) -> Rows:
     """Like `read_lines`, but a file that is one object may hold the rows, or the columns, in its members."""
-    with open_text(path, options.encoding) as file:
+    with open_text(path, options.encoding, wanted.tally) as file:
         stream = _Stream(file, path, wanted.limits)
         if not stream.peek():
             raise damaged(path, "it is empty")
@@ -100,11 +115,18 @@ def read_document(path: Path, options: Options, wanted: Wanted) -> Rows:
     if len(tables) > 1 and options.table not in tables:
         raise ExampleIteratorError(f"{path} has {len(tables)} lists of rows. Add ?table=NAME to its name.")
     if tables:
-        yield from memory.records(enumerate(document[options.table if len(tables) > 1 else tables[0]], 1), str(path))
-    elif all(isinstance(value, list | dict) for value in document.values()):
+        rows = document[options.table if len(tables) > 1 else tables[0]]
+        yield from memory.records(enumerate(rows, 1), str(path), wanted)
+    elif all(isinstance(value, list | dict) for value in document.values()) and not _is_nested_row(document, wanted):
         yield from memory.columns(_aligned(document), str(path), wanted)
     else:
-        yield from memory.records([(1, document)], str(path))
+        yield from memory.records([(1, document)], str(path), wanted)
+
+
+def _is_nested_row(document: dict[str, Any], wanted: Wanted) -> bool:
+    """Whether a plan finds more in it as one row with dotted names than as columns."""
+    names = list(document)
+    return bool(wanted.features) and wanted.count_in(list(memory.opened(document, wanted)[0])) > wanted.count_in(names)
 
 
 def _aligned(columns: dict[str, Any]) -> dict[str, Any]:
@@ -113,16 +135,40 @@ def _aligned(columns: dict[str, Any]) -> dict[str, Any]:
     return {name: list(map(cells.get, labels)) if isinstance(cells, dict) else cells for name, cells in columns.items()}
 
 
-def _records(stream: _Stream) -> Generator[tuple[int, Any], None, None]:
+def _records(stream: _Stream, tally: Tally) -> Generator[tuple[int, Any], None, None]:
     """Numbered rows. They count by line in JSON Lines, and by position in an array."""
     count = 0
     while stream.peek():
+        line = stream.line
         if not stream.skip("["):
-            yield stream.line, stream.value()
-            continue
-        is_open = not stream.skip("]")
-        while is_open:
-            yield (count := count + 1), stream.value()
-            is_open = stream.skip(",")
-            if not (is_open or stream.skip("]")):
-                raise stream.invalid()
+            if (record := _line(stream, tally)) is not None:
+                yield line, record
+        elif tally.skips and stream.peek() not in ("{", "]", "") and stream.line == line:
+            _reject_line(stream, tally, f"{stream.path}, line {line} is no JSON object.")  # such as [INFO] ...
+        else:
+            is_open = not stream.skip("]")
+            while is_open:
+                yield (count := count + 1), stream.value()
+                is_open = stream.skip(",")
+                if not (is_open or stream.skip("]")):
+                    raise stream.invalid()
+
+
+def _line(stream: _Stream, tally: Tally) -> dict[str, Any] | None:
+    """A row of JSON Lines; None if it is skipped. Unlike in an array, the next line is a safe place to go on from."""
+    if stream.peek() != "{":
+        _reject_line(stream, tally, f"{stream.path}, line {stream.line} is no JSON object, or is truncated or corrupt.")
+        return None
+    line = stream.line
+    try:
+        return stream.value()
+    except _InvalidError as error:
+        _reject_line(stream, tally, f"{stream.path}, line {line} is not valid JSON." if tally.skips else str(error))
+        return None
+
+
+def _reject_line(stream: _Stream, tally: Tally, problem: str) -> None:
+    if tally.skips and not stream.skip_line():
+        tally.reject_unfinished(problem)
+    else:
+        tally.reject(problem)

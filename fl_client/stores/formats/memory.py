@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 
 from fl_client.common.errors import ExampleIteratorError
+from fl_client.common.tensors import STRING
+from fl_client.stores.tables.bad_rows import Tally
+from fl_client.stores.tables.cells import is_missing
 from fl_client.stores.tables.columns import Wanted
 from fl_client.stores.tables.rows import Header, Rows
 
@@ -25,9 +28,21 @@ def column_names(table: Any) -> Sequence[Any] | None:
 def columns(table: Any, origin: str, wanted: Wanted) -> Rows:
     keys = list(table) if isinstance(table, Mapping) else column_names(table) or []
     header = Header(origin, list(map(str, keys)))
-    used = {position: table[keys[position]] for position in wanted.positions(header) or range(len(keys))[:1]}
+    is_nested = any(
+        wanted.opens(name) and _has_objects(table[key]) for name, key in zip(header.names, keys, strict=True)
+    )
+    positions = range(len(keys)) if is_nested else wanted.positions(header) or range(len(keys))[:1]
+    used = {position: table[keys[position]] for position in positions}
     count = row_count(header, {position: _length(column) for position, column in used.items()})
-    yield from zipped(header, {position: cells_of(column) for position, column in used.items()}, count)
+    rows = zipped(header, {position: cells_of(column) for position, column in used.items()}, count)
+    if is_nested:
+        rows = records(((number, dict(zip(keys, row, strict=True))) for _, number, row in rows), origin, wanted)
+    yield from rows
+
+
+def _has_objects(column: Any) -> bool:
+    present = (cell for cell in cells_of(column) if not is_missing(cell, STRING)) if _length(column) else iter(())
+    return isinstance(next(present, None), dict)
 
 
 def _length(column: Any) -> int | None:
@@ -68,9 +83,9 @@ def cells_of(column: Any) -> Iterator[Any]:
             yield from part if part.ndim > 1 else part.tolist()
 
 
-def records(numbered: Iterable[tuple[int, Any]], origin: str) -> Rows:
+def records(numbered: Iterable[tuple[int, Any]], origin: str, wanted: Wanted | None = None) -> Rows:
     """Rows that each name their own columns."""
-    number = 0
+    number, tally = 0, wanted.tally if wanted else Tally()
 
     @functools.lru_cache(64)
     def header_of(keys: tuple[Any, ...]) -> Header:
@@ -78,11 +93,29 @@ def records(numbered: Iterable[tuple[int, Any]], origin: str) -> Rows:
 
     for number, record in numbered:
         if not is_record(record):
-            raise ExampleIteratorError(
-                f"{origin}, row {number} is a {type(record).__name__}. Each row must map names to values."
-            )
-        keys = tuple(record.keys())
-        yield header_of(keys), number, [record[key] for key in keys]
+            tally.reject(f"{origin}, row {number} is a {type(record).__name__}.", "Each row must map names to values.")
+        elif wanted and wanted.has_dotted_names:
+            keys, cells = opened(record, wanted)
+            yield header_of(keys), number, cells
+        else:
+            keys = tuple(record.keys())
+            yield header_of(keys), number, [record[key] for key in keys]
+
+
+def opened(record: Any, wanted: Wanted, prefix: str = "") -> tuple[tuple[Any, ...], list[Any]]:
+    """The record's names and cells, with the members of its objects under dotted names."""
+    names: list[str] = []
+    cells = []
+    for key in record.keys():  # noqa: SIM118 - an sqlite3.Row iterates over its cells
+        name, cell = f"{prefix}{key}", record[key]
+        if isinstance(cell, dict) and wanted.opens(name):
+            inner_names, inner_cells = opened(cell, wanted, f"{name}.")
+            names += inner_names
+            cells += inner_cells
+        else:
+            names.append(name)
+            cells.append(cell)
+    return tuple(names), cells
 
 
 def is_record(item: Any) -> bool:

@@ -19,6 +19,7 @@ from fl_client.proto.criteria_pb2 import SqlQuery
 from fl_client.stores.formats import sqlite
 from fl_client.stores.formats.sqlite import quoted
 from fl_client.stores.options import Options
+from fl_client.stores.tables.bad_rows import BadRowPolicy
 from fl_client.stores.tables.columns import Wanted
 from fl_client.stores.tables.rows import Rows
 
@@ -26,7 +27,7 @@ _STEPS_BETWEEN_STOP_CHECKS = 10_000
 _READS_THE_SCHEMA = re.compile(r"\b(sqlite_(temp_)?(master|schema)|pragma_\w+|rtreecheck|fts3_tokenizer)\b", re.I)
 
 
-def read(path: Path, options: Options, query: SqlQuery, stop: threading.Event, wanted: Wanted) -> Rows:
+def read(path: Path, options: Options, query: SqlQuery, policy: BadRowPolicy, wanted: Wanted) -> Rows:
     if not options.expose:
         raise ExampleIteratorError(
             f"The plan brings SQL, which {path} does not allow. To allow it on some tables, "
@@ -51,7 +52,7 @@ def read(path: Path, options: Options, query: SqlQuery, stop: threading.Event, w
         for view in (quoted(name) for name in exposed if kinds[name] == "view"):
             # Without the OFFSET, SQLite may try the plan's conditions on rows that the view leaves out.
             database.execute(f"CREATE TEMP VIEW {view} AS SELECT * FROM main.{view} LIMIT -1 OFFSET 0")
-        yield from rows_of(database, query, origin, stop, wanted)
+        yield from rows_of(database, query, origin, policy.stop, wanted)
 
 
 def rows_of(database: sqlite3.Connection, query: SqlQuery, origin: str, stop: threading.Event, wanted: Wanted) -> Rows:

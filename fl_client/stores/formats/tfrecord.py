@@ -15,16 +15,21 @@ from fl_client.common.errors import ExampleIteratorError
 from fl_client.common.files import PathLike, atomic_writer
 from fl_client.common.limits import Limits
 from fl_client.stores.formats.failures import check_size, reading
+from fl_client.stores.formats.stream import Readable
+from fl_client.stores.tables.bad_rows import Tally
 
 _HEADER = struct.Struct("<QI")
 _CHECKSUM = struct.Struct("<I")
 _BUFFER_SIZE = 1 << 16
+_FIX = "Export it again."
 
 
-def read_records(path: Path, limits: Limits | None = None) -> Generator[bytes, None, None]:
+def read_records(
+    path: Readable, limits: Limits | None = None, tally: Tally | None = None
+) -> Generator[bytes, None, None]:
     """Yields the records. Raises ExampleIteratorError for a damaged file, so that it never passes as a shorter one."""
     with reading(path), path.open("rb", _BUFFER_SIZE) as file, _decompressed(file) as stream:
-        yield from _records(stream, path, limits or Limits())
+        yield from _records(stream, path, limits or Limits(), tally or Tally())
 
 
 def write_records(path: PathLike, records: Iterable[bytes]) -> int:
@@ -52,28 +57,33 @@ def is_zlib(start: bytes) -> bool:
     return start[0] & 0x8F == zlib.DEFLATED and int.from_bytes(start[:2], "big") % 31 == 0
 
 
-def _records(stream: IO[bytes], path: Path, limits: Limits) -> Iterator[bytes]:
+def _records(stream: IO[bytes], path: Readable, limits: Limits, tally: Tally) -> Iterator[bytes]:
     checked, size = b"", 0
     for number in itertools.count(1):
         header = stream.read(_HEADER.size)
         if not header:
             return
         if header != checked:  # records often share one length
+            if len(header) < _HEADER.size and (number > 1 or tally.skips):
+                break
             if number == 1 and not is_header(header):
                 raise ExampleIteratorError(f"{path} is not a TFRecord file, or its first record is corrupt.")
-            if not is_header(header):
-                raise _damaged(path, number, truncated=len(header) < _HEADER.size)
+            if not is_header(header):  # without its length, there is no finding the next record
+                raise ExampleIteratorError(f"{_corrupt(path, number)} {_FIX}")
             checked, size = header, _HEADER.unpack(header)[0]
             check_size(size, f"Record {number} of {path}", limits)
         record, checksum = stream.read(size), stream.read(_CHECKSUM.size)
-        if checksum != _CHECKSUM.pack(masked_crc32c(record)):
-            raise _damaged(path, number, truncated=len(checksum) < _CHECKSUM.size)
-        yield record
+        if checksum == _CHECKSUM.pack(masked_crc32c(record)):
+            yield record
+        elif len(record) < size or len(checksum) < _CHECKSUM.size:
+            break
+        else:
+            tally.reject(_corrupt(path, number), _FIX)
+    tally.reject_unfinished(f"{path} is truncated in record {number}.", _FIX)
 
 
-def _damaged(path: Path, number: int, *, truncated: bool) -> ExampleIteratorError:
-    problem = f"is truncated in record {number}" if truncated else f"is corrupt: record {number} fails its checksum"
-    return ExampleIteratorError(f"{path} {problem}. Export it again.")
+def _corrupt(path: Readable, number: int) -> str:
+    return f"{path} is corrupt: record {number} fails its checksum."
 
 
 def _decompressed(file: Any) -> contextlib.AbstractContextManager[Any]:

@@ -15,15 +15,17 @@ from typing import Any
 import numpy as np
 
 from fl_client.common.tensors import STRING, DType, Tensor
+from fl_client.stores.tables import times
 from fl_client.stores.tables.notation import BadCellError, Notation
 
-_NO_NUMBER = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"])
+_NO_NUMBER = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"])
 _TRUTH = {"true": 1, "false": 0}
+_ANSWERS = {"yes": 1, "no": 0, "t": 1, "f": 0}
 _BRACKETS = re.compile(r"[\[\](){}]")
 _FLOAT32_LIMIT = 2.0**128 - 2.0**103  # from here on, rounding gives infinity
 _WORTH_AN_ARRAY = 8
 _NEVER_MISSING = frozenset([int, np.ndarray])
-_MAY_BE_NAN = (float, np.floating, decimal.Decimal)
+_MAY_BE_NAN = (float, np.floating, decimal.Decimal, np.datetime64)
 _SEQUENCES = (list, tuple)
 
 
@@ -33,7 +35,7 @@ def is_missing(cell: Any, dtype: DType) -> bool:
     if isinstance(cell, str):
         return not cell if dtype == STRING else cell.strip().lower() in _NO_NUMBER
     if isinstance(cell, _MAY_BE_NAN):
-        return cell != cell
+        return bool(cell != cell)
     return cell is None or type(cell).__name__ in ("NAType", "NaTType", "MaskedConstant")
 
 
@@ -51,6 +53,8 @@ def items_of(cell: Any, dtype: DType, size: int | None) -> Sequence[Any] | Tenso
         return [item for part in cell for item in (items_of(part, dtype, None) if is_list(part) else [part])]
     if hasattr(cell, "__array__") and not isinstance(cell, np.generic):
         array = np.asanyarray(cell).ravel()
+        if array.dtype.kind == "M":  # or times would pass for integers
+            return array.astype(str).tolist()
         is_masked = type(array) is not np.ndarray and np.ma.isMA(array)  # np.ma is slow to import
         return items_of(array.tolist(), dtype, None) if array.dtype.hasobject or is_masked else array
     return [cell]
@@ -75,7 +79,7 @@ def _spelled_items(text: str, dtype: DType, size: int | None) -> Sequence[Any] |
         with contextlib.suppress(ValueError, RecursionError):
             return items_of(json.loads(text), dtype, None)
         return [_literal(word) for word in _BRACKETS.sub(" ", text).replace(",", " ").split()]
-    if size == 1:
+    if size == 1 or times.is_time(text):
         return [text]
     words = text.split()
     return parts if len(words) != size and len(parts := text.split(",")) == size else words
@@ -127,7 +131,16 @@ def _convert_at_once(cells: Sequence[Any] | Tensor, dtype: DType, notation: Nota
 def _convert_one(cell: Any, dtype: DType, notation: Notation) -> Any:
     if dtype == STRING:
         return _text(cell)
-    number = as_number(cell, notation)
+    try:
+        number = as_number(cell, notation)
+    except BadCellError:
+        # Only where a number is asked for. They do not make a column numeric, since NO is also a country.
+        if isinstance(cell, str) and (answer := _ANSWERS.get(cell.strip().lower())) is not None:
+            number = answer
+        elif (seconds := times.seconds_of(cell)) is not None:
+            return seconds if dtype.kind == "f" else _integer(math.floor(seconds), dtype)
+        else:
+            raise
     return _float(number, dtype) if dtype.kind == "f" else _integer(number, dtype)
 
 

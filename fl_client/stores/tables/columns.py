@@ -14,6 +14,7 @@ from fl_client.common.errors import ExampleIteratorError
 from fl_client.common.limits import Limits
 from fl_client.common.tensors import describe
 from fl_client.datasets.features import FeatureSpec
+from fl_client.stores.tables.bad_rows import Tally
 from fl_client.stores.tables.rows import Header
 
 _log = logging.getLogger(__name__)
@@ -41,7 +42,8 @@ def expectations(features: Sequence[FeatureSpec]) -> str:
 
 
 @functools.lru_cache(4096)
-def _loose(name: str) -> str:
+def loose(name: str) -> str:
+    """What is left of a name once letter case and spacing do not matter."""
     return "_".join(unicodedata.normalize("NFKC", name).casefold().strip().strip("\ufeff#").split())
 
 
@@ -57,16 +59,30 @@ def numbered_groups(names: Sequence[str]) -> dict[str, list[tuple[int, int]]]:
 class Wanted:
     """The features to fill from a table, and the limits on its rows. None for the features wants every column."""
 
-    def __init__(self, features: Sequence[FeatureSpec] | None, limits: Limits) -> None:
+    def __init__(self, features: Sequence[FeatureSpec] | None, limits: Limits, tally: Tally | None = None) -> None:
         self.features, self.limits = features, limits
+        self.tally = tally or Tally()
+        """Where a reader reports the rows that it cannot read."""
+        self.partition_names: Sequence[str] = ()
+        """Columns that are added to those of the file that is being read, so that it need not have them."""
         self._names = {feature.name for feature in features or ()}
-        self._loose_names = set(map(_loose, self._names))
+        self._loose_names = set(map(loose, self._names))
         self._warned: set[str] = set()
+        self._opens_all = features is None or any(feature.is_inferred for feature in features)
+        self._parents = {name[:at] for name in self._loose_names for at, char in enumerate(name) if char == "."}
+
+    @property
+    def has_dotted_names(self) -> bool:
+        return self._opens_all or bool(self._parents)
+
+    def opens(self, name: str) -> bool:
+        """Whether an object in this column is to give a column for each member, under a name like `user.age`."""
+        return self._opens_all or loose(name) in self._parents
 
     def count_in(self, names: Sequence[str]) -> int:
         """How many features a row of names has columns for, which tells a header from a title."""
-        loose = list(map(_loose, names))
-        return len(self._loose_names & {*loose, *numbered_groups(loose)})
+        keys = list(map(loose, names))
+        return len(self._loose_names & {*keys, *numbered_groups(keys)})
 
     def positions(self, header: Header) -> list[int]:
         if self.features is None:
@@ -75,24 +91,26 @@ class Wanted:
 
     def feeds(self, header: Header) -> list[Feed]:
         """One for each feature that has columns. Raises if a required one has none."""
-        loose = list(map(_loose, header.names))
-        groups = numbered_groups(loose)
+        keys = list(map(loose, header.names))
+        groups = numbered_groups(keys)
         feeds, absent = [], []
         for feature in self.features or ():
-            key = _loose(feature.name)
+            key = loose(feature.name)
             whole = [position for position, name in enumerate(header.names) if name.strip() == feature.name] or [
                 position
-                for position, name in enumerate(loose)
+                for position, name in enumerate(keys)
                 if name == key and header.names[position].strip() not in self._names
             ]
-            parts = [part for part in groups.get(key, ()) if loose[part[1]] not in self._loose_names]
+            parts = [part for part in groups.get(key, ()) if keys[part[1]] not in self._loose_names]
             if whole and size_of(feature) == 1:
                 parts = []
             if whole or parts:
                 feeds.append(_feed(feature, header, whole, parts))
             else:
                 absent.append(feature)
-        self._report(absent, header, has_others=bool(feeds))
+        elsewhere = set(map(loose, self.partition_names))
+        lacking = [feature for feature in absent if loose(feature.name) not in elsewhere]
+        self._report(lacking, header, has_others=bool(feeds) or len(lacking) < len(absent))
         return feeds
 
     def _report(self, absent: Sequence[FeatureSpec], header: Header, *, has_others: bool) -> None:

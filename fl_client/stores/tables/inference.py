@@ -11,9 +11,10 @@ import numpy as np
 
 from fl_client.common.errors import ExampleIteratorError
 from fl_client.common.limits import Limits
-from fl_client.common.tensors import FLOAT32, INT64, STRING, DType
+from fl_client.common.tensors import FLOAT32, INT64, STRING, DType, Shape
 from fl_client.datasets.features import FeatureSpec
 from fl_client.stores.tables import cells
+from fl_client.stores.tables.bad_rows import BadRowPolicy, Tally
 from fl_client.stores.tables.columns import Wanted, numbered_groups
 from fl_client.stores.tables.notation import BadCellError, Notation
 from fl_client.stores.tables.rows import Header
@@ -33,24 +34,23 @@ class _Column:
     has_lists: bool = False
     first_places: dict[_Kind, str] = attrs.Factory(dict)
 
-    def dtype(self) -> DType:
-        """The column's dtype. Raises where a few odd cells would turn numbers into text."""
+    def dtype(self, tally: Tally) -> DType:
+        """The column's dtype. A few odd cells do not turn numbers into text: their rows are bad."""
         counts = self.counts
         odd: list[_Kind] = ["text", "symbol", "code"] if counts["float"] else ["text", "symbol"]
         places = [place for kind, place in self.first_places.items() if kind in odd]
         if places and counts["integer"] + counts["float"] >= max(counts["text"] + counts["code"], 1):
-            raise ExampleIteratorError(
-                f"{places[0]} is not a number, unlike others in its column. Is it in a row of units? {TEXT_FIX}"
-            )
-        if places or counts["code"]:
+            problem = f"{places[0]} is not a number, unlike others in its column."
+            tally.reject(problem, f"Is it in a row of units? {TEXT_FIX}")
+        elif places or counts["code"]:
             return STRING
         return FLOAT32 if counts["float"] else INT64
 
 
-def _survey(table: Table, text_columns: Sequence[str] | None, limits: Limits) -> dict[str, _Column]:
+def _survey(table: Table, text_columns: Sequence[str] | None, wanted: Wanted) -> dict[str, _Column]:
     """It reads the whole table, since any row can change a column's type."""
     columns: dict[str, _Column] = collections.defaultdict(_Column)
-    with contextlib.closing(table(Wanted(None, limits))) as rows:
+    with contextlib.closing(table(wanted)) as rows:
         for header, number, row in rows:
             if text_columns is not None:
                 _check_is_example(header, number, row, text_columns)
@@ -69,35 +69,43 @@ def _survey(table: Table, text_columns: Sequence[str] | None, limits: Limits) ->
     return columns
 
 
-def column_dtypes(table: Table, text_columns: Sequence[str], limits: Limits) -> dict[str, DType]:
+def column_dtypes(table: Table, text_columns: Sequence[str], limits: Limits, policy: BadRowPolicy) -> dict[str, DType]:
     """For one value in each cell. A column without any number is text, since NA is also a country."""
+    tally = Tally(policy)
     return {
-        name: STRING if name in text_columns or column.has_lists or not column.counts else column.dtype()
-        for name, column in _survey(table, text_columns, limits).items()
+        name: STRING if name in text_columns or column.has_lists or not column.counts else column.dtype(tally)
+        for name, column in _survey(table, text_columns, Wanted(None, limits, tally)).items()
     }
 
 
-def infer_features(table: Table, text_columns: Sequence[str] | None, limits: Limits) -> list[FeatureSpec]:
+def infer_features(
+    table: Table, text_columns: Sequence[str] | None, limits: Limits, policy: BadRowPolicy
+) -> list[FeatureSpec]:
     """A feature for each column.
 
     `text_columns` is None for a program's own objects. They have no such option, so all their rows are examples.
     """
-    columns, text_columns = _survey(table, text_columns, limits), text_columns or ()
-    dtypes = {name: STRING if name in text_columns else column.dtype() for name, column in columns.items()}
+    tally = Tally(policy)
+    columns, text_columns = _survey(table, text_columns, Wanted(None, limits, tally)), text_columns or ()
+    dtypes = {name: STRING if name in text_columns else column.dtype(tally) for name, column in columns.items()}
     lists, names = {name for name, column in columns.items() if column.has_lists}, list(columns)
+    shapes: dict[str, Shape] = {name: () for name, column in columns.items() if column.counts and not column.has_lists}
     for stem, group in numbered_groups(names).items():
         members = [names[position] for _, position in group]
         is_vector = len(group) > 1 and [number for number, _ in group] == list(range(len(group)))
         if is_vector and stem not in columns and lists.isdisjoint(members):
             dtypes[stem] = max((dtypes.pop(name) for name in members), key=(INT64, FLOAT32, STRING).index)
             lists.add(stem)
+            shapes[stem] = (len(members),)
+    # Where bad rows are skipped, one that lacks a number is among them.
+    needed = {name: shape for name, shape in shapes.items() if tally.skips and dtypes.get(name, STRING) != STRING}
     return [
         FeatureSpec(
             name=name,
             dtype=dtype,
-            shape=(-1,) if name in lists else (),
-            layout="variable" if name in lists else "fixed",
-            required=False,
+            shape=needed.get(name, (-1,) if name in lists else ()),
+            layout="variable" if name in lists and name not in needed else "fixed",
+            required=name in needed,
             is_inferred=True,
         )
         for name, dtype in dtypes.items()

@@ -24,6 +24,10 @@ class BadCellError(Exception):
     """Among the cells that were converted together."""
 
 
+class AmbiguousCellError(BadCellError):
+    """The cell is sound, and an option would say how to read it. Skipping such rows would bias the data."""
+
+
 def decimal_mark_in(cells: Iterable[str]) -> str | None:
     """The mark of the first number that can be read in only one way. `1,234` can be read in two."""
     for cell in cells:
@@ -52,7 +56,7 @@ class Notation:
             raise BadCellError("the cell is not a number")
         decimal = (self._mark() or self._customary) if "." in text or "," in text else "."
         if decimal is None or ("," in text and self._mark() is None):
-            raise BadCellError(
+            raise AmbiguousCellError(
                 "its '.' or ',' could mark decimals or thousands. Write the numbers plainly, or for a CSV file "
                 "add ?decimal=. or ?decimal=, to its name"
             )
