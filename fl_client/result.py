@@ -12,7 +12,7 @@ from fl_client.checkpoints.stored import SavedFile
 from fl_client.common import errors
 from fl_client.common.mapping import windows
 from fl_client.common.tensors import Tensor
-from fl_client.opstats.records import CollectionReport
+from fl_client.opstats.records import CollectionStats
 from fl_client.plan.routers import Eligibility, SecureTensor
 from fl_client.plan.update_names import DELTA_PREFIX
 
@@ -93,7 +93,7 @@ class RunResult:
     example_count: int = 0
     """The examples read, over all passes, also if the run then failed."""
     example_bytes: int = 0
-    collections: Mapping[str, CollectionReport] = attrs.Factory(dict)
+    collections: Mapping[str, CollectionStats] = attrs.Factory(dict)
     secure_tensors: Mapping[str, SecureTensor] = attrs.field(factory=dict, repr=False)
     eligibility: Eligibility | None = None
     protections: frozenset[str] = frozenset()

@@ -24,7 +24,7 @@ from fl_client.datasets.provider import DatasetProvider
 from fl_client.datasets.selectors import canonical_uri
 from fl_client.engines.client_graph import needs_of
 from fl_client.engines.options import RunOptions
-from fl_client.opstats.records import CollectionReport
+from fl_client.opstats.records import CollectionStats
 from fl_client.plan.loading import load_plan
 from fl_client.proto.plan_pb2 import ExampleSelector
 from fl_client.stores.formats.stream import STDIN
@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _convert(
     sources: Sequence[str], output: Path, plan: Path | None, collection: str | None, limits: Limits
-) -> CollectionReport:
+) -> CollectionStats:
     if str(output) == STDIN:
         raise InvalidArgumentError("--output cannot be -, since a failure must leave no part of it. Name a file.")
     publishing.check_destination(output, is_directory=False)

@@ -15,7 +15,7 @@ from fl_client.datasets import findings
 from fl_client.datasets.factory import ExampleIteratorFactory
 from fl_client.datasets.iterator import DatasetIterator, as_iterator_error
 from fl_client.datasets.selectors import canonical_uri, spellings
-from fl_client.opstats.records import CollectionReport, CollectionStats
+from fl_client.opstats.records import CollectionStats
 from fl_client.profiling import scopes
 from fl_client.proto.plan_pb2 import ExampleSelector
 
@@ -95,14 +95,14 @@ class DatasetProvider:
         with self._lock:
             return bool(self._opening) or any(iterator.is_being_read() for iterator in self._open)
 
-    def collections(self) -> dict[str, CollectionReport]:
+    def collections(self) -> dict[str, CollectionStats]:
         """What has been read so far, by collection URI."""
         with self._lock:
             totals = dict(self._totals)
             for iterator, counted in self._open.items():
                 if counted:
                     _add(totals, iterator)
-        return {uri: _report(stats, self._findings[uri]) for uri, stats in totals.items()}
+        return {uri: _with_findings(stats, self._findings[uri]) for uri, stats in totals.items()}
 
     def _factory_for(self, selector: ExampleSelector) -> tuple[ExampleIteratorFactory, ExampleSelector]:
         """The first factory that serves the collection, and the selector in the spelling that it knows."""
@@ -151,10 +151,8 @@ def _add(totals: dict[str, CollectionStats], iterator: DatasetIterator) -> None:
     )
 
 
-def _report(stats: CollectionStats, found: findings.Findings) -> CollectionReport:
-    return CollectionReport(
-        stats.example_count, stats.example_bytes, stats.first_access, found.skipped_rows, found.warnings
-    )
+def _with_findings(stats: CollectionStats, found: findings.Findings) -> CollectionStats:
+    return attrs.evolve(stats, skipped_rows=found.skipped_rows, warnings=found.warnings)
 
 
 def _raising(error: FlClientError) -> Iterator[bytes]:

@@ -90,8 +90,8 @@ class RunLabels:
 
 
 @attrs.frozen
-class CollectionStats:
-    """What a run read from one collection, over all its passes."""
+class RecordedReads:
+    """What a run read from one collection, over all its passes, as opstats keeps it."""
 
     example_count: int
     example_bytes: int
@@ -99,7 +99,7 @@ class CollectionStats:
 
 
 @attrs.frozen(eq=False)
-class CollectionReport(CollectionStats):
+class CollectionStats(RecordedReads):
     """With what the store found, which goes to the host and is not recorded. It equals its record."""
 
     skipped_rows: int = 0
@@ -113,11 +113,11 @@ class CollectionReport(CollectionStats):
         return hash(_recorded(self))
 
 
-def _recorded(stats: CollectionStats) -> CollectionStats:
-    return CollectionStats(stats.example_count, stats.example_bytes, stats.first_access)
+def _recorded(stats: RecordedReads) -> RecordedReads:
+    return RecordedReads(stats.example_count, stats.example_bytes, stats.first_access)
 
 
-def _all_recorded(collections: Mapping[str, CollectionStats]) -> dict[str, CollectionStats]:
+def _all_recorded(collections: Mapping[str, RecordedReads]) -> dict[str, RecordedReads]:
     return {uri: _recorded(stats) for uri, stats in collections.items()}
 
 
@@ -157,7 +157,7 @@ class RunRecord:
     outcome: str | None = None
     """None while the run is going, and for good if its process was killed."""
     error: str = ""
-    collections: dict[str, CollectionStats] = attrs.field(factory=dict, converter=_all_recorded)
+    collections: dict[str, RecordedReads] = attrs.field(factory=dict, converter=_all_recorded)
     transfers: tuple[Transfer, ...] = ()
     separation_index: int | None = None
     """The plan's, for minimum-separation policies."""

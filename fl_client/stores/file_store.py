@@ -15,7 +15,6 @@ from fl_client.stores.answers import answer
 from fl_client.stores.formats import CSV, MEDIA, SQLITE, Format, file_sql, format_of_stream, plan_sql
 from fl_client.stores.formats.stream import STDIN, standard_input
 from fl_client.stores.locations import files_at, split_source
-from fl_client.stores.media import folders
 from fl_client.stores.needs import PlanAwareStore
 from fl_client.stores.options import Options
 from fl_client.stores.serialized import sound_examples
@@ -103,6 +102,8 @@ class FileStore(PlanAwareStore, ExampleIteratorFactory):
         """None for a format whose examples are already serialized."""
         read, options = kind.read_table, self._options
         if kind is MEDIA:
+            from fl_client.stores.media import folders  # most runs start sooner without it
+
             return functools.partial(folders.read, Path(self._location), paths, options)
         if read is None:
             return None

@@ -7,13 +7,15 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import attrs
+
 from fl_client.common.errors import ExampleIteratorError, InvalidArgumentError
 from fl_client.datasets.selectors import canonical_uri
 from fl_client.stores.formats import MEDIA, STREAM, Format, format_of
 from fl_client.stores.formats.failures import reading
 from fl_client.stores.formats.stream import STDIN
 from fl_client.stores.media.files import kind_of
-from fl_client.stores.options import split_options
+from fl_client.stores.options import Options, split_options
 
 _NOT_DATA = re.compile(
     r"[._~].*|(readme|licen[cs]e|thumbs\.db|desktop\.ini).*|.*(\.md|-wal|-shm|-journal)", re.IGNORECASE
@@ -99,6 +101,11 @@ def named_source(text: str) -> tuple[str | None, str]:
     """Splits `[URI=]SOURCE`, where the source may end in options."""
     head = split_source(text)[0]
     uri, path = named_path(head)
+    location, _, option = (uri or "").partition("?")
+    if option and (location == STDIN or matches(location)) and not matches(str(path)):
+        raise InvalidArgumentError(
+            f"There is no option {option!r}. There are: {', '.join(attrs.fields_dict(Options))}."
+        )
     # `Path` drops the ./ by which a file of that name is told from standard input.
     is_a_file = str(path) == STDIN and head != STDIN and not head.endswith(f"={STDIN}")
     return uri, f"{'./' if is_a_file else ''}{path}{text[len(head) :]}"

@@ -223,3 +223,8 @@ def test_the_commands_report_them(tmp_path, capsys, caplog):
     output = in_process(capsys, "simulate", DIGITS / "server_plan.pb", *flags, "--clients-per-round", 1, "--rounds", 2)
     assert len(list(map(json.loads, output.out.splitlines()))) == 2
     assert caplog.text.count("Skipped 3 row(s)") == 1
+
+
+def test_a_misspelt_option_is_named(saved, capsys):
+    output = in_process(capsys, "run-plan", DIGITS / "plan.pb", "--examples", saved("n\n1\n") + "?bad-rows=skip")
+    assert "no option 'bad-rows'" in output.err

@@ -69,8 +69,9 @@ def _typed(feeds: Sequence[Feed], header: Header, number: int, row: Sequence[Any
             return None
         if values is None:
             continue
-        # An array has only finite numbers, and no times.
-        if type(values) is list and feed.feature.dtype.kind == "f":
+        # An array has only finite numbers and no times, and most other cells hold one small number.
+        is_listed = type(values) is list and feed.feature.dtype.kind == "f"
+        if is_listed and (feed.size != 1 or abs(values[0]) > _EXACT_IN_FLOAT32):
             for position, value in _large(values, feed.feature):
                 if not _is_kept(value, feed.feature, _place(feed, position, header, number), tally):
                     return None
