@@ -6,9 +6,11 @@ examples:
   fl-client run-plan plan.pb --examples 'app.db?table=events'
 
 sources:
-  TFRecord, CSV, TSV, JSON Lines, JSON, .npz, Parquet, SQLite, ClientRunnerExampleData.
+  TFRecord, CSV, TSV, JSON Lines, JSON, .npz, Parquet, SQLite, ClientRunnerExampleData,
+  a folder of pictures or WAV files, or - for standard input.
   Options follow the path, as ?NAME=VALUE&NAME=VALUE: table, query and expose for SQLite;
-  delimiter, decimal and encoding for text.
+  delimiter, decimal and encoding for text; classes, label and scale for pictures and sounds;
+  bad_rows=skip and max_bad_share for any.
 
 exit codes:
   0 success, 2 usage, 3 invalid argument, 4 example iterator, 5 computation,

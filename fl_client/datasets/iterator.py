@@ -1,5 +1,6 @@
 """The iterator that stands between a graph and the host's examples."""
 
+import abc
 import contextlib
 import contextvars
 import errno
@@ -31,6 +32,14 @@ def as_iterator_error(error: Exception, collection_uri: str) -> FlClientError:
     translated = ExampleIteratorError(f"Reading {collection} failed with {problem}. RunResult.cause has the exception.")
     translated.store_error = error
     return translated
+
+
+class RemoteExamples(abc.ABC):
+    """A source in another process, where asking takes longer than reading."""
+
+    @abc.abstractmethod
+    def prefetch(self, count: int) -> None:
+        """Gets the next `count` examples in one exchange."""
 
 
 class DatasetIterator:
@@ -91,6 +100,12 @@ class DatasetIterator:
             self.example_count += 1
             self.example_bytes += len(example)
             return example
+
+    def take(self, count: int) -> list[bytes]:
+        """The next `count` examples, or all that are left."""
+        if isinstance(self._source, RemoteExamples) and not self._closed:
+            self._source.prefetch(count)
+        return list(itertools.islice(self, count))
 
     def is_being_read(self) -> bool:
         """Whether another thread is in the middle of a read."""

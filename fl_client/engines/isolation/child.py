@@ -20,6 +20,7 @@ from fl_client.common import errors
 from fl_client.common.tensors import tensor_to_proto
 from fl_client.datasets import registry
 from fl_client.datasets.factory import ExampleIteratorFactory
+from fl_client.datasets.iterator import RemoteExamples
 from fl_client.datasets.provider import DatasetProvider
 from fl_client.engines.graphs import SerializedGraph
 from fl_client.engines.interface import Environment
@@ -120,7 +121,7 @@ class _HostsExamples(ExampleIteratorFactory):
 
 
 @attrs.define
-class _Pass:
+class _Pass(RemoteExamples):
     """One of the host's iterators. It asks for no example that the graph is not sure to read."""
 
     _channel: Channel
@@ -142,7 +143,6 @@ class _Pass:
         return example
 
     def prefetch(self, count: int) -> None:
-        """Gets the next `count` examples in one exchange."""
         if self._received:
             return
         with self._lock:
