@@ -2,16 +2,32 @@
 
 import contextlib
 import gc
+import os
+import threading
 from collections.abc import Iterator
+
+_pausing_threads: set[int] = set()
 
 
 @contextlib.contextmanager
 def paused_collector() -> Iterator[None]:
     """For a short block that makes many lasting objects. Only the caller that paused the collector resumes it."""
     if was_running := gc.isenabled():
+        _pausing_threads.add(threading.get_ident())
         gc.disable()
     try:
         yield
     finally:
         if was_running:
             gc.enable()
+            _pausing_threads.discard(threading.get_ident())
+
+
+def _resume_in_child() -> None:
+    """A forked child lacks the thread that would have resumed it."""
+    if _pausing_threads:
+        _pausing_threads.clear()
+        gc.enable()
+
+
+os.register_at_fork(after_in_child=_resume_in_child)

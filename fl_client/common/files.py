@@ -12,12 +12,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
+from fl_client.common import forking
 from fl_client.common.mapping import WINDOW_BYTES, Bytes, windows
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _AT_CURRENT_DIRECTORY, _RENAME_EXCHANGE = -100, 2
 _YOUNG_SECONDS = 10
+_lock_descriptors: dict[object, int] = {}
 
 
 @contextlib.contextmanager
@@ -64,6 +66,12 @@ def _opened(folder: Path) -> Iterator[int]:
         os.close(descriptor)
 
 
+def sync_folder(folder: Path) -> None:
+    """Waits until the folder's entries are on the disk."""
+    with _opened(folder) as descriptor, contextlib.suppress(OSError):  # not every file system can
+        os.fsync(descriptor)
+
+
 def write_atomically(path: PathLike, *pieces: Bytes) -> None:
     """The disk is set to work as the file grows, so that less is left to wait for at its end."""
     with atomic_writer(path) as file:
@@ -84,10 +92,28 @@ def exchange(one: Path, other: Path) -> bool:
 
 @contextlib.contextmanager
 def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
-    """Locks a folder for the block. The lock also ends with the process, however that ends."""
-    with _opened(folder) as descriptor:
+    """Locks a folder for the block. The lock also ends with the process, however that ends, and no child gets it."""
+    block = object()
+    try:
+        with forking.postponed():
+            descriptor = _lock_descriptors[block] = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         yield
+    finally:
+        with forking.postponed():
+            if _lock_descriptors.pop(block, None) is not None:
+                with contextlib.suppress(OSError):  # a child that has only just been forked still has its copy
+                    fcntl.flock(descriptor, fcntl.LOCK_UN)
+                os.close(descriptor)
+
+
+def _close_inherited_locks() -> None:
+    """A lock lasts while any copy of its descriptor is open. Unlocking a copy would end it for the parent too."""
+    while _lock_descriptors:
+        os.close(_lock_descriptors.popitem()[1])
+
+
+os.register_at_fork(after_in_child=_close_inherited_locks)
 
 
 @contextlib.contextmanager

@@ -6,13 +6,13 @@ import os
 import shutil
 import sqlite3
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import attrs
 
+from fl_client.common import forking
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import PathLike, locked, reason
 from fl_client.opstats import clock, integrity, pending, pruning, tables
@@ -25,7 +25,7 @@ SIZE_LIMIT_BYTES = 1 << 20
 LOCK_TIMEOUT_SECONDS = 10
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT)
 _PRIMARY_CODE_MASK = 0xFF
-_creation = threading.Lock()
+_creation = forking.Lock()
 _log = logging.getLogger(__name__)
 
 
@@ -43,7 +43,10 @@ class _CorruptError(OpStatsError):
 
 @attrs.frozen
 class OpStatsStore:
-    """Each call is one transaction on its own connection, so threads and forks share nothing."""
+    """Each call is one transaction on its own connection, so threads share nothing.
+
+    A fork waits until no connection is open. SQLite would take the parent's locks for the child's own, for ever.
+    """
 
     state_dir: PathLike
     time_to_live: float = TIME_TO_LIVE_SECONDS
@@ -66,7 +69,7 @@ class OpStatsStore:
             count = 0
         else:
             count = self._replacing_if_corrupt(self._drop_all_runs, self._drop_all_runs)
-            with self._explained(), contextlib.closing(sqlite3.connect(self.path, self.lock_timeout)) as database:
+            with self._explained(), self._connected() as database:
                 database.execute("VACUUM")  # or what was deleted would linger in the file
         with self._explained():
             for path in self.path.parent.glob(f"{FILE_NAME}.corrupt-*"):
@@ -148,8 +151,7 @@ class OpStatsStore:
                 if not self.path.exists():
                     self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                     self.path.touch(mode=0o600)
-            database = sqlite3.connect(self.path, timeout=self.lock_timeout, isolation_level=None)
-            with contextlib.closing(database):
+            with self._connected() as database:
                 database.text_factory = lambda text: text.decode(errors="replace")
                 database.execute("PRAGMA foreign_keys = ON")
                 if not self.is_durable:
@@ -158,6 +160,13 @@ class OpStatsStore:
                 database.execute("BEGIN EXCLUSIVE" if writing else "BEGIN")
                 yield database
                 database.execute("COMMIT")
+
+    @contextlib.contextmanager
+    def _connected(self) -> Iterator[sqlite3.Connection]:
+        with forking.postponed():
+            database = sqlite3.connect(self.path, timeout=self.lock_timeout, isolation_level=None)
+            with contextlib.closing(database):
+                yield database
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:

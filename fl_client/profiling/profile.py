@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 import attrs
 
+from fl_client.common import forking
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import reason, write_atomically
 from fl_client.profiling.tree import Label, Tree
@@ -28,7 +29,7 @@ class Profile:
     context: Context
     _tree: Tree = attrs.Factory(Tree)
     _events: list[tuple[Label, int, int, int, Mapping[str, Any]]] = attrs.Factory(list)
-    _lock: threading.Lock = attrs.Factory(threading.Lock)
+    _lock: forking.Lock = attrs.Factory(forking.Lock)
 
     def add(self, path: tuple[Label, ...], started: int | None, nanoseconds: int, metrics: Mapping[str, Any]) -> None:
         with self._lock:

@@ -2,15 +2,15 @@
 
 import itertools
 import os
-import threading
 import typing
 from pathlib import Path
 
+from fl_client.common import forking
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import PathLike
 from fl_client.profiling.profile import Context, Format, Profile
 
-_lock = threading.RLock()
+_lock = forking.Lock()
 _ids = itertools.count(1)
 _open: dict[int, Profile] = {}
 active: tuple[Profile, ...] = ()
