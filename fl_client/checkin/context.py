@@ -2,18 +2,20 @@
 
 import threading
 import time
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Coroutine, Sequence
 from typing import Any, TypeVar
 
 import attrs
 
 from fl_client import runner
 from fl_client.checkin.cache import ResourceCache
+from fl_client.checkin.conditions.pause import Pause
 from fl_client.checkin.journal import ComputationRecorder, Journal
+from fl_client.checkin.keeping import ModelKeeper
 from fl_client.checkin.schedule import RetryWindows
 from fl_client.checkin.transport.link import Link
 from fl_client.checkin.transport.loop import GRACE_SECONDS
-from fl_client.common.tensors import Tensor
+from fl_client.checkpoints.stored import StoredCheckpoint
 from fl_client.consent.ledger import Ledger
 from fl_client.consent.policy import UploadPolicy
 from fl_client.consent.review import Review
@@ -30,7 +32,7 @@ _Result = TypeVar("_Result")
 @attrs.frozen
 class PlanAndCheckpoint:
     plan: Plan
-    checkpoint: Mapping[str, Tensor] | None
+    checkpoint: StoredCheckpoint | None
 
 
 @attrs.frozen(kw_only=True)
@@ -46,6 +48,8 @@ class RoundContext:
     journal: Journal
     windows: RetryWindows
     stop: threading.Event
+    pause: Pause
+    keeper: ModelKeeper | None
 
     def wait_for(self, call: Coroutine[Any, Any, _Result]) -> _Result:
         """Blocks until `call` has ended. If the round is stopped, it raises `CancelledError`."""
@@ -78,4 +82,5 @@ class RoundContext:
             checkpoint=payloads.checkpoint,
             slices=slices,
             should_abort=self.stop.is_set,
+            should_pause=self.pause.is_on if self.pause.has_conditions else None,
         )

@@ -3,10 +3,12 @@
 import asyncio
 import threading
 from collections.abc import Callable, Generator, Sequence
+from concurrent import futures
 from typing import Any
 
 import attrs
 
+from fl_client.common import forking
 from fl_client.common.threads import in_background
 from fl_client.result import Outcome, RunResult
 
@@ -19,6 +21,8 @@ class TaskResult:
     message: str = ""
     run: RunResult | None = None
     """None if it did not come to a computation."""
+    model_kept: bool = False
+    """Whether its plan and checkpoint were put into the folder `keep_model`."""
 
 
 @attrs.frozen(kw_only=True)
@@ -34,6 +38,8 @@ class CheckInResult:
     """The one that answered."""
     next_check_in: float = 0.0
     """When the retry window opens, in seconds since the Unix epoch."""
+    unmet_conditions: Sequence[str] = ()
+    """The names of those in `when` for which the round was not begun, or was given up."""
 
 
 class PendingCheckIn:
@@ -41,7 +47,20 @@ class PendingCheckIn:
 
     def __init__(self, run: Callable[[threading.Event], CheckInResult]) -> None:
         self._stop = threading.Event()
-        _, self._future = in_background(lambda: run(self._stop), "fl-client-round")
+        self._result_in_a_child = CheckInResult(
+            outcome=Outcome.INTERRUPTED, message="The round began before this process was forked. It is the parent's."
+        )
+
+        def run_to_end() -> CheckInResult:
+            self._result_in_a_child = run(self._stop)
+            return self._result_in_a_child
+
+        _, self._future = in_background(run_to_end, "fl-client-round")
+        forking.renew_in_child(self, PendingCheckIn._end_in_child)
+
+    def _end_in_child(self) -> None:
+        self._stop, self._future = threading.Event(), futures.Future()
+        self._future.set_result(self._result_in_a_child)
 
     def result(self, timeout: float | None = None) -> CheckInResult:
         """Waits for the round's end. After `timeout` seconds it raises `TimeoutError`, and the round goes on."""

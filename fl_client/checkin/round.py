@@ -10,7 +10,7 @@ from fl_client.checkin.context import RoundContext
 from fl_client.checkin.eligibility import EligibilityEval
 from fl_client.checkin.results import CheckInResult, TaskResult
 from fl_client.checkin.task import Task
-from fl_client.checkin.transport.loop import STOPPED
+from fl_client.checkin.transport.codes import STOPPED
 from fl_client.common import errors
 from fl_client.proto.checkin_pb2 import TaskAssignment
 from fl_client.result import Outcome, outcome_of
@@ -39,7 +39,13 @@ class Round:
         self.context.windows.settle(has_contributed=first.outcome is Outcome.SUCCESS)
         messages = [first.message, *(each.message for each in others if each.outcome is not Outcome.REJECTED)]
         message = " ".join(filter(None, dict.fromkeys(messages)))
-        return CheckInResult(outcome=first.outcome, message=message, tasks=tuple(self._tasks), endpoint=self._endpoint)
+        return CheckInResult(
+            outcome=first.outcome,
+            message=message,
+            tasks=tuple(self._tasks),
+            endpoint=self._endpoint,
+            unmet_conditions=tuple(self.context.pause.ended_by),
+        )
 
     def _eligibility_eval_checkin(self, urls: Sequence[str], api_key: str) -> tuple[protocol.Session, EligibilityEval]:
         context = self.context
@@ -89,7 +95,7 @@ class Round:
             raise errors.RejectedError(protocol.NO_TASK)
 
     def _run_task(self, task: Task) -> None:
-        self._end(result := task.run(done={each.name for each in self._tasks}))
+        result = self._end(task.run(done={each.name for each in self._tasks}))
         if task.assignment is not None:
             self._tasks.append(result)
 
@@ -97,6 +103,12 @@ class Round:
         self._end(TaskResult(name="", outcome=outcome_of(error), message=str(error)))
         self.context.windows.checkin_failed(error)
 
-    def _end(self, result: TaskResult) -> None:
+    def _end(self, result: TaskResult) -> TaskResult:
+        if result.outcome is Outcome.INTERRUPTED and self.context.pause.ended_by:  # the step knows only of a stop
+            message, run = self.context.pause.ending, result.run
+            if run and run.outcome is Outcome.INTERRUPTED:
+                run = attrs.evolve(run, message=message)
+            result = attrs.evolve(result, message=message, run=run)
         self._endings.append(result)
         self.context.journal.close_record(result.outcome, result.message)
+        return result

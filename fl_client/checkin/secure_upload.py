@@ -11,7 +11,7 @@ from fl_client.checkin.context import RoundContext
 from fl_client.checkin.journal import LateAbortError
 from fl_client.checkin.protocol import Session, reported_code
 from fl_client.checkin.service import Service, segment
-from fl_client.checkin.transport.loop import STOPPED, all_of, best_effort
+from fl_client.checkin.transport.loop import all_of, best_effort
 from fl_client.common import errors
 from fl_client.common.tensors import Tensor
 from fl_client.consent.cohorts import CohortTerms
@@ -83,7 +83,7 @@ class _Cohort:
                     max_neighbors=clients,
                     threshold=threshold,
                     min_cohort=self.terms.min_cohort,
-                    check_stop=self._check_stop,
+                    check_stop=self.context.pause.sit_out,
                 )
                 stack.callback(client.abort)  # drops the secrets, however this ends
                 self._take_steps(client, inputs, checkpoint)
@@ -149,7 +149,3 @@ class _Cohort:
         return await self.service.submitting().operate(
             "submit", f"{self.path}:submit", request, http.SubmitSecureAggregationResultResponse
         )
-
-    def _check_stop(self) -> None:
-        if self.context.stop.is_set():
-            raise errors.CancelledError(STOPPED)

@@ -22,6 +22,7 @@ class ServerSlices(ExampleIteratorFactory):
     uris: FederatedSelectUriInfo
     refusal: DeclinedError | None = None
     """Set once the plan has asked for slices that the device's policy does not let it ask for."""
+    were_asked_for: bool = False
     _is_closed: bool = False
     _size: int = 0
 
@@ -33,6 +34,7 @@ class ServerSlices(ExampleIteratorFactory):
         return True
 
     def create_iterator(self, selector: ExampleSelector) -> list[bytes]:
+        self.were_asked_for = True
         if self.context.policy.require_secure_aggregation:
             self.refusal = breach("require_secure_aggregation", "the keys of the plan's slices would go in the clear")
             raise ExampleIteratorError(str(self.refusal))

@@ -35,6 +35,8 @@ class Task:
     assignment: TaskAssignment | None = None
     """One of a multiple assignment. Without it, the task starts by asking for a single one."""
     _computation: RunResult | None = None
+    _model: PlanAndCheckpoint | None = None
+    """Once it has run to its end, if the checkpoint is the whole model."""
     _window: Window = Window.IF_ACCEPTED
 
     def run(self, done: Container[str]) -> TaskResult:
@@ -55,7 +57,15 @@ class Task:
         if self.assignment is None:
             return TaskResult(name="", outcome=outcome, message=message)
         self.context.windows.after_tasks.add(self._window)
-        return TaskResult(name=self.assignment.task_name, outcome=outcome, message=message, run=self._computation)
+        name = self.assignment.task_name
+        is_kept = self._keep_model(name)  # last, so that neither its time nor its room on the disk can cost the upload
+        return TaskResult(name=name, outcome=outcome, message=message, run=self._computation, model_kept=is_kept)
+
+    def _keep_model(self, name: str) -> bool:
+        keeper, model, run = self.context.keeper, self._model, self._computation
+        if not (keeper and run and model and model.checkpoint and keeper.wants(name, model.plan, run)):
+            return False
+        return keeper.keep(model.plan, model.checkpoint.content, self.context.stop)
 
     def _check_in(self, done: Container[str]) -> tuple[TaskAssignment, PlanAndCheckpoint, Review]:
         context, eligibility, is_single = self.context, self.eligibility, self.assignment is None
@@ -95,6 +105,8 @@ class Task:
             self._computation = self.context.compute(payloads, examples, slices)
         if slices.refusal:
             raise slices.refusal
+        if self._computation.outcome is Outcome.SUCCESS and not slices.were_asked_for:
+            self._model = payloads
         return self._computation
 
     def _prepare_upload(self, assignment: TaskAssignment, review: Review, run: RunResult) -> Callable[[], None]:
@@ -114,6 +126,7 @@ class Task:
             def upload() -> None:
                 context.wait_for(self.session.report_completed(assignment, update, run.seconds))
 
+        context.wait_for(context.pause.clearance())  # once it is released, it counts against the device's limits
         context.journal.logger.update(sent=review.release(run))
         return upload
 

@@ -1,13 +1,15 @@
 """Get a task from an FCP server, run it, and send the update back (checkin extra).
 
-The server says when the device may come back. Until then, a plain check-in ends at once as TOO_EARLY, and one with
---rounds or --forever waits. With --json it prints a line for each round.
+The server says when the device may come back. Until then, or while a condition of --when fails, a plain check-in ends
+at once as TOO_EARLY, and one with --rounds or --forever waits. With --json it prints a line for each round.
 
 examples:
   fl-client check-in --server https://fl.example.org --population keyboards --examples app.db \\
       --policy policy.toml --api-key-file key.txt
   fl-client check-in --server https://eu.example.org#region:eu --server https://us.example.org#region:us \\
       --tags region:eu --population keyboards --examples app:/train=app.db --policy policy.toml --forever
+  fl-client check-in --server https://fl.example.org --population keyboards --examples app.db \\
+      --policy policy.toml --forever --when idle,charging,unmetered --keep-model model
 
 exit codes:
   0 success, rejected or too early; 2 to 7 as for run-plan; 8 declined, 9 aborted by the server,
@@ -15,15 +17,19 @@ exit codes:
 """
 
 import argparse
+import functools
 import itertools
+import logging
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import attrs
 
-from fl_client.checkin.client import CheckInClient, IfEarly
+from fl_client.checkin.client import SECONDS_BETWEEN_TRIES, CheckInClient, IfEarly
+from fl_client.checkin.conditions import pause, sensors
 from fl_client.checkin.results import CheckInResult
 from fl_client.cli import console, options
 from fl_client.opstats.records import local_time
@@ -49,6 +55,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     how_long.add_argument("--rounds", type=count, metavar="N", help="check in this often, each time when it is due")
     how_long.add_argument("--forever", action="store_true", help="go on until SIGINT or SIGTERM")
     add("--now", action="store_true", help="check in at once, even if that is not due; for trying out a server")
+    add(
+        "--when",
+        type=options.checked(sensors.parse_names),
+        action="extend",
+        metavar="CONDITIONS",
+        help=f"call the server and compute only while these hold; any of {','.join(sensors.NAMES)}",
+    )
+    add(
+        "--longest-pause",
+        type=seconds,
+        metavar="SECONDS",
+        help="give a round up once a condition has failed for this long (default: %(default)s)",
+    )
+    add("--keep-model", metavar="DIR", help="keep the latest model here, as plan.pb and checkpoint.ckp")
+    add("--keep-task", metavar="NAME", help="the task whose model to keep, if there are several; * stands for any text")
     add("--tags", metavar="TAGS", help="use only endpoints with all of these, as in region:eu,tier:a")
     add("--ca-file", type=Path, metavar="FILE", help="certificates to trust beside the usual ones, in PEM format")
     add("--connections", type=count, metavar="N", help="the most to have open at once (default: %(default)s)")
@@ -71,6 +92,14 @@ def run(arguments: argparse.Namespace) -> int:
     )
     patience: IfEarly = "wait" if arguments.rounds or arguments.forever else "return"
     code, examples = 0, locations.by_uri(arguments.examples)
+    check_in = functools.partial(
+        client.check_in,
+        arguments.population,
+        examples=examples,
+        keep_model=arguments.keep_model,
+        keep_task=arguments.keep_task,
+    )
+    pause.log.setLevel(logging.INFO)  # it says when the device waits, pauses and resumes
     with client, console.stop_signals() as is_stopped:
         if not arguments.forever:  # a service may well start before the app has stored anything
             for _, source in arguments.examples:
@@ -79,9 +108,8 @@ def run(arguments: argparse.Namespace) -> int:
             if_early = "go" if arguments.now and number == 1 else patience
             if if_early == "wait" and (due := client.next_check_in(arguments.population)) > time.time() + 1:
                 console.note(f"Waiting until {local_time(due)}, when the next check-in is due.")
-            result = client.check_in(
-                arguments.population, examples=examples, if_early=if_early, should_abort=is_stopped
-            )
+            attempt = functools.partial(check_in, if_early=if_early, should_abort=is_stopped)
+            result = _once_conditions_hold(attempt) if patience == "wait" else attempt()
             if arguments.forever and is_stopped() and result.endpoint is None:
                 return 0
             _show(number, result, client, as_json=arguments.json)
@@ -93,6 +121,16 @@ def run(arguments: argparse.Namespace) -> int:
     return code
 
 
+def _once_conditions_hold(attempt: Callable[[], CheckInResult]) -> CheckInResult:
+    """With --now the client waits for nothing, so the command does."""
+    awaited = ""
+    while (result := attempt()).outcome is Outcome.TOO_EARLY:
+        if result.message != awaited:
+            pause.log.info("Waiting. %s", awaited := result.message)
+        time.sleep(SECONDS_BETWEEN_TRIES)
+    return result
+
+
 def _show(number: int, result: CheckInResult, client: CheckInClient, *, as_json: bool) -> None:
     tasks: list[dict[str, Any]] = [
         {
@@ -102,6 +140,7 @@ def _show(number: int, result: CheckInResult, client: CheckInClient, *, as_json:
             "example_count": task.run.example_count if task.run else 0,
             "seconds": task.run.seconds if task.run else 0.0,
             "warnings": list(task.run.warnings) if task.run else [],
+            "model_kept": task.model_kept,
         }
         for task in result.tasks
     ]
@@ -111,13 +150,17 @@ def _show(number: int, result: CheckInResult, client: CheckInClient, *, as_json:
         console.print_json({"round": number, **fields, "outcome": result.outcome.name, "tasks": tasks, "calls": calls})
     else:
         print(f"round {number}: {result.outcome.name}")
-        rows = ((x["name"], x["outcome"], f"{x['example_count']:,} examples", f"{x['seconds']:.2f} s") for x in tasks)
-        console.print_table(rows, indent=2)
+        console.print_table(map(_row, tasks), indent=2)
     sys.stdout.flush()
     for task in tasks:
         for warning in task["warnings"]:
             console.note(f"Warning: task {task['name']!r}: {warning}")
     if result.outcome is Outcome.TOO_EARLY:
-        console.note(f"{result.message} Wait with --rounds 1, or go with --now.")
+        console.note(f"{result.message} Wait with --rounds 1{'' if result.unmet_conditions else ', or go with --now'}.")
     elif result.message:
         console.note(result.message)
+
+
+def _row(task: dict[str, Any]) -> list[str]:
+    figures = [f"{task['example_count']:,} examples", f"{task['seconds']:.2f} s"]
+    return [task["name"], task["outcome"], *figures, "model kept" if task["model_kept"] else ""]

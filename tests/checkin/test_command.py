@@ -8,26 +8,9 @@ import pytest
 
 from fl_client.common.extras import install_command
 from tests.support.cli import finish, in_process, start_command
-from tests.support.fcp_server import POPULATION, Task
-from tests.support.paths import DIGITS
+from tests.support.fcp_server import Task
 from tests.support.plans import summing
 from tests.support.waiting import wait_until
-
-
-@pytest.fixture
-def command(server, device):
-    examples = DIGITS / "examples.tfrecord"
-    return [
-        "check-in",
-        "--server",
-        server.url,
-        "--population",
-        POPULATION,
-        "--examples",
-        examples,
-        "--state-dir",
-        device.state_dir,
-    ]
 
 
 def test_rounds_as_json_without_tensorflow(server, command):

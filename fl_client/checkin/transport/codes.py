@@ -3,6 +3,7 @@
 from fl_client.common.errors import CallError, ServerAbortedError
 from fl_client.proto.checkin_pb2 import Code
 
+STOPPED = "The check-in was stopped on request."
 PERMANENT = (Code.INVALID_ARGUMENT, Code.NOT_FOUND, Code.UNIMPLEMENTED)
 """At check-in, these will not mend without a change to the device or the server."""
 

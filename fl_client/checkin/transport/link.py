@@ -13,6 +13,7 @@ from typing import TypeVar
 import attrs
 import httpx
 
+from fl_client.checkin.conditions.pause import Pause
 from fl_client.checkin.transport import addresses
 from fl_client.checkin.transport.codes import call_error, code_of
 from fl_client.checkin.transport.pool import Pool
@@ -50,6 +51,8 @@ class Call:
 class Link:
     pool: Pool
     limits: Limits
+    pause: Pause
+    """No call starts while it is on."""
     traffic: Traffic = attrs.Factory(Traffic)
     allow_loopback: bool = False
     spool_folder: Path | None = None
@@ -79,6 +82,7 @@ class Link:
         return await self._send(call, self.spool_folder)
 
     async def _send(self, call: Call, folder: Path | None) -> Bytes:
+        await self.pause.clearance(needs_new_readings=call.kind != "slice")  # slices come by the thousand
         with self.pool.calls.timing(call.kind):
             for _ in range(_REDIRECTS):
                 self.check(call.url)

@@ -2,21 +2,63 @@
 
 import asyncio
 import contextlib
+import selectors
+import socket
 import threading
+import weakref
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent import futures
 from typing import Any, TypeVar
 
 from anyio.from_thread import BlockingPortal
 
+from fl_client.checkin.transport.codes import STOPPED
+from fl_client.common import forking
 from fl_client.common.errors import CancelledError, FlClientError
 
 THREAD_NAME = "fl-client-network"
-STOPPED = "The check-in was stopped on request."
 GRACE_SECONDS = 1.0
 """How long a round that is ending may take to tell the server so."""
 _POLL_SECONDS = 0.02
 _Result = TypeVar("_Result")
+
+
+class _Selector(selectors.PollSelector):
+    """Lets the process fork only while the loop sleeps, when it holds none of OpenSSL's locks.
+
+    It uses poll, since parent and child would share an epoll, and each could drop the other's sockets from it.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._awake = contextlib.ExitStack()
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        self._awake.close()
+        ready = super().select(timeout)
+        self._awake.enter_context(forking.postponed())
+        return ready
+
+    def close(self) -> None:
+        self._awake.close()
+        super().close()
+
+
+class _EventLoop(asyncio.SelectorEventLoop):
+    """A forked child closes its copies of the sockets, so that a connection ends when the parent ends it."""
+
+    def __init__(self) -> None:
+        super().__init__(_Selector())
+        self._connected = weakref.WeakSet[socket.socket]()
+        forking.renew_in_child(self, _EventLoop._close_sockets)
+
+    async def sock_connect(self, sock: socket.socket, address: Any) -> None:
+        self._connected.add(sock)
+        await super().sock_connect(sock, address)
+
+    def _close_sockets(self) -> None:
+        for each in self._connected:
+            each.close()
 
 
 class Loop:
@@ -30,7 +72,11 @@ class Loop:
                 started.set_result(portal)
                 await portal.sleep_until_stopped()
 
-        self._thread = threading.Thread(target=asyncio.run, args=[serve()], name=THREAD_NAME, daemon=True)
+        def run_loop() -> None:
+            with asyncio.Runner(loop_factory=_EventLoop) as runner:
+                runner.run(serve())
+
+        self._thread = threading.Thread(target=run_loop, name=THREAD_NAME, daemon=True)
         self._thread.start()
         self._portal = started.result()
 

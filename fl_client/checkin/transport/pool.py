@@ -8,13 +8,14 @@ from collections.abc import AsyncIterator
 
 import httpx
 
-from fl_client.checkin.transport import loop
+from fl_client.checkin.transport.loop import THREAD_NAME, Loop
 from fl_client.checkin.transport.stats import CallLog
+from fl_client.common import forking
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import PathLike, reason
 
 # httpx logs each URL, and ours hold tokens and the keys of slices.
-logging.getLogger("httpx").addFilter(lambda record: record.threadName != loop.THREAD_NAME)
+logging.getLogger("httpx").addFilter(lambda record: record.threadName != THREAD_NAME)
 
 
 class Pool:
@@ -26,12 +27,28 @@ class Pool:
     def __init__(self, *, ca_file: PathLike | None, connections: int, timeout: float, retry_delay: float) -> None:
         self.connections, self._timeout, self.retry_delay = connections, timeout, retry_delay
         self._trust = _trust(ca_file)
-        self._permits = asyncio.Semaphore(connections)
-        self._idle = {self._new_client(): "" for _ in range(connections)}
+        self._new_client()  # refuses a proxy that cannot be used
+        self._lock = forking.Lock()
+        self._reset()
+        forking.renew_in_child(self, Pool._reset)
+
+    def _reset(self) -> None:
+        """A forked child starts afresh too: the loop's thread is gone, and the connections are the parent's."""
+        self._permits = asyncio.Semaphore(self.connections)
+        self._idle: dict[httpx.AsyncClient, str] = {}
         """Each with the endpoint that it last spoke to."""
         self._closing: set[asyncio.Task[None]] = set()
+        self._loop: Loop | None = None
         self.calls = CallLog()
-        self.loop = loop.Loop()
+
+    @property
+    def loop(self) -> Loop:
+        """It starts with the first call, so a client that is made before a fork has no thread yet."""
+        with self._lock:
+            if self._loop is None:
+                self._idle = {self._new_client(): "" for _ in range(self.connections)}
+                self._loop = Loop()
+            return self._loop
 
     def _new_client(self) -> httpx.AsyncClient:
         limits = httpx.Limits(max_connections=1)
@@ -59,8 +76,9 @@ class Pool:
         async def close_all() -> None:
             await asyncio.gather(*self._closing, *(client.aclose() for client in self._idle))
 
-        self.loop.run(close_all())
-        self.loop.close()
+        if self._loop is not None:
+            self._loop.run(close_all())
+            self._loop.close()
 
 
 def _trust(ca_file: PathLike | None) -> ssl.SSLContext:

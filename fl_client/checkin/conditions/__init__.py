@@ -1,0 +1,1 @@
+"""When a device is willing to work: `when=` and `--when`."""
