@@ -23,7 +23,7 @@ from fl_client.common.errors import FlClientError, InvalidArgumentError
 from fl_client.common.files import PathLike
 from fl_client.common.limits import Limits
 from fl_client.consent.ledger import Ledger
-from fl_client.consent.policy import UploadPolicy, as_policy
+from fl_client.consent.policy import UploadPolicy, as_policy, enforced
 from fl_client.engines.options import RunOptions
 from fl_client.opstats.records import local_time
 from fl_client.result import Outcome, outcome_of
@@ -109,13 +109,14 @@ class CheckInClient:
             raise InvalidArgumentError("A device must record what it contributes. Give a state_dir.")
         self._state_dir, self._api_key, self._slices_per_package = Path(state_dir), api_key.strip(), slices_per_package
         self._policy = as_policy(policy)
-        self._options = RunOptions(threads=threads, isolate=isolate, limits=limits, timeout=timeout)
+        options = RunOptions(threads=threads, isolate=isolate, limits=limits, timeout=timeout)
+        self._options = enforced(self._policy, options)
         _Numbers(connections, slices_per_package, network_timeout, retry_delay, longest_pause)
         extras.require("httpx", extra="checkin", purpose="Checking in to a server")
         from fl_client.checkin.transport.pool import Pool
 
         self._pool = Pool(ca_file=ca_file, connections=connections, timeout=network_timeout, retry_delay=retry_delay)
-        self._sensors, self._longest_pause = sensors.sensors_for(when, isolate=isolate), longest_pause
+        self._sensors, self._longest_pause = sensors.sensors_for(when, isolate=self._options.isolate), longest_pause
         self._lock = forking.Lock()
         self._schedules: dict[str, Schedule] = {}
         self._rounds: list[PendingCheckIn] = []

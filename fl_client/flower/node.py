@@ -13,7 +13,7 @@ from fl_client.common.errors import FlClientError
 from fl_client.common.files import default_state_dir
 from fl_client.common.limits import Limits
 from fl_client.consent.ledger import Ledger
-from fl_client.consent.policy import as_policy
+from fl_client.consent.policy import as_policy, enforced
 from fl_client.consent.review import Review
 from fl_client.engines.options import RunOptions
 from fl_client.flower import config, messages
@@ -86,11 +86,12 @@ def _run(message: Message, context: Context, participation: Sequence[Participati
         # Once the server has given up on the message, the work is wasted.
         timeout=min(node.timeout or message.metadata.ttl, message.metadata.ttl),
     )
+    options = enforced(policy := as_policy(node.policy or None), options)
     plan = _plan_in(message, node, options.limits)
     check_for_upload(plan)
     task = messages.field(message, "task", str)
     review = Review(
-        policy=as_policy(node.policy or None),
+        policy=policy,
         ledger=Ledger(Path(node.state_dir)) if node.state_dir else None,
         plan=plan,
         options=options,

@@ -270,3 +270,10 @@ def test_opstats_shows_what_has_left(serve, device, capsys):
     assert f"{size} bytes of raw rows in the clear, by plan {plan[:12]}" in shown
     (run,) = in_process(capsys, "opstats", "--state-dir", device.state_dir, "--json").json["runs"]
     assert run["sent"] == {"plan_sha256": plan, "clear_bytes": size, "masked_values": 0, "has_raw_rows": True}
+
+
+def test_require_sandbox_isolates_the_computation(server, device):
+    result = device.check_in(server, policy=UploadPolicy(require_sandbox=["network"]))
+    if result.outcome is Outcome.DECLINED:
+        pytest.skip(result.message)
+    assert "network" in succeeded(result).tasks[0].run.protections
