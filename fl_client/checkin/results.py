@@ -1,15 +1,11 @@
 """What a check-in returns: how it ended, or a round that is still going."""
 
-import asyncio
 import threading
-from collections.abc import Callable, Generator, Sequence
-from concurrent import futures
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import attrs
 
-from fl_client.common import forking
-from fl_client.common.threads import in_background
+from fl_client.common.pending import FORKED, Pending
 from fl_client.result import Outcome, RunResult
 
 
@@ -42,41 +38,8 @@ class CheckInResult:
     """The names of those in `when` for which the round was not begun, or was given up."""
 
 
-class PendingCheckIn:
+class PendingCheckIn(Pending[CheckInResult]):
     """What `CheckInClient.start` returns. Collect it with `result`, or await it."""
 
     def __init__(self, run: Callable[[threading.Event], CheckInResult]) -> None:
-        self._stop = threading.Event()
-        self._result_in_a_child = CheckInResult(
-            outcome=Outcome.INTERRUPTED, message="The round began before this process was forked. It is the parent's."
-        )
-
-        def run_to_end() -> CheckInResult:
-            self._result_in_a_child = run(self._stop)
-            return self._result_in_a_child
-
-        _, self._future = in_background(run_to_end, "fl-client-round")
-        forking.renew_in_child(self, PendingCheckIn._end_in_child)
-
-    def _end_in_child(self) -> None:
-        self._stop, self._future = threading.Event(), futures.Future()
-        self._future.set_result(self._result_in_a_child)
-
-    def result(self, timeout: float | None = None) -> CheckInResult:
-        """Waits for the round's end. After `timeout` seconds it raises `TimeoutError`, and the round goes on."""
-        return self._future.result(timeout)
-
-    def done(self) -> bool:
-        return self._future.done()
-
-    def cancel(self) -> None:
-        """Ends the round as `INTERRUPTED`, at whatever stage it is. It does not wait for that."""
-        self._stop.set()
-
-    def __await__(self) -> Generator[Any, None, CheckInResult]:
-        """Cancelling the task that awaits a round cancels the round."""
-        try:
-            return (yield from asyncio.wrap_future(self._future).__await__())
-        except asyncio.CancelledError:
-            self.cancel()
-            raise
+        super().__init__(run, "fl-client-round", CheckInResult(outcome=Outcome.INTERRUPTED, message=FORKED))

@@ -12,7 +12,7 @@ import trustme
 import fl_client
 from tests.support.cli import finish
 from tests.support.fcp_server import POPULATION
-from tests.support.forking import fork, in_child, join, run_alone, start_alone
+from tests.support.forking import complaints, fork, in_child, join, run_alone, start_alone
 from tests.support.paths import DIGITS
 
 
@@ -116,7 +116,7 @@ def test_a_call_under_way_is_the_parents(server, device):
     process = start_alone(program, server.url, device.state_dir, POPULATION, stdin=subprocess.PIPE)
     process.wait(100)
     output = finish(process)
-    assert (connections, output.out, output.err) == (["1", "0", ""], "SUCCESS 1\n", "")
+    assert (connections, output.out, complaints(output)) == (["1", "0", ""], "SUCCESS 1\n", [])
     assert len(server.updates) == 1
 
 

@@ -110,3 +110,9 @@ def test_no_key_is_sent_if_the_policy_requires_secure_aggregation(server, device
     assert result.outcome is Outcome.DECLINED
     assert "keys of the plan's slices" in result.message
     assert server.calls("slice") == []
+
+
+def test_a_model_that_comes_in_slices_is_not_kept(server, device, tmp_path):
+    server.tasks[0].checkpoint = digit_slice(0)
+    assert not succeeded(device.check_in(server, numbers(*KEYS), keep_model=tmp_path / "model")).tasks[0].model_kept
+    assert list((tmp_path / "model").iterdir()) == []

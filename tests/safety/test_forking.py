@@ -64,6 +64,23 @@ def test_at_any_moment_of_a_run(tmp_path):
     assert sum(run.labels.task == "child" for run in runs) == 8
 
 
+def test_a_run_in_the_background_stays_the_parents():
+    def program():
+        from fl_client.runner import start_plan
+
+        def examples():
+            may_go_on.wait()
+            yield {"x": [0.5] * 64, "y": 3}
+
+        may_go_on = threading.Event()
+        pending = start_plan(DIGITS / "plan.pb", checkpoint=DIGITS / "checkpoint.ckp", examples=examples)
+        in_child(lambda: print(pending.done(), flush=True))
+        may_go_on.set()
+        print(pending.result().outcome.name)
+
+    assert run_alone(program).split() == ["True", "SUCCESS"]
+
+
 def test_a_folders_lock_stays_the_parents_alone(tmp_path):
     def program(folder):
         from fl_client.common.files import locked

@@ -24,9 +24,13 @@ def start_alone(function, *arguments, **options):
     return python(f"{_PRELUDE}\n{source}\n{function.__name__}(*sys.argv[1:])", *arguments, **options)
 
 
+def complaints(output):
+    return [line for line in output.err.splitlines() if not line.startswith("The C module was not built")]
+
+
 def run_alone(function, *arguments):
     output = finish(start_alone(function, *arguments))
-    assert (output.code, output.err) == (0, ""), output.err
+    assert (output.code, complaints(output)) == (0, []), output.err
     return output.out
 
 
