@@ -41,7 +41,7 @@ class Outcome(enum.Enum):
     REJECTED = "REJECTED"
     """The server has no task for this device now."""
     TOO_EARLY = "TOO_EARLY"
-    """The retry window has not opened, so the server was not asked."""
+    """The retry window has not opened, or a condition fails, so the server was not asked."""
     DECLINED = "DECLINED"
     """The device will not do the task, such as one that needs secure aggregation."""
     SERVER_ABORTED = "SERVER_ABORTED"

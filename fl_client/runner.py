@@ -17,7 +17,7 @@ from fl_client.checkpoints.stored import SavedFile, StoredCheckpoint, types_of
 from fl_client.common import errors, mapping, publishing
 from fl_client.common.files import PathLike
 from fl_client.common.limits import Limits
-from fl_client.common.pending import Pending
+from fl_client.common.pending import FORKED, Pending
 from fl_client.common.tensors import Tensor
 from fl_client.datasets import registry
 from fl_client.datasets.factory import ExampleIteratorFactory
@@ -124,6 +124,7 @@ def start_plan(plan: PathLike | bytes | Plan, **arguments: Any) -> PendingRun:
     return PendingRun(
         lambda stop: run_plan(plan, should_abort=lambda: stop.is_set() or should_abort(), **arguments),
         "fl-client-watch",
+        if_forked=RunResult(outcome=Outcome.INTERRUPTED, message=FORKED),
     )
 
 

@@ -113,6 +113,7 @@ def test_the_systemd_units_command_runs(server):
     (line,) = re.findall(r"^ExecStart=(.*)", on_our_server(unit, server).replace("\\\n", ""), re.MULTILINE)
     line = line.replace("${CREDENTIALS_DIRECTORY}/api-key", "key.txt").replace("${STATE_DIRECTORY}", "state")
     line = line.replace("/etc/fl-client/policy.toml", "examples/policy.toml")
+    line = re.sub(r"--when \S+", "", line)  # this machine may be on its battery
     process = start_command(*re.sub(r"/var/lib/\S+", "plans/digits/examples.tfrecord", line).split()[1:])
     wait_until(lambda: server.updates, 100)
     process.terminate()

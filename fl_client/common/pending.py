@@ -6,7 +6,6 @@ from concurrent import futures
 from typing import Any, Generic, TypeVar
 
 from fl_client.common import forking
-from fl_client.common.errors import CancelledError
 from fl_client.common.threads import in_background
 
 FORKED = "It began before this process was forked, and goes on in the parent."
@@ -14,10 +13,8 @@ _Result = TypeVar("_Result")
 
 
 class Pending(Generic[_Result]):
-    def __init__(
-        self, run: Callable[[threading.Event], _Result], thread_name: str, if_forked: _Result | None = None
-    ) -> None:
-        """In a child that is forked before its end, the work has ended with `if_forked`, or else `CancelledError`."""
+    def __init__(self, run: Callable[[threading.Event], _Result], thread_name: str, if_forked: _Result) -> None:
+        """In a child that is forked before its end, the work has ended with `if_forked`."""
         self._stop, self._result_in_a_child = threading.Event(), if_forked
 
         def run_to_end() -> _Result:
@@ -29,10 +26,7 @@ class Pending(Generic[_Result]):
 
     def _end_in_child(self) -> None:
         self._stop, self._future = threading.Event(), futures.Future()
-        if self._result_in_a_child is None:
-            self._future.set_exception(CancelledError(FORKED))
-        else:
-            self._future.set_result(self._result_in_a_child)
+        self._future.set_result(self._result_in_a_child)
 
     def result(self, timeout: float | None = None) -> _Result:
         """Waits for the end. After `timeout` seconds it raises `TimeoutError`, and the work goes on."""

@@ -56,9 +56,18 @@ def publish_files(directory: PathLike, files: Iterable[tuple[PathLike, bytes]]) 
             if is_new:
                 staged.rename(target)
             elif not (can_move and _swap(staged, target, names)):
+                _refuse_links(target, names)
                 for name in sorted(names):
                     (target / name).parent.mkdir(parents=True, exist_ok=True)
                     (staged / name).replace(target / name)
+
+
+def _refuse_links(target: Path, names: set[Path]) -> None:
+    """A plan chooses the names, and a link to a folder would let it write outside the directory."""
+    if any((target / folder).is_symlink() for name in names for folder in name.parents):
+        raise InvalidArgumentError(
+            f"Cannot write to {target}: a file would go through a symbolic link in it. Remove that link."
+        )
 
 
 def _swap(staged: Path, target: Path, names: set[Path]) -> bool:

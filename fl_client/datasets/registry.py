@@ -1,13 +1,13 @@
 """The process-wide table from a run's token to its dataset provider."""
 
 import contextlib
-import threading
 from collections.abc import Iterator
 
+from fl_client.common import forking
 from fl_client.common.errors import KernelError
 from fl_client.datasets.provider import TOKEN_SIZE, DatasetProvider
 
-_lock = threading.Lock()
+_lock = forking.Lock()
 _providers: dict[bytes, DatasetProvider] = {}
 
 

@@ -2,12 +2,16 @@
 
 import contextlib
 import functools
+import os
 import threading
 from collections.abc import Iterator
 from typing import Any
 
-_lock = threading.Lock()
-_requests: list[int] = []
+from fl_client.common import forking
+
+_lock = forking.Lock()
+_requests: list[tuple[int, int]] = []
+"""Each a count, and the thread that asks for it."""
 _host_setting = contextlib.ExitStack()
 
 
@@ -24,19 +28,29 @@ def limited_threads(count: int | None) -> Iterator[None]:
     if count is None:
         yield
         return
-    count = int(count)  # threadpoolctl refuses NumPy's integers
+    request = (int(count), threading.get_ident())  # threadpoolctl refuses NumPy's integers
     try:
         with _lock:
-            _requests.append(count)
+            _requests.append(request)
             _apply()
         yield
     finally:
         with _lock:
-            _requests.remove(count)
+            _requests.remove(request)
             _apply()
 
 
 def _apply() -> None:
     _host_setting.close()
     if _requests:
-        _host_setting.enter_context(_blas().limit(limits=min(_requests)))
+        _host_setting.enter_context(_blas().limit(limits=min(_requests)[0]))
+
+
+def _forget_other_threads() -> None:
+    """In a forked child, their runs will never end."""
+    if _requests:
+        _requests[:] = [request for request in _requests if request[1] == threading.get_ident()]
+        _apply()
+
+
+os.register_at_fork(after_in_child=_forget_other_threads)

@@ -7,11 +7,12 @@ import pytest
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 
-from fl_client import Outcome, run_plan, write_checkpoint
+from fl_client import InvalidArgumentError, Outcome, run_plan, write_checkpoint
 from fl_client.authoring.capturing import new_graph
 from fl_client.authoring.conversion import client_plan, flex_options, pack
 from fl_client.authoring.custom_ops import custom_op
 from fl_client.common.extras import tensorflow_op_definition
+from fl_client.common.publishing import publish_files
 from fl_client.engines.tensorflow.confinement import session_settings
 from fl_client.engines.tensorflow.custom_ops import CUSTOM_OPS
 from fl_client.proto import plan_pb2
@@ -179,3 +180,12 @@ def test_the_hosts_checkpoint_is_never_written_to(engine):
     checkpoint = {"a": np.zeros(4096, np.float32)}
     assert succeeded(run_plan(plan, checkpoint=checkpoint, engine=engine)).update["a"].all()
     assert not checkpoint["a"].any()
+
+
+def test_no_output_goes_through_a_link(tmp_path):
+    for name in ("output", "elsewhere"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "output/door").symlink_to(tmp_path / "elsewhere")
+    with pytest.raises(InvalidArgumentError, match="symbolic link"):
+        publish_files(tmp_path / "output", [("first", b""), ("door/file", b"")])
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["door", "elsewhere", "output"]

@@ -26,7 +26,7 @@ _SYSTEM_FILES = """
     /lib /lib64 /usr/lib /usr/lib64 /usr/local/lib /nix/store /etc/ld.so.cache
     /sys/devices/system/cpu /proc/cpuinfo /dev/urandom
 """
-_OWN_STATUS = ("/proc/self/cmdline", "/proc/self/maps", "/proc/self/statm")
+_OWN_STATUS = [Path("/proc/self", name) for name in ("cmdline", "maps", "statm")]
 _HARMLESS_CALLS = """
     read readv pread64 write writev lseek close dup dup2 dup3 pipe2 poll ppoll select pselect6
     recvfrom recvmsg sendto sendmsg
@@ -78,14 +78,16 @@ def _close_files(package: Path, inputs: Sequence[str]) -> bool:
         return False
     try:
         rules = Landlock(strict=False)
-        for path in filter(Path.exists, [*map(Path, (*inputs, *_OWN_STATUS)), *_libraries(package)]):
-            rules.add_path_rule(path, access=AccessFs.READ_FILE | (AccessFs.READ_DIR if path.is_dir() else 0))
+        for path in filter(Path.exists, [*map(Path, inputs), *_OWN_STATUS, *_libraries(package)]):
+            rules.add_path_rule(path, access=AccessFs.READ_FILE)
+            if path.is_dir():
+                rules.add_path_rule(path, access=AccessFs.READ_DIR)
         for folder in map(Path, sys.path):
             if str(folder) not in _site_folders() and any(folder.glob("*.dist-info")):
                 rules.add_path_rule(folder, access=AccessFs.READ_DIR)
                 rules.add_path_rule(*filter(Path.exists, _installed_in(folder)), access=AccessFs.READ_FILE)
-        for name in _OWN_STATUS:
-            os.open(name, os.O_PATH)  # a rule holds for an inode, which /proc would forget if nothing held it
+        for path in _OWN_STATUS:
+            os.open(path, os.O_PATH)  # a rule holds for an inode, which /proc would forget if nothing held it
         is_only_thread = len(list(Path("/proc/self/task").iterdir())) == 1
         rules.apply()
     except (LandlockError, OSError):  # the kernel has no Landlock

@@ -4,6 +4,8 @@ hiddenimports = [
     "fl_client.engines.isolation.child",
     "fl_client.runtime.images.fitting",
     "fl_client.runtime.tokenizing",
+    "jeepney.io.blocking",
+    "psutil",
     "pyseccomp",
 ]
 # An app trains without these, so it gets them only if it imports them itself.
