@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Iterator
 
+_MOST_YOUNG_OBJECTS = 100_000
 _pausing_threads: set[int] = set()
 
 
@@ -21,6 +22,12 @@ def paused_collector() -> Iterator[None]:
         if was_running:
             gc.enable()
             _pausing_threads.discard(threading.get_ident())
+
+
+def catch_up() -> None:
+    """For a block that has turned out long. All at once, its objects would hold the GIL, and so hold up an abort."""
+    if threading.get_ident() in _pausing_threads and gc.get_count()[0] > _MOST_YOUNG_OBJECTS:
+        gc.collect(0)
 
 
 def _resume_in_child() -> None:

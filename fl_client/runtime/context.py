@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 import attrs
 
 from fl_client.checkpoints.stored import SavedFile
-from fl_client.common import mapping
+from fl_client.common import collector, mapping
 from fl_client.common.errors import CancelledError
 from fl_client.common.limits import Limits
 from fl_client.common.tensors import Tensor
@@ -55,6 +55,7 @@ class RunContext:
         # A thread that drops the GIL for microseconds at a time always wins it back, and would starve the
         # host's threads, the one that watches for an abort among them. A real sleep hands it over.
         if time.monotonic() > self._next_pause:
+            collector.catch_up()
             time.sleep(1e-6)
             self._next_pause = time.monotonic() + _SECONDS_BETWEEN_PAUSES
 
