@@ -34,6 +34,8 @@ _MAX_COUNTED_SIGNATURES = 1024
 _CALLS_BEFORE_GENERIC_PROGRAM = 4
 _CALLED_ONCE_EACH = ("If", "Case", "PartitionedCall", "_CallOnce")
 _AS_PURE_AS_THEIR_FUNCTIONS = ("If", "Case", "PartitionedCall", "While", "Assert", "CheckNumerics")
+_ONLY_READING = ("LookupTableFindV2", "LookupTableSizeV2")
+"""They must keep their places, but do no harm if a trace runs them once more."""
 _SHAPE = operator.attrgetter("shape")
 _DTYPE = operator.attrgetter("dtype")
 
@@ -133,7 +135,7 @@ class _Jit:
     def _call_slowly(self, graph: Graph, signature: Signature, arguments: Sequence[Any]) -> tuple[Any, ...]:
         checks.check_argument_count(graph, arguments)
         if graph not in self._versions:
-            effects = filter(has_effects, graph.all_nodes())
+            effects = (node for node in graph.all_nodes() if has_effects(node) and node.op not in _ONLY_READING)
             self._versions[graph] = _Versions(all(node.op in _AS_PURE_AS_THEIR_FUNCTIONS for node in effects))
         calls, versions, is_in_loop = self._calls[graph], self._versions[graph], graph not in self._outside_loops
         if "specialize" not in self._disabled and calls.is_worth_specializing(signature, is_in_loop):
