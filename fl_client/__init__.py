@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from fl_client.authoring.sql import BuiltQuery, build_query
     from fl_client.checkin import CheckInClient, CheckInResult, PendingCheckIn
     from fl_client.consent.policy import Upload, UploadPolicy
+    from fl_client.prediction.predictor import Predictor
+    from fl_client.prediction.updates import apply_update
     from fl_client.serving import ServeResult, serve
     from fl_client.simulation import RoundResult, SimulationResult, simulate
 
@@ -31,6 +33,8 @@ _ON_DEMAND = {
     **dict.fromkeys(["BuiltQuery", "build_query"], "authoring.sql"),
     **dict.fromkeys(["CheckInClient", "CheckInResult", "PendingCheckIn"], "checkin"),
     **dict.fromkeys(["Upload", "UploadPolicy"], "consent.policy"),
+    "Predictor": "prediction.predictor",
+    "apply_update": "prediction.updates",
     **dict.fromkeys(["ServeResult", "serve"], "serving"),
     **dict.fromkeys(["RoundResult", "SimulationResult", "simulate"], "simulation"),
 }
@@ -65,6 +69,7 @@ __all__ = [
     "Outcome",
     "PendingCheckIn",
     "Plan",
+    "Predictor",
     "RoundResult",
     "RunLabels",
     "RunResult",
@@ -72,6 +77,7 @@ __all__ = [
     "SimulationResult",
     "Upload",
     "UploadPolicy",
+    "apply_update",
     "build_plan",
     "build_query",
     "export_model",

@@ -139,7 +139,7 @@ class ClientPhase(_message.Message):
     def __init__(self, name: _Optional[str] = ..., minimum_number_of_participants: _Optional[int] = ..., tensorflow_spec: _Optional[_Union[TensorflowSpec, _Mapping]] = ..., example_query_spec: _Optional[_Union[ExampleQuerySpec, _Mapping]] = ..., federated_compute: _Optional[_Union[FederatedComputeIORouter, _Mapping]] = ..., local_compute: _Optional[_Union[LocalComputeIORouter, _Mapping]] = ..., federated_compute_eligibility: _Optional[_Union[FederatedComputeEligibilityIORouter, _Mapping]] = ..., federated_example_query: _Optional[_Union[FederatedExampleQueryIORouter, _Mapping]] = ...) -> None: ...
 
 class TensorflowSpec(_message.Message):
-    __slots__ = ("dataset_token_tensor_name", "input_tensor_specs", "output_tensor_specs", "target_node_names", "constant_inputs")
+    __slots__ = ("dataset_token_tensor_name", "input_tensor_specs", "output_tensor_specs", "target_node_names", "constant_inputs", "model")
     class ConstantInputsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -152,12 +152,75 @@ class TensorflowSpec(_message.Message):
     OUTPUT_TENSOR_SPECS_FIELD_NUMBER: _ClassVar[int]
     TARGET_NODE_NAMES_FIELD_NUMBER: _ClassVar[int]
     CONSTANT_INPUTS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     dataset_token_tensor_name: str
     input_tensor_specs: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.TensorSpec]
     output_tensor_specs: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.TensorSpec]
     target_node_names: _containers.RepeatedScalarFieldContainer[str]
     constant_inputs: _containers.MessageMap[str, _tensor_pb2.Tensor]
-    def __init__(self, dataset_token_tensor_name: _Optional[str] = ..., input_tensor_specs: _Optional[_Iterable[_Union[_tensor_pb2.TensorSpec, _Mapping]]] = ..., output_tensor_specs: _Optional[_Iterable[_Union[_tensor_pb2.TensorSpec, _Mapping]]] = ..., target_node_names: _Optional[_Iterable[str]] = ..., constant_inputs: _Optional[_Mapping[str, _tensor_pb2.Tensor]] = ...) -> None: ...
+    model: ModelSpec
+    def __init__(self, dataset_token_tensor_name: _Optional[str] = ..., input_tensor_specs: _Optional[_Iterable[_Union[_tensor_pb2.TensorSpec, _Mapping]]] = ..., output_tensor_specs: _Optional[_Iterable[_Union[_tensor_pb2.TensorSpec, _Mapping]]] = ..., target_node_names: _Optional[_Iterable[str]] = ..., constant_inputs: _Optional[_Mapping[str, _tensor_pb2.Tensor]] = ..., model: _Optional[_Union[ModelSpec, _Mapping]] = ...) -> None: ...
+
+class ModelSpec(_message.Message):
+    __slots__ = ("version", "weights", "frozen_digest", "clip_norm", "inference", "why_no_inference")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    FROZEN_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    CLIP_NORM_FIELD_NUMBER: _ClassVar[int]
+    INFERENCE_FIELD_NUMBER: _ClassVar[int]
+    WHY_NO_INFERENCE_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    weights: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.TensorSpec]
+    frozen_digest: int
+    clip_norm: float
+    inference: InferenceSpec
+    why_no_inference: str
+    def __init__(self, version: _Optional[int] = ..., weights: _Optional[_Iterable[_Union[_tensor_pb2.TensorSpec, _Mapping]]] = ..., frozen_digest: _Optional[int] = ..., clip_norm: _Optional[float] = ..., inference: _Optional[_Union[InferenceSpec, _Mapping]] = ..., why_no_inference: _Optional[str] = ...) -> None: ...
+
+class InferenceSpec(_message.Message):
+    __slots__ = ("graph", "examples_tensor_name", "weight_feeds", "constant_feeds", "outputs", "batch_size", "needs_full_batches", "collection_uri")
+    class Classes(_message.Message):
+        __slots__ = ("names", "axis", "threshold")
+        NAMES_FIELD_NUMBER: _ClassVar[int]
+        AXIS_FIELD_NUMBER: _ClassVar[int]
+        THRESHOLD_FIELD_NUMBER: _ClassVar[int]
+        names: _containers.RepeatedScalarFieldContainer[str]
+        axis: int
+        threshold: float
+        def __init__(self, names: _Optional[_Iterable[str]] = ..., axis: _Optional[int] = ..., threshold: _Optional[float] = ...) -> None: ...
+    class Output(_message.Message):
+        __slots__ = ("name", "tensor", "classes")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        TENSOR_FIELD_NUMBER: _ClassVar[int]
+        CLASSES_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        tensor: _tensor_pb2.TensorSpec
+        classes: InferenceSpec.Classes
+        def __init__(self, name: _Optional[str] = ..., tensor: _Optional[_Union[_tensor_pb2.TensorSpec, _Mapping]] = ..., classes: _Optional[_Union[InferenceSpec.Classes, _Mapping]] = ...) -> None: ...
+    class WeightFeedsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    GRAPH_FIELD_NUMBER: _ClassVar[int]
+    EXAMPLES_TENSOR_NAME_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FEEDS_FIELD_NUMBER: _ClassVar[int]
+    CONSTANT_FEEDS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
+    NEEDS_FULL_BATCHES_FIELD_NUMBER: _ClassVar[int]
+    COLLECTION_URI_FIELD_NUMBER: _ClassVar[int]
+    graph: bytes
+    examples_tensor_name: str
+    weight_feeds: _containers.ScalarMap[str, str]
+    constant_feeds: _containers.RepeatedScalarFieldContainer[str]
+    outputs: _containers.RepeatedCompositeFieldContainer[InferenceSpec.Output]
+    batch_size: int
+    needs_full_batches: bool
+    collection_uri: str
+    def __init__(self, graph: _Optional[bytes] = ..., examples_tensor_name: _Optional[str] = ..., weight_feeds: _Optional[_Mapping[str, str]] = ..., constant_feeds: _Optional[_Iterable[str]] = ..., outputs: _Optional[_Iterable[_Union[InferenceSpec.Output, _Mapping]]] = ..., batch_size: _Optional[int] = ..., needs_full_batches: bool = ..., collection_uri: _Optional[str] = ...) -> None: ...
 
 class AggregationConfig(_message.Message):
     __slots__ = ("secure_aggregation", "tf_v1_checkpoint_aggregation", "federated_compute_checkpoint_aggregation")
