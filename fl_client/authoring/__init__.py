@@ -33,6 +33,8 @@ class BuiltPlan:
     """False if the plan has its GraphDef alone: the model is PyTorch's, or TensorFlow's converter failed on it."""
     checked: bool = False
     """Whether a step of the plan was compared with the model's own framework. A plan that differs is never written."""
+    can_predict: bool = False
+    """Whether the plan has an inference graph, for `Predictor`. If not, the build has logged why."""
 
 
 def build_plan(
@@ -74,7 +76,8 @@ def build_plan(
     preprocess: Callable[[Any], Any] | None = None,
     check_examples: Any = None,
     task: str | None = None,
-    labels: str | Sequence[str] | None = None,
+    labels: str | Sequence[str] | Mapping[str, str | Sequence[str]] | None = None,
+    defaults: Mapping[str, Any] | None = None,
     lora: int | None = None,
     lora_targets: str | Sequence[str] | None = None,
     max_length: int | None = None,
@@ -134,7 +137,10 @@ def build_plan(
             By default they are made up.
         task: What a pretrained model is to learn: `text-classification`, `causal-lm` or `image-classification`.
             It decides the features, the loss and the metrics.
-        labels: The classes of a pretrained model's task, as examples name them. By default the model's own.
+        labels: The classes in order, for examples that hold their label as text; for several outputs, a dict of
+            those by output. A pretrained model has its own by default.
+        defaults: By feature, the value for an example that lacks it: one for all its places, or a list with one
+            for each.
         lora: The rank of an adapter. Only that and the head are then trained.
         lora_targets: The ends of the names of the layers to adapt.
         max_length: The most tokens of a text.
@@ -145,15 +151,14 @@ def build_plan(
     built = _build(**locals())
     publishing.publish_files(output, built.files.items())
     plan, checkpoint, server_plan, server_state = (Path(output) / name for name in built.files)
-    return BuiltPlan(
-        plan, checkpoint, server_plan, server_state, built.unsupported_ops, built.has_tflite, built.checked
-    )
+    facts = built.unsupported_ops, built.has_tflite, built.checked, built.can_predict
+    return BuiltPlan(plan, checkpoint, server_plan, server_state, *facts)
 
 
 def _build(model: Any, sample_input: Any, **arguments: Any) -> "Built":
     is_pretrained = hub.is_pretrained(model)
-    defaults = {"embed_frozen": is_pretrained, "label": "label" if is_pretrained else "y"}
-    arguments |= {name: default for name, default in defaults.items() if arguments[name] is None}
+    by_model = {"embed_frozen": is_pretrained, "label": "label" if is_pretrained else "y"}
+    arguments |= {name: default for name, default in by_model.items() if arguments[name] is None}
     recipe = Recipe(**{name: arguments[name] for name in attrs.fields_dict(Recipe)})
     settings = {name: arguments[name] for name in attrs.fields_dict(Settings) if arguments[name] is not None}
     if sample_input is not None and (is_pretrained or not is_module(model)):
@@ -165,7 +170,7 @@ def _build(model: Any, sample_input: Any, **arguments: Any) -> "Built":
         from fl_client.authoring.hub.building import build
 
         return build(model, Settings(**settings), recipe)
-    for name in settings:
+    for name in (each for each in settings if each != "labels"):
         raise InvalidArgumentError(
             f"--{name.replace('_', '-')} ({name}=) is for a pretrained model: hf://NAME, or such a folder."
         )

@@ -9,8 +9,6 @@ from fl_client.authoring.clipping import clip_jointly
 from fl_client.authoring.graphs import ops
 from fl_client.authoring.graphs.graph import Symbol
 
-CLIP_NORM = "clip_norm"
-"""In the state and the clients' checkpoint."""
 UNCLIPPED = "unclipped"
 """In the update: the paper's bit, centred."""
 BIT_BOUND = 0.5

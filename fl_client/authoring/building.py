@@ -15,6 +15,8 @@ from fl_client.authoring.front_end import FrontEnd
 from fl_client.authoring.graphs import ops
 from fl_client.authoring.graphs.evaluation import evaluate
 from fl_client.authoring.graphs.graph import Symbol
+from fl_client.authoring.inference import describe_model
+from fl_client.authoring.inference_check import check_inference
 from fl_client.authoring.recipe import Recipe
 from fl_client.authoring.server_graphs import first_state, server_plan
 from fl_client.common.errors import InvalidArgumentError
@@ -35,6 +37,7 @@ class Built:
     unsupported_ops: tuple[str, ...]
     has_tflite: bool
     checked: bool
+    can_predict: bool
 
 
 def build(front_end: FrontEnd, reference_for: Callable[[Mapping[str, Tensor]], Reference], recipe: Recipe) -> Built:
@@ -43,7 +46,10 @@ def build(front_end: FrontEnd, reference_for: Callable[[Mapping[str, Tensor]], R
     plan, tflite_fault = front_end.client_plan(client.graph, client.phase)
     reference = reference_for(client.frozen.values() if recipe.frozen_dtype == "int8" else {})
     step = recipe.clip_norm / client.quantizer.steps_per_norm if client.quantizer and recipe.clip_norm else 0.0
-    check = Check(reference, recipe, client.checkpoint, functools.partial(_update, front_end, client, recipe), step)
+    read_update = functools.partial(_update, front_end, client, recipe)
+    check = Check(reference, recipe, client.checkpoint, read_update, front_end.label_texts, step)
+    model = plan.phase.tensorflow_spec.model
+    model.CopyFrom(describe_model(front_end, client, recipe))
 
     candidate = Candidate(serialize_plan(plan))
     verdict = check.verdict(candidate)
@@ -57,8 +63,19 @@ def build(front_end: FrontEnd, reference_for: Callable[[Mapping[str, Tensor]], R
             f"The plan does not compute what {reference.name} does, so it was not written: {verdict.fault}. "
             "Replace the layer, loss or metric behind that, and please report the model as a fault of fl-client."
         )
-    lacking = (op for op, support in candidate.supports.items() if support not in (Support.NATIVE, Support.LITERT))
-    unsupported = tuple(op for op in lacking if not any(op in each for each in _OPS_OF_EXTRAS.values()))
+    content, unsupported = candidate.content, _needing_tensorflow(candidate.supports)
+    if model.HasField("inference"):
+        outcome = check_inference(candidate, client.checkpoint, check, reference, recipe)
+        if outcome.fault:
+            model.ClearField("inference")
+            model.why_no_inference = outcome.fault
+            content = serialize_plan(plan)
+        elif outcome.skipped and not verdict.skipped:
+            _log.warning("The plan's predictions were not compared with %s's: %s", reference.name, outcome.skipped)
+        if not unsupported and (lacking := _needing_tensorflow(outcome.supports)):
+            _log.warning("A device without TensorFlow cannot predict, for lack of these ops: %s.", ", ".join(lacking))
+    if not model.HasField("inference"):
+        _log.warning("The plan runs, but a device cannot predict with it. %s", model.why_no_inference)
     if tflite_fault:
         _log.warning(
             "The plan has its GraphDef alone, which fl-client runs but a TFLite-only client does not, because "
@@ -73,12 +90,23 @@ def build(front_end: FrontEnd, reference_for: Callable[[Mapping[str, Tensor]], R
     if unsupported:
         _log.warning("A device without TensorFlow cannot run these ops of the plan: %s.", ", ".join(unsupported))
     files = {
-        "plan.pb": candidate.content,
+        "plan.pb": content,
         "checkpoint.ckp": checkpoints.encode(client.checkpoint),
         "server_plan.pb": serialize_plan(server_plan(front_end, client, plan, recipe)),
         "server_state.ckp": checkpoints.encode(first_state(front_end, client, recipe)),
     }
-    return Built(files, unsupported, has_tflite=bool(plan.tflite_graph), checked=not verdict.skipped)
+    return Built(
+        files,
+        unsupported,
+        has_tflite=bool(plan.tflite_graph),
+        checked=not verdict.skipped,
+        can_predict=model.HasField("inference"),
+    )
+
+
+def _needing_tensorflow(supports: Mapping[str, Support]) -> tuple[str, ...]:
+    lacking = (op for op, support in supports.items() if support not in (Support.NATIVE, Support.LITERT))
+    return tuple(op for op in lacking if not any(op in each for each in _OPS_OF_EXTRAS.values()))
 
 
 def _update(front_end: FrontEnd, client: ClientGraph, recipe: Recipe, result: RunResult) -> dict[str, Tensor]:

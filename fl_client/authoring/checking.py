@@ -37,7 +37,7 @@ _SPREADS = 4
 """How much further than a nudge moves the framework's own result the plan's may be from it."""
 _EXAMPLE_COUNTS = (0, 64, 1024)
 """Beyond what the reference asks for, since `preprocess` may filter or drop a short batch."""
-_RANDOM_OPS = {
+RANDOM_OPS = {
     *("RandomUniform", "RandomUniformInt", "RandomStandardNormal", "TruncatedNormal", "RandomShuffle"),
     *("Multinomial", "RandomGamma", "RandomPoissonV2", "RandomDataset", "RandomDatasetV2"),
 }
@@ -79,6 +79,9 @@ class Reference(Protocol):
         A delta is a float exactly if its weight is. The model is left as it was. Raises `Unusable`.
         If `is_hasty`, it may take a short cut that is not right for every model: no plan is failed on that alone.
         """
+
+    def predictions(self, examples: Sequence[bytes], *, is_hasty: bool) -> dict[str, Tensor]:
+        """The model's outputs in inference mode for the examples' first batch, by name. Otherwise like `round`."""
 
     def describe(self, weight: str) -> str:
         """The framework's name for one of the checkpoint's tensors."""
@@ -122,6 +125,7 @@ class Check:
     _checkpoint: Mapping[str, Tensor]
     _read: Callable[[RunResult], Mapping[str, Tensor]]
     """Gives a run's deltas and metrics, however the plan encodes them."""
+    _label_texts: Mapping[str, Sequence[str]]
     _quantization_step: float = 0.0
     _rounds: dict[Any, dict[str, Tensor]] = attrs.field(factory=dict, init=False)
     _given: list[bytes] = attrs.field(factory=list, init=False)
@@ -163,7 +167,7 @@ class Check:
         copies = not is_first and any(op.startswith(_SHUFFLE_OPS) for op in plan.supports)
         failures: list[Unusable] = []
         for extra in _EXAMPLE_COUNTS:
-            for examples in self._choices(plan, self._reference.example_count + extra, seed=0 if is_first else 1):
+            for examples in self.choices(plan, self._reference.example_count + extra, seed=0 if is_first else 1):
                 trial = _Trial(tuple(examples[:1] * len(examples) if copies else examples), is_hasty=is_first)
                 try:
                     self._expected(trial, None)
@@ -174,13 +178,14 @@ class Check:
                 break
         raise next((each for each in failures if not isinstance(each, NoBatch)), failures[0])
 
-    def _choices(self, plan: Candidate, count: int, seed: int) -> Iterator[list[bytes]]:
+    def choices(self, plan: Candidate, count: int, seed: int) -> Iterator[list[bytes]]:
+        """Lists of examples, in the order to try them."""
         if self._recipe.check_examples is not None:
             yield self._given_examples(plan)[:count]
             return
         features = plan.graph.subgraph.analysis.features
         for integers in INTEGER_CHOICES:
-            yield made_up_examples(features, count, integers, self._reference.words, seed)
+            yield made_up_examples(features, count, integers, self._reference.words, self._label_texts, seed)
 
     def _given_examples(self, plan: Candidate) -> list[bytes]:
         """Read once, since they may come from an iterator."""
@@ -220,8 +225,8 @@ class Check:
         got, expected = self._read(result), self._expected(trial, None)
         # A weight that one side leaves alone has no delta there.
         names = dict.fromkeys([*expected, *(name for name in got if name.startswith(DELTA_PREFIX))])
-        errors = {name: _distance(got.get(name, 0), expected.get(name, 0)) for name in names}
-        largest = max((_distance(x, 0) for name, x in expected.items() if name.startswith(DELTA_PREFIX)), default=0.0)
+        errors = {name: distance(got.get(name, 0), expected.get(name, 0)) for name in names}
+        largest = max((distance(x, 0) for name, x in expected.items() if name.startswith(DELTA_PREFIX)), default=0.0)
         excess = {name: errors[name] - self._allowance(name, expected.get(name, 0), largest) for name in names}
         # Rounding can tip a ReLU or the sign of a vanishing gradient, and deep networks magnify it. Nudges in two
         # opposite directions show how far it moves the framework's own result.
@@ -233,7 +238,7 @@ class Check:
                     nudged = self._expected(trial, nudge)
                 except Unusable:
                     continue
-                spreads = {name: _distance(nudged.get(name, 0), expected.get(name, 0)) for name in wrong}
+                spreads = {name: distance(nudged.get(name, 0), expected.get(name, 0)) for name in wrong}
                 wrong = [name for name in wrong if excess[name] > _SPREADS * spreads[name]]
         if not wrong:
             return None
@@ -243,19 +248,23 @@ class Check:
             what = f"its change in {self._reference.describe(name.removeprefix(DELTA_PREFIX))}"
         return (
             f"{what} differs from {self._reference.name}'s by {errors[name]:.2g}, "
-            f"where that is at most {_distance(expected.get(name, 0), 0):.2g}"
+            f"where that is at most {distance(expected.get(name, 0), 0):.2g}"
         )
 
     def _allowance(self, name: str, expected: Any, largest_delta: float) -> float:
-        tolerance = max(_TOLERANCE, 8 * self._reference.epsilon)
+        tolerance = tolerance_of(self._reference)
         if not name.startswith(DELTA_PREFIX):
-            return tolerance * (_distance(expected, 0) + 0.01)
+            return tolerance * (distance(expected, 0) + 0.01)
         # A delta is the difference of two rounded weights, and a gradient that should be zero is the others' noise.
-        rounding = 4 * _FLOAT32_EPSILON * _distance(self._checkpoint.get(name.removeprefix(DELTA_PREFIX), 0), 0)
-        return tolerance * (_distance(expected, 0) + 0.01 * largest_delta) + rounding + 2 * self._quantization_step
+        rounding = 4 * _FLOAT32_EPSILON * distance(self._checkpoint.get(name.removeprefix(DELTA_PREFIX), 0), 0)
+        return tolerance * (distance(expected, 0) + 0.01 * largest_delta) + rounding + 2 * self._quantization_step
 
 
-def _distance(a: Any, b: Any) -> float:
+def tolerance_of(reference: Reference) -> float:
+    return max(_TOLERANCE, 8 * reference.epsilon)
+
+
+def distance(a: Any, b: Any) -> float:
     """The largest difference. NaN equals only NaN, which a metric may well be."""
     with np.errstate(invalid="ignore"):
         difference = np.abs(np.subtract(a, b, dtype=np.result_type(a, b, np.float32)))
@@ -269,4 +278,4 @@ def _unseeded_ops(plan: Candidate) -> list[str]:
     """Those of the model and of `preprocess`. The main graph's own only round the update."""
     main = plan.graph.subgraph.graph
     own = {node for node in main.nodes if node.op == "RandomUniform"}
-    return [node.op for node in main.all_nodes() if node.op in _RANDOM_OPS and node not in own]
+    return [node.op for node in main.all_nodes() if node.op in RANDOM_OPS and node not in own]

@@ -6,7 +6,6 @@ import attrs
 import numpy as np
 
 from fl_client.authoring import graph_parts, totals
-from fl_client.authoring.adaptive_clipping import CLIP_NORM
 from fl_client.authoring.deltas import weighted_deltas
 from fl_client.authoring.front_end import SEED_PREFIX, FrontEnd
 from fl_client.authoring.frozen import FrozenWeights
@@ -16,9 +15,10 @@ from fl_client.authoring.local_data import batches_of_round
 from fl_client.authoring.loop import run_steps
 from fl_client.authoring.quantization import Quantizer
 from fl_client.authoring.recipe import Recipe
-from fl_client.authoring.schedules import ROUND, rate_factor
+from fl_client.authoring.schedules import rate_factor
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.tensors import Tensor
+from fl_client.plan.state_names import CLIP_NORM, ROUND
 from fl_client.plan.update_names import SECURE_PREFIX
 from fl_client.proto import plan_pb2
 

@@ -11,8 +11,12 @@ from typing import Any
 import tensorflow as tf
 
 _TOKEN_PREFIX = b"fl-client:"
-_DTYPES = {"ExternalDataset": ([tf.string, tf.string], tf.variant), "CheckNumerics": ([tf.float32], tf.float32)}
-"""Of the inputs and the output. The converter knows CheckNumerics, but drops it."""
+_DTYPES = {
+    "ExternalDataset": ([tf.string, tf.string], [tf.variant]),
+    "CheckNumerics": ([tf.float32], [tf.float32]),
+    "Assert": ([tf.bool, tf.string], []),
+}
+"""Of the inputs and the outputs. The converter knows CheckNumerics and Assert, but drops them."""
 
 OUTPUT_NAMES = {
     "CRC32": "checksum",
@@ -53,12 +57,12 @@ def put_stand_ins(nodes: Iterable[Any]) -> None:
     """Hides the recipe's own such nodes from the converter."""
     for node in nodes:
         if node.op in _DTYPES:
-            token, (inputs, output) = _token(node), _DTYPES[node.op]
+            token, (inputs, outputs) = _token(node), _DTYPES[node.op]
             node.op = "PyFunc"
             node.ClearField("attr")
             node.attr["token"].s = token
             node.attr["Tin"].list.type.extend(dtype.as_datatype_enum for dtype in inputs)
-            node.attr["Tout"].list.type.append(output.as_datatype_enum)
+            node.attr["Tout"].list.type.extend(dtype.as_datatype_enum for dtype in outputs)
 
 
 def real_node(py_func: Any) -> Any:

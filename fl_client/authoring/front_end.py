@@ -1,6 +1,6 @@
 """What the recipe needs from a framework, and the names that the two share."""
 
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any, NamedTuple, Protocol
 
 from fl_client.authoring.graphs.datasets import Dataset
@@ -8,10 +8,9 @@ from fl_client.authoring.graphs.graph import Graph, Symbol
 from fl_client.common.tensors import Tensor
 from fl_client.proto import plan_pb2
 
-WEIGHT_PREFIX = "model/"
-"""Before the position of a weight that has no name of its own."""
 NOTES_PREFIX = "notes/"
 SEED_PREFIX = "seed/"
+ONLY_OUTPUT = ""
 LOSS_TOTAL = "totals/loss"
 EXAMPLE_COUNT = "totals/examples"
 
@@ -42,7 +41,7 @@ class Converted(NamedTuple):
 
 
 class FrontEnd(Protocol):
-    """A model with its loss, metrics and optimizer. Each method adds its ops to the current graph."""
+    """A model with its loss, metrics and optimizer. Its methods add their ops to the current graph."""
 
     checkpoint: Mapping[str, Tensor]
     """The model's weights and random seeds before the first round."""
@@ -54,6 +53,8 @@ class FrontEnd(Protocol):
     """The axis of a weight's channels, where that is not its last: an embedding's channels are its rows."""
     notes: Mapping[str, Tensor]
     """What the server's state is to keep for an export."""
+    label_texts: Mapping[str, Sequence[str]]
+    """For each feature that is known to hold a label as text, the classes."""
 
     def batches(self, examples: Dataset) -> Dataset:
         """A dataset of batches, from one of serialized examples."""
@@ -72,6 +73,12 @@ class FrontEnd(Protocol):
 
     def metrics(self, totals: Mapping[str, Symbol]) -> dict[str, Symbol]:
         """The metrics for totals, be they one client's or the sum of a round's."""
+
+    def predictions(self, weights: Mapping[str, Symbol], batch: Any) -> dict[str, Symbol]:
+        """The model's outputs in inference mode, by name. One that is all that it returns is called `ONLY_OUTPUT`."""
+
+    def classes(self) -> Mapping[str, plan_pb2.InferenceSpec.Classes]:
+        """For each of those outputs that is known to score classes."""
 
     def scheduled(self, schedule: Callable[[Any], Any], finished_rounds: Symbol) -> Symbol:
         """The float32 scalar that a user's function makes of an int32 one."""

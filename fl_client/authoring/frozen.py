@@ -1,5 +1,6 @@
 """Frozen weights as part of the plan: constant inputs, which neither of its graphs holds."""
 
+import copy
 import hashlib
 from collections.abc import Mapping
 
@@ -11,9 +12,6 @@ from fl_client.authoring.graphs.graph import Symbol
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.tensors import Tensor, describe, dtype_number, shape_to_proto
 from fl_client.proto import plan_pb2
-
-DIGEST = "frozen_digest"
-"""In the server's state, which is of no use with other frozen weights than those that it was trained on."""
 
 _PREFIX = "frozen/"
 _INT8_LIMIT = 127
@@ -64,6 +62,16 @@ class FrozenWeights:
         feed = ops.placeholder(value.dtype, value.shape, _PREFIX + name)
         self._constants[feed.name] = value
         return feed
+
+    def in_current_graph(self) -> "FrozenWeights":
+        """The same weights for another graph of the plan, whose placeholders get the same names."""
+
+        def again(feeds: Mapping[str, Symbol]) -> dict[str, Symbol]:
+            return {key: ops.placeholder(x.dtype, x.shape, x.name.removesuffix(":0")) for key, x in feeds.items()}
+
+        twin = copy.copy(self)
+        twin._feeds, twin._scale_feeds = again(self._feeds), again(self._scale_feeds)
+        return twin
 
     def read(self) -> dict[str, Symbol]:
         """The weights as tensors. Within a step, a runtime can fuse an int8 weight's scaling into what uses it."""

@@ -1,11 +1,11 @@
 """Examples for a plan whose features are known, but not their meaning."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from fl_client.common.tensors import STRING
+from fl_client.common.tensors import STRING, strings
 from fl_client.datasets.features import FeatureSpec
 from fl_client.stores.tables.examples import serialize
 
@@ -15,17 +15,22 @@ _VARYING_SIZE = 2
 
 
 def made_up_examples(
-    features: Sequence[FeatureSpec], count: int, integers: Sequence[int], words: Sequence[str], seed: int
+    features: Sequence[FeatureSpec],
+    count: int,
+    integers: Sequence[int],
+    words: Sequence[str],
+    label_texts: Mapping[str, Sequence[str]],
+    seed: int,
 ) -> list[bytes]:
-    """Floats lie between 0 and 1, which suits every label. Texts are among `words`, or else are numerals."""
+    """Floats lie between 0 and 1, which suits every label. Other texts than labels are `words`, or else numerals."""
     rng = np.random.default_rng(seed)
-    texts = np.array([str(each).encode() for each in words or integers], STRING)
 
     def values(feature: FeatureSpec) -> Any:
         shape = [_VARYING_SIZE if size < 0 else size for size in feature.shape]
         if feature.dtype.kind == "f":
             drawn = rng.uniform(0.05, 0.95, shape)
         else:
+            texts = strings(str(each).encode() for each in label_texts.get(feature.name) or words or integers)
             drawn = np.array(rng.choice(texts if feature.dtype == STRING else integers, shape), feature.dtype)
         return [np.ravel(step) for step in drawn] if feature.layout == "sequence" else np.ravel(drawn)
 

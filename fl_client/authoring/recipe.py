@@ -8,6 +8,7 @@ from typing import Any, Literal
 import attrs
 from attrs.validators import optional
 
+from fl_client.authoring.class_names import Labels, as_labels
 from fl_client.common import validators
 from fl_client.common.errors import InvalidArgumentError
 
@@ -95,6 +96,10 @@ class Recipe:
     withhold_metrics: bool = attrs.field(validator=validators.one_of(True, False))
     collection: str
     label: str
+    labels: Labels = attrs.field(converter=as_labels)
+    defaults: Mapping[str, Any] | None = attrs.field(
+        validator=validators.must_be("a dict of values by feature", lambda x: x is None or isinstance(x, Mapping))
+    )
     label_dtype: str | Mapping[str, str] | None
     label_shape: Sequence[int | None] | Mapping[str, Sequence[int | None]] | None
     preprocess: Callable[[Any], Any] | None

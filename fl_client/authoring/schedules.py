@@ -12,9 +12,6 @@ from fl_client.authoring.graphs.graph import Symbol
 from fl_client.authoring.recipe import Decay
 from fl_client.common.errors import InvalidArgumentError
 
-ROUND = "round"
-"""In the state: how many rounds have changed the model. Clients get it if their rate or their order follows it."""
-
 
 def rate_factor(
     front_end: FrontEnd, rate: float | Callable[[Any], Any] | None, decay: Decay | None, finished_rounds: Any

@@ -6,17 +6,16 @@ import numpy as np
 from google.protobuf import any_pb2
 
 from fl_client.authoring import graph_parts, server_optimizer, totals
-from fl_client.authoring.adaptive_clipping import CLIP_NORM, UNCLIPPED, next_norm
+from fl_client.authoring.adaptive_clipping import UNCLIPPED, next_norm
 from fl_client.authoring.client_graph import ClientGraph, clipping_norm
 from fl_client.authoring.front_end import NOTES_PREFIX, SEED_PREFIX, FrontEnd
-from fl_client.authoring.frozen import DIGEST
 from fl_client.authoring.graph_parts import string_feed, tensor_spec
 from fl_client.authoring.graphs import ops
 from fl_client.authoring.graphs.graph import Graph, Spec, Symbol
 from fl_client.authoring.noise import noisy_means
 from fl_client.authoring.recipe import Recipe
-from fl_client.authoring.schedules import ROUND
 from fl_client.common.tensors import Tensor, is_float
+from fl_client.plan.state_names import CLIP_NORM, DIGEST, ROUND
 from fl_client.plan.update_names import DELTA_PREFIX, SECURE_PREFIX, WEIGHT
 from fl_client.proto import plan_pb2
 

@@ -11,8 +11,9 @@ from fl_client.authoring.front_end import FrontEnd
 from fl_client.authoring.graphs import ops
 from fl_client.authoring.graphs.graph import Symbol
 from fl_client.authoring.recipe import Recipe
-from fl_client.authoring.schedules import ROUND, rate_factor
+from fl_client.authoring.schedules import rate_factor
 from fl_client.common.tensors import DType, Tensor
+from fl_client.plan.state_names import ROUND
 
 _BETA_1, _BETA_2, _TAU = 0.9, 0.99, 1e-3
 _DEFAULT_RATES = {"sgd": 1.0, "momentum": 1.0, "adagrad": 0.1, "adam": 0.01, "yogi": 0.01}

@@ -22,6 +22,7 @@ from fl_client.authoring.torch import is_module
 from fl_client.cli import by_output, console, hub_options, options
 from fl_client.cli.inspect import print_tensors
 from fl_client.cli.inspection import inspect_file
+from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.limits import Limits
 
 _OPTIONAL = (
@@ -93,6 +94,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--label", metavar="NAME", help="the feature that holds the label (default: y, or label for a pretrained model)"
     )
+    add(
+        "--default",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a feature's value where an example lacks it: one for all its places, or a list as [1,2]; repeatable",
+    )
     hub_options.add_arguments(parser)
     parser.set_defaults(**{name: (build_plan.__kwdefaults__ or {})[name] for name in _OPTIONAL})
 
@@ -101,6 +109,7 @@ def run(arguments: argparse.Namespace) -> int:
     built = build_plan(
         arguments.model,
         output=arguments.output,
+        defaults=_defaults(arguments.default),
         **by_output.keywords(arguments),
         **hub_options.keywords(arguments),
         **{name: getattr(arguments, name) for name in _OPTIONAL},
@@ -108,7 +117,7 @@ def run(arguments: argparse.Namespace) -> int:
     files = {name: str(path) for name, path in attrs.asdict(built).items() if isinstance(path, Path)}
     features = inspect_file(built.plan, Limits())["features"]
     if arguments.json:
-        facts = {"unsupported_ops": built.unsupported_ops, "has_tflite": built.has_tflite, "checked": built.checked}
+        facts = {name: getattr(built, name) for name in ("unsupported_ops", "has_tflite", "checked", "can_predict")}
         console.print_json({**files, "features": features, **facts})
         return 0
     framework = "PyTorch" if is_module(arguments.model) or is_pretrained(arguments.model) else "Keras"
@@ -119,7 +128,15 @@ def run(arguments: argparse.Namespace) -> int:
             ("graphs", "TFLite and GraphDef" if built.has_tflite else "GraphDef alone"),
             (f"checked against {framework}", "yes" if built.checked else "no"),
             ("runs without TensorFlow", verdict),
+            ("can predict", "yes" if built.can_predict else "no"),
         ]
     )
     print_tensors("features", features)
     return 0
+
+
+def _defaults(words: list[str]) -> dict[str, str] | None:
+    pairs = [word.partition("=") for word in words]
+    if not all(name and equals for name, equals, _ in pairs) or len({name for name, _, _ in pairs}) < len(pairs):
+        raise InvalidArgumentError("Give --default as NAME=VALUE, once for each feature that is to have one.")
+    return {name.strip(): value for name, _, value in pairs} or None

@@ -1,9 +1,11 @@
 """The flags of build-plan that describe a model's outputs: their losses, metrics, labels and weights."""
 
 import argparse
+import re
 from collections.abc import Callable
 from typing import Any
 
+from fl_client.authoring.hub import is_pretrained
 from fl_client.common.errors import InvalidArgumentError
 
 _FLAGS = {
@@ -28,6 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for flag, (metavar, text) in _FLAGS.items():
         several: Any = {"nargs": "+", "action": "extend"} if flag.endswith("metrics") else {"action": "append"}
         parser.add_argument(flag, default=[], metavar=metavar, help=text, **several)
+    parser.add_argument(
+        "--labels",
+        action="append",
+        default=[],
+        metavar="[OUTPUT=]A,B",
+        help="the classes in order, for labels that are text (default: numbers, or a pretrained model's own)",
+    )
     parser.add_argument("--check-examples", metavar="PATH", help="for the build's check (default: made up)")
 
 
@@ -42,8 +51,20 @@ def keywords(arguments: argparse.Namespace) -> dict[str, Any]:
         "class_weight": _one_each("--class-weight", arguments.class_weight, float),
         "label_dtype": _one_each("--label-dtype", arguments.label_dtype),
         "label_shape": _one_each("--label-shape", arguments.label_shape, _shape),
+        "labels": _labels(arguments.labels, is_pretrained(arguments.model)),
         "check_examples": arguments.check_examples,
     }
+
+
+def _labels(words: list[str], has_one_output: bool) -> str | dict[str, str] | None:
+    """A class's name may have an equals sign, as in `<=50K`, so only a plain word before the first names an output."""
+    if has_one_output:
+        return words[-1] if words else None
+    matches = [re.fullmatch(r"([\w.-]+)=(.*)", word) for word in words]
+    by_output = {match[1]: match[2] for match in matches if match}
+    if len(words) > 1 and len(by_output) < len(words):
+        raise InvalidArgumentError("Give --labels once, as A,B, or once for each output, as OUTPUT=A,B.")
+    return by_output or next(iter(words), None)
 
 
 def _grouped(flag: str, words: list[str]) -> list[str] | dict[str, list[str]]:

@@ -13,7 +13,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("a pretrained model, from hf://NAME or a folder").add_argument
     count = options.number(int, at_least=1)
     add("--task", choices=TASKS, metavar="TASK", help=", ".join(TASKS))
-    add("--labels", metavar="A,B", help="the classes, as examples name them (default: the model's own)")
     add("--lora", type=count, metavar="RANK", help="train an adapter and the head, and freeze the rest")
     add("--lora-targets", metavar="A,B", help="the layers to adapt (default: peft's choice, or else all)")
     add("--max-length", type=count, metavar="N", help=f"the most tokens of a text (default: {DEFAULT_MAX_LENGTH})")
@@ -21,4 +20,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `build_plan` for these flags."""
-    return {name: getattr(arguments, name) for name in attrs.fields_dict(Settings)}
+    return {name: getattr(arguments, name) for name in attrs.fields_dict(Settings) if name != "labels"}

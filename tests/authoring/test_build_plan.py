@@ -17,7 +17,7 @@ from fl_client.stores.tables.examples import example
 from tests.support import models
 from tests.support.cli import finish, in_process, start_command
 from tests.support.keras_oracle import SPARSE, assert_trains_like_keras, client_update, logits_loss
-from tests.support.paths import assert_update_matches
+from tests.support.paths import ROOT, assert_update_matches
 from tests.support.plans import succeeded
 
 pytestmark = pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")
@@ -132,7 +132,7 @@ def test_ops_that_a_device_lacks_are_reported(tmp_path, caplog):
     ("arguments", "problem"),
     [
         ({"model": "nowhere.keras"}, "no model at"),
-        ({"model": __file__}, "cannot load"),
+        ({"model": ROOT / "README.md"}, "cannot load"),
         ({"model": keras.Sequential([layers.Dense(1)])}, "no weights yet"),
         ({"loss": "nonsense"}, "'nonsense' as a loss"),
         ({"loss": None}, "loss is required"),

@@ -179,6 +179,19 @@ def test_a_labels_case_and_surrounding_spaces_do_not_count(project):
     assert got == clean
 
 
+@pytest.mark.parametrize("name", CASES)
+def test_the_predictor_gives_transformers_logits_without_labels(name, project):
+    built = project(name)
+    rows, feature = built.case.rows, "image" if "image" in built.case.rows[0] else "text"
+    predictor = fl_client.Predictor(built.folder / "plan.pb", checkpoint=built.folder / "checkpoint.ckp")
+    batch = built.batch(rows)
+    expected = built.trainable().eval()(**batch).logits.detach()
+    if built.case.task == "causal-lm":
+        expected *= batch["attention_mask"][..., None]
+    np.testing.assert_allclose(predictor.predict({feature: [row[feature] for row in rows]}), expected, atol=1e-4)
+    assert predictor.labels == (tuple(CLASSES) if built.case.classes else None)
+
+
 def test_an_unknown_label_is_an_error_that_does_not_quote_it(project, engine):
     result = project("bert").run([{"text": "private", "label": "secret"}], engine=engine)
     assert result.outcome is fl_client.Outcome.TENSORFLOW_ERROR

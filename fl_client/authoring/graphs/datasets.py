@@ -8,7 +8,7 @@ import numpy as np
 
 from fl_client.authoring.graphs import functions, nest
 from fl_client.authoring.graphs.graph import Spec, Symbol, convert, op, operation
-from fl_client.common.tensors import STRING, zeros
+from fl_client.common.tensors import STRING, Tensor, zeros
 
 
 @attrs.frozen
@@ -70,6 +70,12 @@ class Dataset:
             leaves[at] = output.with_shape(leaves[at].shape)
         return nest.pack_as(state, leaves)
 
+    def single_element(self) -> Any:
+        """The run fails if there is another number of them."""
+        outputs = operation("DatasetToSingleElement", self.handle, **_element_attributes(self.element_spec)).outputs
+        specs = nest.flatten(self.element_spec)
+        return nest.pack_as(self.element_spec, (x.with_shape(y.shape) for x, y in zip(outputs, specs, strict=True)))
+
     def _then(self, kind: str, element_spec: Any, *inputs: Any, **attributes: Any) -> "Dataset":
         handle = op(kind, self.handle, *inputs, **attributes, **_element_attributes(element_spec))
         return Dataset(handle.with_shape(()), element_spec)
@@ -81,25 +87,23 @@ def _element_attributes(element: Any) -> dict[str, Any]:
 
 
 def parse_examples(
-    serialized: Symbol, features: Mapping[str, Spec], padding: Mapping[str, int] | None = None
+    serialized: Symbol, features: Mapping[str, Spec], defaults: Mapping[str, Tensor] | None = None
 ) -> dict[str, Symbol]:
     """A batch of features, each float32, int64 or string.
 
-    One whose first size is None is padded to the longest, with its value in `padding` or else with zeros.
+    One whose first size is None is padded with zeros to the longest. Any other is required, unless it has a default.
     """
     names = sorted(features)
     shapes = [features[name].shape or () for name in names]
     nothing = zeros([0], STRING)
     # An empty default makes a feature required, and a scalar one is the padding.
-    defaults = [
-        np.array(padding[name], features[name].dtype)
-        if padding and name in padding
-        else zeros([] if None in shape else [0], features[name].dtype)
+    fillers = [
+        (defaults or {}).get(name, zeros([] if None in shape else [0], features[name].dtype))
         for name, shape in zip(names, shapes, strict=True)
     ]
     parsed = operation(
         "ParseExampleV2",
-        *(serialized, nothing, nothing, np.array([name.encode() for name in names], STRING), nothing, defaults),
+        *(serialized, nothing, nothing, np.array([name.encode() for name in names], STRING), nothing, fillers),
         dense_shapes=shapes,
         num_sparse=0,
         sparse_types=[],

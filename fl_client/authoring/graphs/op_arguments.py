@@ -33,6 +33,7 @@ Conv2DBackpropFilter Conv3DBackpropFilterV2 DepthwiseConv2dNativeBackpropFilter:
 Conv2DBackpropInput DepthwiseConv2dNativeBackpropInput: int32 T T -> output
 Conv3DBackpropInputV2: Tshape T T -> output
 Cumprod Cumsum: T Tidx -> out
+DatasetToSingleElement: handle -> components
 DecodeImage: string -> image
 Elu LeakyRelu Relu Relu6 Softplus: T -> activations
 ExpandDims: T Tdim -> output

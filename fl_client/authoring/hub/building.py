@@ -32,11 +32,11 @@ def build(model: PathLike, settings: Settings, recipe: Recipe) -> Built:
         pretrained = Pretrained.load(model, settings)
         task: Classification | CausalLanguageModeling
         if settings.task == CAUSAL_LM:
-            task = CausalLanguageModeling(pretrained.inputs)
+            task = CausalLanguageModeling(pretrained.inputs, recipe.defaults)
         elif recipe.label == pretrained.inputs.feature:
             raise InvalidArgumentError(f"The input is called {recipe.label!r}. Give the label another name: --label.")
         else:
-            task = Classification(pretrained.inputs, recipe.label, labels_of(pretrained.module.config))
+            task = Classification(pretrained.inputs, recipe.defaults, recipe.label, labels_of(pretrained.module.config))
         if settings.task != IMAGE_CLASSIFICATION:
             with explaining(f"The model cannot do {settings.task} from ids and a mask alone"), torch.no_grad():
                 _check_masking(pretrained, is_causal=settings.task == CAUSAL_LM)

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
 
 import attrs
 import numpy as np
 from attrs.validators import optional
 
+from fl_client.authoring.class_names import are_distinct, as_names
 from fl_client.common import validators
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.tensors import Tensor
@@ -21,31 +21,20 @@ DEFAULT_MAX_LENGTH = 256
 NOTE = "pretrained"
 
 
-def _names(given: Any) -> Any:
-    """From `a,b` or a sequence. A class may be a number, which a store spells out for a feature of text."""
-    if isinstance(given, str):
-        return tuple(name.strip() for name in given.split(","))
-    if isinstance(given, list | tuple | range):
-        return tuple(str(name) if isinstance(name, int) else name for name in given)
-    return given
-
-
 def _distinct(least: int) -> validators.Validator:
-    def is_valid(names: Any) -> bool:
-        are_names = isinstance(names, tuple) and all(isinstance(name, str) and name for name in names)
-        return are_names and least <= len(names) == len(set(names))
-
-    return validators.must_be(f"{least} or more names, each given once", is_valid)
+    return validators.must_be(f"{least} or more names, each given once", lambda names: are_distinct(names, least))
 
 
 @attrs.frozen(kw_only=True)
 class Settings:
-    """The arguments of `build_plan` that only a pretrained model has."""
+    """The arguments of `build_plan` that say how to prepare a pretrained model."""
 
     task: str = attrs.field(validator=validators.one_of(*TASKS))
-    labels: tuple[str, ...] | None = attrs.field(default=None, converter=_names, validator=optional(_distinct(2)))
+    labels: tuple[str, ...] | None = attrs.field(default=None, converter=as_names, validator=optional(_distinct(2)))
     lora: int | None = attrs.field(default=None, validator=optional(validators.count))
-    lora_targets: tuple[str, ...] | None = attrs.field(default=None, converter=_names, validator=optional(_distinct(1)))
+    lora_targets: tuple[str, ...] | None = attrs.field(
+        default=None, converter=as_names, validator=optional(_distinct(1))
+    )
     max_length: int | None = attrs.field(default=None, validator=optional(validators.whole_number(2)))
 
     def __attrs_post_init__(self) -> None:

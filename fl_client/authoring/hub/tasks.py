@@ -4,20 +4,22 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch.nn import functional
 
-from fl_client.authoring.graphs import ops
+from fl_client.authoring.class_names import ClassNames
+from fl_client.authoring.defaults import default_values
+from fl_client.authoring.front_end import ONLY_OUTPUT
 from fl_client.authoring.graphs.datasets import parse_examples
-from fl_client.authoring.graphs.graph import Spec, Symbol, control_dependencies, op, operation
+from fl_client.authoring.graphs.graph import Spec, Symbol
 from fl_client.authoring.hub.inputs import Inputs
+from fl_client.authoring.text_labels import look_up
 from fl_client.authoring.torch.task import Score
-from fl_client.common.tensors import INT64, STRING
+from fl_client.common.tensors import STRING
 from fl_client.proto.example_pb2 import Example, Feature
+from fl_client.proto.plan_pb2 import InferenceSpec
 from fl_client.stores.tables.examples import example
 
-_MOST_LISTED_LABELS = 20
 _IGNORED = -100
 """The target that `cross_entropy` skips."""
 
@@ -25,8 +27,13 @@ _IGNORED = -100
 class _Task:
     words: Sequence[str] = ()
 
-    def __init__(self, inputs: Inputs) -> None:
-        self.inputs, self.lengths = inputs, inputs.lengths
+    def __init__(
+        self, inputs: Inputs, defaults: Mapping[str, Any] | None, label_texts: Mapping[str, Sequence[str]]
+    ) -> None:
+        self.inputs, self.lengths, self.label_texts = inputs, inputs.lengths, label_texts
+        self.classes: Mapping[str, InferenceSpec.Classes] = {}
+        self._features = dict.fromkeys((inputs.feature, *label_texts), Spec(STRING, ()))
+        self._defaults = default_values(defaults, self._features, label_texts)
 
     @property
     def sample(self) -> Mapping[str, Any]:
@@ -42,42 +49,39 @@ class _Task:
         return {}
 
     def read(self, examples: Sequence[bytes]) -> dict[str, Any]:
-        return self.inputs.read(_strings(examples, self.inputs.feature))
+        return self.inputs.read(self._strings(examples, self.inputs.feature))
+
+    def _strings(self, examples: Sequence[bytes], name: str) -> list[bytes]:
+        features = (Feature.FromString(Example.FromString(x).features.serialized.get(name, b"")) for x in examples)
+        default = [self._defaults[name].item()] if name in self._defaults else []
+        values = [feature.strings.values or default for feature in features]
+        if any(len(each) != 1 for each in values):
+            raise ValueError(f"an example does not have one string as its {name}")
+        return [each[0] for each in values]
 
 
 class Classification(_Task):
-    def __init__(self, inputs: Inputs, label_feature: str, labels: Sequence[str]) -> None:
-        super().__init__(inputs)
-        self._label_feature, self._labels = label_feature, [label.encode() for label in labels]
-        plain = [label.strip().lower() for label in self._labels]
-        self._is_lenient = len(set(plain)) == len(plain)
-        """Whether ASCII case and surrounding spaces are ignored, as they are unless they tell two classes apart."""
-        self._spellings = plain if self._is_lenient else self._labels
+    def __init__(
+        self, inputs: Inputs, defaults: Mapping[str, Any] | None, label_feature: str, labels: Sequence[str]
+    ) -> None:
+        super().__init__(inputs, defaults, {label_feature: labels})
+        self._label_feature, self._names = label_feature, ClassNames(labels)
+        self.classes = {ONLY_OUTPUT: InferenceSpec.Classes(names=labels, axis=1)}
 
     def _made_up_label(self, position: int) -> dict[str, bytes]:
-        return {self._label_feature: self._labels[position % len(self._labels)]}
+        return {self._label_feature: self._names.names[position % len(self._names.names)].encode()}
 
     def parse(self, serialized: Symbol) -> dict[str, Symbol]:
-        parsed = parse_examples(serialized, dict.fromkeys((self.inputs.feature, self._label_feature), Spec(STRING, ())))
-        return self.inputs.prepare(parsed[self.inputs.feature]) | {"labels": self._classes(parsed[self._label_feature])}
-
-    def _classes(self, labels: Symbol) -> Symbol:
-        if self._is_lenient:
-            labels = op("StringLower", op("StringStrip", labels)).with_shape((None,))
-        matches = ops.equal(ops.reshape(labels, [-1, 1]), np.array(self._spellings, STRING))
-        listed = b", ".join(self._labels[:_MOST_LISTED_LABELS])
-        if len(self._labels) > _MOST_LISTED_LABELS:
-            listed += b" and %d more" % (len(self._labels) - _MOST_LISTED_LABELS)
-        message = b"an example's label is none of %s. Correct it, or build the plan with other --labels" % listed
-        are_known = ops.reduce_all(ops.reduce("Any", matches, [1]))
-        with control_dependencies([operation("Assert", are_known, [message], name="unknown_label")]):
-            return op("ArgMax", ops.cast(matches, INT64), 1).with_shape((None,))
+        parsed = parse_examples(serialized, self._features, self._defaults)
+        labels = look_up(self._names, parsed[self._label_feature])
+        return self.inputs.prepare(parsed[self.inputs.feature]) | {"labels": labels}
 
     def read(self, examples: Sequence[bytes]) -> dict[str, Any]:
-        labels = [x.strip().lower() if self._is_lenient else x for x in _strings(examples, self._label_feature)]
-        if not set(labels) <= set(self._spellings):
-            raise ValueError("a label is none of the plan's")
-        return super().read(examples) | {"labels": torch.tensor(list(map(self._spellings.index, labels)))}
+        labels = list(map(self._names.number_of, self._strings(examples, self._label_feature)))
+        return super().read(examples) | {"labels": torch.tensor(labels)}
+
+    def predict(self, module: Any, batch: Mapping[str, Any]) -> dict[str, Any]:
+        return {ONLY_OUTPUT: logits_of(module, batch)}
 
     def score(self, module: Any, batch: Mapping[str, Any]) -> Score:
         logits, labels = logits_of(module, batch), batch["labels"]
@@ -86,9 +90,15 @@ class Classification(_Task):
 
 
 class CausalLanguageModeling(_Task):
+    def __init__(self, inputs: Inputs, defaults: Mapping[str, Any] | None) -> None:
+        super().__init__(inputs, defaults, {})
+
     def parse(self, serialized: Symbol) -> dict[str, Symbol]:
-        feature = self.inputs.feature
-        return self.inputs.prepare(parse_examples(serialized, {feature: Spec(STRING, ())})[feature])
+        return self.inputs.prepare(parse_examples(serialized, self._features, self._defaults)[self.inputs.feature])
+
+    def predict(self, module: Any, batch: Mapping[str, Any]) -> dict[str, Any]:
+        """Zeros after a text's end, so that its row does not depend on the other texts."""
+        return {ONLY_OUTPUT: logits_of(module, batch).masked_fill(batch["attention_mask"].unsqueeze(-1) == 0, 0)}
 
     def score(self, module: Any, batch: Mapping[str, Any]) -> Score:
         """The mean over the batch's tokens, or 0 if none has a next one."""
@@ -108,11 +118,3 @@ def logits_of(module: Any, batch: Mapping[str, Any]) -> Any:
     arguments = {name: x for name, x in batch.items() if name != "labels"}
     without_cache = {"use_cache": False} if getattr(module.config, "use_cache", False) else {}
     return module(**arguments, **without_cache, return_dict=True).logits
-
-
-def _strings(examples: Sequence[bytes], name: str) -> list[bytes]:
-    features = (Feature.FromString(Example.FromString(each).features.serialized[name]) for each in examples)
-    values = [feature.strings.values for feature in features]
-    if any(len(each) != 1 for each in values):
-        raise ValueError(f"an example does not have one string as its {name}")
-    return [each[0] for each in values]

@@ -6,13 +6,15 @@ from typing import Any
 import tensorflow as tf
 
 from fl_client.authoring.capturing import new_graph, self_contained
-from fl_client.authoring.graphs import functions, nest
+from fl_client.authoring.graphs import functions, nest, ops
 from fl_client.authoring.graphs.attributes import StaticShape, dtype_from_number, dtype_number
-from fl_client.authoring.graphs.graph import Spec, Symbol, current
+from fl_client.authoring.graphs.graph import Graph, Spec, Symbol, current
 from fl_client.proto.graph_pb2 import GraphDef
 
 SCOPE = "keras"
 """What the names of TensorFlow's nodes begin with."""
+OWN_SCOPE = "fl_client"
+"""What those of our own nodes begin with, inside a function of TensorFlow's."""
 
 
 def spec_of(tensor: Any) -> Spec:
@@ -74,3 +76,19 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
     inputs, shapes = [*symbols, *inline(captures)], [spec_of(each).shape for each in traced.outputs]
     outputs = iter(functions.call(traced.name.decode(), inputs, shapes))
     return nest.map_structure(lambda x: x if isinstance(x, Symbol) else next(outputs), returned[-1])
+
+
+def on_tensor(function: Callable[[Symbol], Symbol], tensor: Any) -> Any:
+    """The other way round: applies a function of our own writer's symbols to one of TensorFlow's tensors."""
+    spec = spec_of(tensor)
+    with Graph() as graph:
+        argument = ops.placeholder(spec.dtype, spec.shape, "argument")
+        result = function(argument)
+    graph_def = tf.compat.v1.GraphDef.FromString(graph.graph_def().SerializeToString())
+
+    def imported(x: Any) -> Any:
+        (output,) = tf.import_graph_def(graph_def, {argument.name: x}, [result.name], name=OWN_SCOPE)
+        output.set_shape(result.shape)
+        return output
+
+    return tf.function(imported, autograph=False)(tensor) if tf.executing_eagerly() else imported(tensor)

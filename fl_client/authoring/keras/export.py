@@ -10,7 +10,6 @@ import numpy as np
 
 from fl_client import checkpoints
 from fl_client.authoring import frozen
-from fl_client.authoring.front_end import WEIGHT_PREFIX
 from fl_client.authoring.keras import litert
 from fl_client.authoring.keras.model import load, named_variables, stored_dtype, stored_value
 from fl_client.common import publishing
@@ -18,6 +17,7 @@ from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import PathLike
 from fl_client.common.limits import Limits
 from fl_client.common.tensors import Tensor, describe
+from fl_client.plan.state_names import DIGEST, WEIGHT_PREFIX
 
 _FIX = "Use the model that the plan was built from, and a server state of that plan."
 
@@ -40,7 +40,7 @@ def _trained_weights(model: Any, state: Mapping[str, Tensor]) -> list[tuple[Any,
     weights = {name: weight for name, weight in named_variables(model).items() if name.startswith(WEIGHT_PREFIX)}
     stored = {name: value for name, value in state.items() if name.startswith(WEIGHT_PREFIX)}
     missing = weights.keys() - stored.keys()
-    if stored.keys() - weights.keys() or (missing and frozen.DIGEST not in state):
+    if stored.keys() - weights.keys() or (missing and DIGEST not in state):
         raise InvalidArgumentError(f"The state holds {len(stored)} weights, but the model has {len(weights)}. {_FIX}")
     for name, value in stored.items():
         found = describe(value.dtype, value.shape)
@@ -49,10 +49,7 @@ def _trained_weights(model: Any, state: Mapping[str, Tensor]) -> list[tuple[Any,
             raise InvalidArgumentError(
                 f"Tensor {name!r} is {found}, but weight {weights[name].path} is {expected}. {_FIX}"
             )
-    if (
-        frozen.DIGEST in state
-        and frozen.digest({name: stored_value(weights[name]) for name in missing}) != state[frozen.DIGEST]
-    ):
+    if DIGEST in state and frozen.digest({name: stored_value(weights[name]) for name in missing}) != state[DIGEST]:
         raise InvalidArgumentError(f"The model's frozen weights are not those that the plan embeds. {_FIX}")
     return [(weights[name], value) for name, value in stored.items()]
 

@@ -6,10 +6,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from fl_client.authoring.keras.labels import is_shape, label_spec
+from fl_client.authoring.defaults import default_values
+from fl_client.authoring.graphs.graph import Spec
 from fl_client.authoring.keras.outputs import Outputs
 from fl_client.authoring.recipe import Recipe
+from fl_client.authoring.text_labels import TextLabel
 from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.tensors import dtype_name
 
 _AUTOMATIC_NAME = re.compile(r"(input_layer|input|keras_tensor)(_\d+)?")
 _ONLY_FOR_DEFAULT_PARSING = ("sample_weight", "label_shape")
@@ -24,6 +27,10 @@ def preprocessed(examples: Any, recipe: Recipe) -> Any:
                 f"preprocess does all the parsing, so {name} has no use. "
                 "Leave it out, and return (inputs, labels, sample_weights) batches."
             )
+    if recipe.defaults:
+        raise InvalidArgumentError(
+            "preprocess does all the parsing, so defaults has no use. Give its features a default_value instead."
+        )
     dataset = recipe.preprocess(examples)
     if isinstance(dataset, tf.data.Dataset):
         spec = dataset.element_spec
@@ -38,27 +45,27 @@ def preprocessed(examples: Any, recipe: Recipe) -> Any:
 class DefaultParser:
     """Parses a feature for each input, for each label, and for the sample weights."""
 
-    def __init__(
-        self, model: Any, recipe: Recipe, outputs: Outputs, losses: Sequence[Any], labelled: Sequence[bool]
-    ) -> None:
-        """`losses` and `labelled` have an entry for each output."""
+    def __init__(self, model: Any, recipe: Recipe, outputs: Outputs, labels: Sequence[Spec | TextLabel | None]) -> None:
+        """`labels` has an entry for each output."""
         self._model = model
         self._inputs = inputs_by_feature(model)
         self._features = {name: _feature(name, each.shape[1:], each.dtype) for name, each in self._inputs.items()}
         names = outputs.names if len(outputs) > 1 else [recipe.label]
-        self._labels = [name if is_needed else None for name, is_needed in zip(names, labelled, strict=True)]
+        self._labels = [None if label is None else name for name, label in zip(names, labels, strict=True)]
         self._weights = outputs.each(recipe.sample_weight, "sample_weight")
-        shape: Any = recipe.label_shape
-        shapes = [shape] * len(outputs) if is_shape(shape) else outputs.each(shape, "label_shape")
-        dtypes = outputs.each(recipe.label_dtype, "label_dtype")
-        for index, name in enumerate(self._labels):
-            if name is not None:
-                spec = label_spec(losses[index], outputs.specs[index], shapes[index], dtypes[index])
-                self._add(name, _feature(name, spec.shape.as_list(), spec.dtype.name), len(outputs))
+        self.label_texts: dict[str, Sequence[str]] = {}
+        for name, label in zip(names, labels, strict=True):
+            if isinstance(label, TextLabel):
+                self.label_texts[name], label = label.classes.names, label.feature
+            if label is not None:
+                self._add(name, _feature(name, label.shape or (), dtype_name(label.dtype)), len(outputs))
         for name in dict.fromkeys(filter(None, self._weights)):
             if not isinstance(name, str) or name in self._features:
                 raise InvalidArgumentError("sample_weight must name a feature that is neither an input nor a label.")
             self._features[name] = _feature(name, (), "float32")
+        specs = {name: _spec(feature) for name, feature in self._features.items()}
+        for name, value in default_values(recipe.defaults, specs, self.label_texts).items():
+            self._features[name] = self._features[name]._replace(default_value=value)
 
     def _add(self, label: str, feature: Any, outputs: int) -> None:
         if label in self._features:
@@ -115,3 +122,8 @@ def _feature(name: str, shape: Sequence[int | None], dtype: str) -> Any:
     if None in shape:  # padded with zeros to the longest in the batch
         return tf.io.FixedLenSequenceFeature(shape[1:], parsed, allow_missing=True)
     return tf.io.FixedLenFeature(shape, parsed)
+
+
+def _spec(feature: Any) -> Spec:
+    varying = (None,) if isinstance(feature, tf.io.FixedLenSequenceFeature) else ()
+    return Spec(feature.dtype.as_numpy_dtype, (*varying, *feature.shape))

@@ -44,6 +44,11 @@ def is_sparse(loss: Any) -> bool:
     return "sparse" in _names(loss)
 
 
+def splits_at_zero(loss: Any) -> bool:
+    """Whether it takes one score as the second class when that is positive, and not when it is above a half."""
+    return loss is not None and (getattr(loss, "from_logits", False) or "hinge" in _names(loss))
+
+
 def is_ctc(loss: Any) -> bool:
     loss = keras.losses.get(loss)
     return loss is keras.losses.ctc or isinstance(loss, keras.losses.CTC)

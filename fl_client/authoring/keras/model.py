@@ -10,9 +10,10 @@ import keras
 import numpy as np
 from keras import layers
 
-from fl_client.authoring.front_end import SEED_PREFIX, WEIGHT_PREFIX
+from fl_client.authoring.front_end import SEED_PREFIX
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.tensors import Tensor
+from fl_client.plan.state_names import WEIGHT_PREFIX
 
 _EPSILONS = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-23}
 _NOISE = re.compile(r"\x1b\[\dm|\[?\[?\{\{.*?\}\}\]?\]?|Error in user-defined function .*? Iterator::\S+|\[Op:\w+\].*")

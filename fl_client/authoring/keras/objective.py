@@ -3,7 +3,7 @@
 import functools
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -11,12 +11,14 @@ import tensorflow as tf
 
 from fl_client.authoring.class_weights import class_weight_table
 from fl_client.authoring.keras import features, losses, metrics
+from fl_client.authoring.keras.classes import OutputClasses
 from fl_client.authoring.keras.labels import weights_of_classes
 from fl_client.authoring.keras.logits import OutputAnalysis
 from fl_client.authoring.keras.model import layers_of, overrides, stateful_layers
 from fl_client.authoring.keras.outputs import Outputs, declared_outputs
 from fl_client.authoring.recipe import Recipe
 from fl_client.common.errors import InvalidArgumentError
+from fl_client.proto.plan_pb2 import InferenceSpec
 
 
 class Batch(NamedTuple):
@@ -60,6 +62,7 @@ class Objective:
         self._outputs, self._is_compiled = outputs, True
         self._loss = losses.resolve(loss, recipe.from_logits, self.analysis)
         self._model.compile(self._model.optimizer, self._loss, weights, jit_compile=False, auto_scale_loss=False)
+        self._classes = OutputClasses(outputs, recipe, self._loss, pairs_itself=self._pairs_itself)
 
     def _default_parser(self) -> features.DefaultParser:
         recipe, outputs = self._recipe, self._outputs
@@ -68,7 +71,20 @@ class Objective:
         weighted = metrics.by_output(recipe.weighted_metrics, outputs, "weighted_metrics")
         has_own_loss = recipe.loss is None and overrides(self._model, "compute_loss")
         labelled = [has_own_loss or any(uses) for uses in zip(each_loss, plain, weighted, strict=True)]
-        return features.DefaultParser(self._model, recipe, outputs, each_loss, labelled)
+        labels = [self._classes.label_of(at) if is_needed else None for at, is_needed in enumerate(labelled)]
+        self._classes.check_used(labelled)
+        return features.DefaultParser(self._model, recipe, outputs, labels)
+
+    @property
+    def label_texts(self) -> Mapping[str, Sequence[str]]:
+        return self._parser.label_texts if self._parser else {}
+
+    @property
+    def class_names(self) -> list[Sequence[str]]:
+        return list(filter(None, self._classes.names))
+
+    def classes(self) -> dict[str, InferenceSpec.Classes]:
+        return self._classes.descriptions()
 
     @property
     def optional_labels(self) -> list[str]:
@@ -115,6 +131,8 @@ class Objective:
             _, labels, weights = keras.utils.unpack_x_y_sample_weight(element)
         if self._parser or (len(self._outputs) > 1 and not self._pairs_itself):
             labels, weights = self._packed(labels, "the labels"), self._packed(weights, "the sample weights")
+        if self.class_names and labels is not None:
+            labels = self._outputs.pack(self._classes.encoded(self._each(labels, "the labels")))
         if self._class_weights is not None:
             if weights is not None or not tf.is_tensor(labels):
                 raise InvalidArgumentError(

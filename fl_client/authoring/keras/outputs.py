@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from fl_client.authoring.output_names import named_tensors
 from fl_client.common.errors import InvalidArgumentError
 
 
@@ -15,6 +16,8 @@ class Outputs:
         flat = keras.tree.flatten(tensors)
         self._structure = tensors
         self.specs = [None if each is None else tf.TensorSpec(each.shape, each.dtype) for each in flat]
+        self.by_prediction_name = named_outputs(model, tensors)
+        self.tensors = flat
         self.names: list[str] = sorted(tensors) if isinstance(tensors, Mapping) else getattr(model, "output_names", [])
         """Empty for a subclassed model that returns no dict."""
 
@@ -60,6 +63,14 @@ class Outputs:
 
 def _items(container: Any) -> Any:
     return container.values() if isinstance(container, Mapping) else container
+
+
+def named_outputs(model: Any, returned: Any) -> dict[str, Any]:
+    """By the names that predictions have: a dict's keys, or for a list the layers' names if they differ."""
+    names = getattr(model, "output_names", [])
+    if isinstance(returned, list | tuple) and len(set(names)) == len(returned) == len(keras.tree.flatten(returned)):
+        returned = dict(zip(names, returned, strict=True))
+    return named_tensors(returned, lambda x: tf.is_tensor(x) or isinstance(x, keras.KerasTensor))
 
 
 def declared_outputs(model: Any) -> Outputs:

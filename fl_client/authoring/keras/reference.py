@@ -10,7 +10,6 @@ import numpy as np
 import tensorflow as tf
 
 from fl_client.authoring.checking import MOST_STEPS, NoBatch, Nudge, Unusable
-from fl_client.authoring.front_end import WEIGHT_PREFIX
 from fl_client.authoring.keras.model import epsilon, layers_of, stored_value, summary
 from fl_client.authoring.keras.objective import Batch
 from fl_client.authoring.keras.optimizer import for_fit
@@ -18,6 +17,7 @@ from fl_client.authoring.keras.trainer import Trainer, example_count
 from fl_client.authoring.local_data import batches_of_round
 from fl_client.authoring.recipe import Recipe
 from fl_client.common.tensors import Tensor
+from fl_client.plan.state_names import WEIGHT_PREFIX
 from fl_client.plan.update_names import DELTA_PREFIX
 
 _FEW_EXAMPLES = 3
@@ -38,6 +38,8 @@ class KerasReference:
         self.epsilon = epsilon(self._model)
         lookups = layers_of(self._model, keras.layers.StringLookup)
         self.words: Sequence[str] = [word for each in lookups for word in each.get_vocabulary(False)[:_WORDS_PER_LAYER]]
+        if recipe.preprocess is not None and (classes := trainer.objective.class_names):
+            self.words = classes[0]  # there is no telling which of its features is the label
         last_batch = trainer.objective.batch_size or min(_FEW_EXAMPLES, recipe.batch_size)
         optimizer = getattr(recipe.optimizer, "inner_optimizer", recipe.optimizer)
         batches_per_step = getattr(optimizer, "gradient_accumulation_steps", None) or 1
@@ -47,12 +49,25 @@ class KerasReference:
         return self._trainer.variables[weight].path
 
     def round(self, examples: Sequence[bytes], nudge: Nudge | None, *, is_hasty: bool) -> dict[str, Tensor]:
-        try:
+        with self._explaining():
             dataset = tf.data.Dataset.from_tensor_slices(tf.constant(examples, tf.string))
             elements = _first_elements(batches_of_round(dataset, self._trainer.batches, self._recipe, 0, _shuffled))
             with self._borrowed_model(nudge) as start:
                 metrics = self._run(list(map(self._trainer.objective.unpack, elements)), eagerly=is_hasty)
                 return self._deltas(start) | {f"metrics/{name}": np.asarray(x) for name, x in metrics.items()}
+
+    def predictions(self, examples: Sequence[bytes], *, is_hasty: bool) -> dict[str, Tensor]:
+        with self._explaining():
+            dataset = tf.data.Dataset.from_tensor_slices(tf.constant(examples, tf.string))
+            (element,) = _first_elements(self._trainer.batches(dataset).take(1))
+            outputs = self._trainer.outputs if is_hasty else tf.function(self._trainer.outputs, autograph=False)
+            with self._borrowed_model(None):
+                return {name: np.asarray(x.numpy()) for name, x in outputs(element).items()}
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
         except Unusable:
             raise
         except Exception as error:  # the model and `preprocess` are the user's code

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from fl_client.authoring.capturing import new_graph
 from fl_client.authoring.custom_ops import custom_op
-from fl_client.authoring.front_end import EXAMPLE_COUNT, LOSS_TOTAL, SEED_PREFIX, WEIGHT_PREFIX, Adjustments, State
+from fl_client.authoring.front_end import EXAMPLE_COUNT, LOSS_TOTAL, SEED_PREFIX, Adjustments, State
 from fl_client.authoring.keras.model import (
     channel_axes,
     layers_of,
@@ -23,8 +23,10 @@ from fl_client.authoring.keras.model import (
 )
 from fl_client.authoring.keras.objective import Batch, Objective
 from fl_client.authoring.keras.optimizer import StatelessOptimizer
+from fl_client.authoring.keras.outputs import named_outputs
 from fl_client.authoring.recipe import Recipe
 from fl_client.common.errors import FlClientError, InvalidArgumentError
+from fl_client.plan.state_names import WEIGHT_PREFIX
 
 # The methods through which `fit` and `evaluate` go, and a plan does not.
 _BYPASSED_BY_ANY_PLAN = ("compile", "compute_metrics", "get_metrics_result", "_make_function")
@@ -174,9 +176,7 @@ class Trainer:
             *((variable, state.totals[name]) for name, variable in self._metric_variables().items()),
             *zip(self._optimizer_variables, state.optimizer, strict=True),
         ]
-        with tf.init_scope():
-            constants = [variable.numpy() for variable in self._constants]
-        values += zip(self._constants, constants, strict=True)
+        values += self._constant_values()
         count = example_count(self.objective.inputs(batch))
         for name in self.objective.optional_labels:
             count += _zero_if_present(name, batch[name])
@@ -221,9 +221,31 @@ class Trainer:
             results = {name: tf.convert_to_tensor(each.result()) for name, each in self.named_metrics.items()}
         return {"loss": loss} | results  # as in Keras, a model's own metric called "loss" replaces ours
 
-    def _forward(self, element: Any, *, training: bool) -> _Forward:
+    def predictions(self, weights: Mapping[str, Any], element: Any) -> dict[str, Any]:
+        """A recurrent layer's state starts from zero in each batch."""
+        given = self._in_own_dtypes(weights)
+        variables = {**self.variables, **self._metric_variables()}
+        values = [(x, given[name] if name in given else tf.zeros(x.shape, x.dtype)) for name, x in variables.items()]
+        with keras.StatelessScope([*values, *self._constant_values()]):
+            return self.outputs(element)
+
+    def outputs(self, element: Any) -> dict[str, Any]:
+        """The model's, in inference mode and by name."""
+        outputs = named_outputs(self.model, self._call(element, training=False))
+        if not all(isinstance(x, tf.Tensor) for x in outputs.values()):
+            raise InvalidArgumentError("The model returns a ragged or sparse tensor. Make it dense.")
+        return {name: tf.cast(x, tf.float32) if x.dtype == tf.bfloat16 else x for name, x in outputs.items()}
+
+    def _constant_values(self) -> list[tuple[Any, Any]]:
+        with tf.init_scope():
+            return [(variable, variable.numpy()) for variable in self._constants]
+
+    def _call(self, element: Any, *, training: bool) -> Any:
         mode = {"training": training} if self.model._call_has_training_arg else {}
-        returned = self.model(self.objective.inputs(element), **mode)
+        return self.model(self.objective.inputs(element), **mode)
+
+    def _forward(self, element: Any, *, training: bool) -> _Forward:
+        returned = self._call(element, training=training)
         batch = self.objective.unpack(element, returned)
         loss = self.model._compute_loss(batch.inputs, batch.labels, returned, batch.weights, training=training)
         return _Forward(batch, returned, loss)

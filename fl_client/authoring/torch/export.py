@@ -12,12 +12,13 @@ from fl_client import checkpoints
 from fl_client.authoring import frozen
 from fl_client.authoring.torch.source import load_module
 from fl_client.authoring.torch.tracing import state_of
-from fl_client.authoring.torch.trainer import is_free_name, stored_value
+from fl_client.authoring.torch.trainer import stored_value
 from fl_client.common import publishing
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import PathLike
 from fl_client.common.limits import Limits
 from fl_client.common.tensors import Tensor, describe
+from fl_client.plan.state_names import DIGEST, is_free_name
 
 _FIX = "Use the model that the plan was built from, and a server state of that plan."
 
@@ -43,13 +44,13 @@ def trained_state_dict(module: Any, state: Mapping[str, Tensor]) -> dict[str, An
     missing = [key for key in own if key not in stored]
     if strangers := [key for key in stored if key not in own]:
         raise InvalidArgumentError(f"The state holds {strangers[0]}, which the module lacks. {_FIX}")
-    if missing and frozen.DIGEST not in state:
+    if missing and DIGEST not in state:
         raise InvalidArgumentError(f"The state lacks the module's {missing[0]}. {_FIX}")
     for key, value in stored.items():
         found, expected = (describe(x.dtype, x.shape) for x in (value, stored_value(own[key])))
         if found != expected:
             raise InvalidArgumentError(f"The state's {key} is {found}, but the module's is {expected}. {_FIX}")
-    if frozen.DIGEST in state and frozen.digest({x: stored_value(own[x]) for x in missing}) != state[frozen.DIGEST]:
+    if DIGEST in state and frozen.digest({x: stored_value(own[x]) for x in missing}) != state[DIGEST]:
         raise InvalidArgumentError(f"The model's frozen weights are not those that the plan embeds. {_FIX}")
     values = {id(own[key]): torch.tensor(value) for key, value in stored.items()}
     return {key: values.get(id(x), x.detach()) for key, x in module.state_dict(keep_vars=True).items()}

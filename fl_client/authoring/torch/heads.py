@@ -8,8 +8,13 @@ from typing import Any
 import attrs
 import torch
 
+from fl_client.authoring.class_names import ClassNames
+from fl_client.authoring.graphs.graph import Spec
+from fl_client.authoring.text_labels import TextLabel
 from fl_client.authoring.torch import losses, probing
+from fl_client.authoring.torch.source import dtype_name
 from fl_client.common.errors import InvalidArgumentError
+from fl_client.proto.plan_pb2 import InferenceSpec
 
 _METRICS = ("accuracy", "auc", "precision", "recall", "mse", "mae")
 _SCORE_BINS = 199
@@ -116,6 +121,34 @@ class Head:
     @functools.cached_property
     def _has_a_label_for_each_value(self) -> bool:
         return not (self._named and self._named.is_sparse) and self.labels.numel() == self._trial.numel()
+
+    def text_label(self, names: Sequence[str]) -> TextLabel:
+        if not isinstance(self._trial, torch.Tensor):
+            raise InvalidArgumentError(
+                "--labels (labels=) needs an output that is one tensor. Give each output its loss, and its labels."
+            )
+        axis = self._class_axis or -1
+        label = Spec(dtype_name(self.labels), tuple(self.labels.shape[1:]))
+        is_binary = self.takes_from_logits or losses.takes_logits(self._request.loss) is not None
+        text_label = TextLabel(ClassNames(names), label, tuple(self._trial.shape[1:]), axis - 1 if axis > 0 else axis)
+        return (
+            attrs.evolve(text_label, threshold=0.0)
+            if text_label.is_binary and is_binary and self._are_logits
+            else text_label
+        )
+
+    @property
+    def numbered_classes(self) -> InferenceSpec.Classes | None:
+        """Where the labels are class numbers."""
+        if (
+            not isinstance(self._trial, torch.Tensor)
+            or self._has_a_label_for_each_value
+            or self.labels.is_floating_point()
+        ):
+            return None
+        if self._named is None and self._trial.ndim != 2:
+            return None  # a loss of the user's own may take the classes from either end
+        return InferenceSpec.Classes(axis=(self._class_axis or -1) % self._trial.ndim)
 
     def classes(self, labels: Any) -> Any:
         """Each label's class number."""

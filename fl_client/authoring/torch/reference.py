@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from fl_client.authoring.local_data import batches_of_round
 from fl_client.authoring.recipe import Recipe
 from fl_client.authoring.torch.borrowing import in_mode, on_copies, summary
 from fl_client.authoring.torch.tracing import same_draws, state_of
-from fl_client.authoring.torch.trainer import NEXT_SEED, SEED, Trainer, stored_value
+from fl_client.authoring.torch.trainer import FIRST_SEED, NEXT_SEED, SEED, Trainer, stored_value
 from fl_client.common.tensors import INT32, Tensor
 from fl_client.plan.update_names import DELTA_PREFIX
 
@@ -54,22 +54,12 @@ class TorchReference:
 
     def round(self, examples: Sequence[bytes], nudge: Nudge | None, *, is_hasty: bool) -> dict[str, Tensor]:
         order = _order(len(examples), self._recipe)
-        start = {key: x for key, x in {**self._trainer.checkpoint, **self._replaced}.items() if key != SEED}
+        start = self._weights
         if nudge:
             start = {key: nudge(x) if x.dtype.kind == "f" else x for key, x in start.items()}
-        with in_mode(self._module, trains=self._trains), on_copies(self._module):
-            with torch.no_grad():
-                for key, tensor in state_of(self._module).items():
-                    tensor.copy_(torch.tensor(start[key]))
-            try:
-                batches = [self._trainer.task.read([examples[at] for at in positions]) for positions in order]
-                with torch.set_grad_enabled(self._trains):
-                    metrics = self._run(batches)
-            except Exception as error:  # the module and the loss are the user's code
-                is_private = self._recipe.check_examples is not None  # PyTorch may quote the values that it rejects
-                raise Unusable(
-                    f"PyTorch fails: {f'{type(error).__name__}.' if is_private else summary(error)}"
-                ) from None
+        with self._borrowed_module(start, trains=self._trains):
+            batches = [self._trainer.task.read([examples[at] for at in positions]) for positions in order]
+            metrics = self._run(batches)
             end = {key: stored_value(x) for key, x in state_of(self._module).items() if self._trains}
         deltas = {
             DELTA_PREFIX + key: np.subtract(x, start[key], dtype=None if x.dtype.kind == "f" else np.int64)
@@ -77,6 +67,31 @@ class TorchReference:
             if key not in self._trainer.withheld and not np.array_equal(x, start[key])
         }
         return deltas | {f"metrics/{name}": np.array(x, np.float32) for name, x in metrics.items()}
+
+    def predictions(self, examples: Sequence[bytes], *, is_hasty: bool) -> dict[str, Tensor]:
+        task = self._trainer.task
+        with self._borrowed_module(self._weights, trains=False), same_draws(FIRST_SEED):
+            return {name: stored_value(x) for name, x in task.predict(self._module, task.read(examples)).items()}
+
+    @property
+    def _weights(self) -> dict[str, Tensor]:
+        return {key: x for key, x in {**self._trainer.checkpoint, **self._replaced}.items() if key != SEED}
+
+    @contextlib.contextmanager
+    def _borrowed_module(self, weights: Mapping[str, Tensor], *, trains: bool) -> Iterator[None]:
+        """Meanwhile the module has these weights, and any failure is `Unusable`."""
+        with in_mode(self._module, trains=trains), on_copies(self._module):
+            with torch.no_grad():
+                for key, tensor in state_of(self._module).items():
+                    tensor.copy_(torch.tensor(weights[key]))
+            try:
+                with torch.set_grad_enabled(trains):
+                    yield
+            except Exception as error:  # the module and the loss are the user's code
+                is_private = self._recipe.check_examples is not None  # PyTorch may quote the values that it rejects
+                raise Unusable(
+                    f"PyTorch fails: {f'{type(error).__name__}.' if is_private else summary(error)}"
+                ) from None
 
     def _run(self, batches: Sequence[Mapping[str, Any]]) -> dict[str, float]:
         trainer, rate, mu = self._trainer, self._recipe.learning_rate, self._recipe.proximal_mu

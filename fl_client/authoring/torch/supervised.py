@@ -8,12 +8,17 @@ from typing import Any
 import numpy as np
 import torch
 
+from fl_client.authoring.class_names import by_output
 from fl_client.authoring.class_weights import class_weight_table
+from fl_client.authoring.defaults import default_values
+from fl_client.authoring.front_end import ONLY_OUTPUT
 from fl_client.authoring.graphs import ops
 from fl_client.authoring.graphs.datasets import parse_examples
 from fl_client.authoring.graphs.evaluation import evaluate
 from fl_client.authoring.graphs.graph import Spec, Symbol, control_dependencies, operation
+from fl_client.authoring.output_names import named_tensors
 from fl_client.authoring.recipe import Recipe
+from fl_client.authoring.text_labels import TextLabel
 from fl_client.authoring.torch.borrowing import in_mode, on_copies, summary
 from fl_client.authoring.torch.heads import Head, Request, plain_name
 from fl_client.authoring.torch.probing import Watch
@@ -21,11 +26,10 @@ from fl_client.authoring.torch.source import dtype_name, load_sample
 from fl_client.authoring.torch.task import Score
 from fl_client.common.errors import FlClientError, InvalidArgumentError
 from fl_client.common.tensors import FLOAT32, INT64, DType, strings
+from fl_client.proto.plan_pb2 import InferenceSpec
 
 _TRIAL_SIZE = 3
-_NEED_A_LOSS = ("metrics", "weighted_metrics", "loss_weights", "sample_weight", "class_weight", "label_shape")
-_ONLY = ""
-"""The name of an output that is all that the module returns."""
+_NEED_A_LOSS = ("metrics", "weighted_metrics", "loss_weights", "sample_weight", "class_weight", "label_shape", "labels")
 
 
 class Supervised:
@@ -41,6 +45,9 @@ class Supervised:
         self._inputs = list(inputs)
         self.sample = {name: x[torch.arange(_TRIAL_SIZE) % len(x)] for name, x in inputs.items()}
         self._heads: dict[str, Head] = {}
+        self._text_labels: dict[str, TextLabel] = {}
+        """By feature."""
+        self.classes: dict[str, InferenceSpec.Classes] = {}
         self._class_weights = None
         if recipe.class_weight is not None:
             self._class_weights = torch.tensor(class_weight_table(recipe.class_weight))
@@ -63,6 +70,12 @@ class Supervised:
                     f"The loss or a metric fails on labels of {labels}: {summary(error)} "
                     "If the labels differ, give --label-shape and --label-dtype (label_shape=, label_dtype=)."
                 ) from error
+        self.label_texts = {name: each.classes.names for name, each in self._text_labels.items()}
+        self._features = {
+            name: Spec(FLOAT32 if x.is_floating_point() else INT64, tuple(x.shape[1:]))
+            for name, x in self.sample.items()
+        } | {name: each.feature for name, each in self._text_labels.items()}
+        self._defaults = default_values(recipe.defaults, self._features, self.label_texts)
 
     def _describe_outputs(self, returned: Any, watch: Watch) -> None:
         recipe = self._recipe
@@ -93,6 +106,7 @@ class Supervised:
                 self._add_feature(name or recipe.label, self._heads[name].labels)
             elif request.metrics or request.weighted_metrics:
                 raise InvalidArgumentError(f"The output {name} has metrics, and so needs a loss. Its weight may be 0.")
+        self._describe_classes(list(outputs))
         for feature in dict.fromkeys(filter(None, self._weights.values())):
             self._add_feature(feature, torch.ones(_TRIAL_SIZE))
         if recipe.from_logits is not None and not any(head.takes_from_logits for head in self._heads.values()):
@@ -101,6 +115,17 @@ class Supervised:
             )
         if self._class_weights is not None and (len(self._heads) > 1 or recipe.sample_weight is not None):
             raise InvalidArgumentError("Class weights go with one output and no sample weights.")
+
+    def _describe_classes(self, outputs: Sequence[str]) -> None:
+        for name, names in zip(outputs, by_output(self._recipe.labels, outputs), strict=True):
+            head = self._heads.get(name)
+            if names and head is None:
+                raise InvalidArgumentError(f"The output {name} has labels, and so needs a loss. Its weight may be 0.")
+            if head and names:
+                label = self._text_labels[name or self._recipe.label] = head.text_label(names)
+                self.classes[name] = label.description
+            elif head and (numbered := head.numbered_classes) is not None:
+                self.classes[name] = numbered
 
     def _add_feature(self, name: Any, sample: Any) -> None:
         if name in self.sample or not isinstance(name, str):
@@ -121,22 +146,20 @@ class Supervised:
         """What the losses take. A single callable takes all that the module returns."""
         loss = self._recipe.loss
         if loss is None or callable(loss):
-            return {} if loss is None else {_ONLY: returned}
+            return {} if loss is None else {ONLY_OUTPUT: returned}
         if isinstance(loss, str) and hasattr(returned, "logits"):
-            return {_ONLY: returned.logits}
+            return {ONLY_OUTPUT: returned.logits}
         if isinstance(returned, Mapping) or hasattr(returned, "_asdict"):
             return {
                 str(key): x for key, x in (returned if isinstance(returned, Mapping) else returned._asdict()).items()
             }
         if isinstance(returned, list | tuple):
             return {f"output_{at}": each for at, each in enumerate(returned)}
-        return {_ONLY: returned}
+        return {ONLY_OUTPUT: returned}
 
     def parse(self, serialized: Symbol) -> dict[str, Symbol]:
-        kinds = {name: FLOAT32 if x.is_floating_point() else INT64 for name, x in self.sample.items()}
-        parsed = parse_examples(
-            serialized, {name: Spec(kinds[name], tuple(x.shape[1:])) for name, x in self.sample.items()}
-        )
+        parsed = parse_examples(serialized, self._features, self._defaults)
+        parsed |= {name: label.encode(parsed[name]) for name, label in self._text_labels.items()}
         return {name: _cast(name, parsed[name], np.dtype(dtype_name(x))) for name, x in self.sample.items()}
 
     def read(self, examples: Sequence[bytes]) -> dict[str, Any]:
@@ -144,6 +167,11 @@ class Supervised:
 
     def score(self, module: Any, batch: Mapping[str, Any]) -> Score:
         return self._scored(self._call(module, batch), batch)
+
+    def predict(self, module: Any, batch: Mapping[str, Any]) -> dict[str, Any]:
+        returned = self._call(module, batch)
+        is_scored_by_logits = isinstance(self._recipe.loss, str) and hasattr(returned, "logits")
+        return named_tensors(returned.logits if is_scored_by_logits else returned, torch.is_tensor)
 
     def _scored(self, returned: Any, batch: Mapping[str, Any]) -> Score:
         if self._recipe.loss is None:

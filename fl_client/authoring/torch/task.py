@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from fl_client.authoring.graphs.graph import Symbol
+from fl_client.proto.plan_pb2 import InferenceSpec
 
 
 class Score(NamedTuple):
@@ -23,6 +24,14 @@ class Task(Protocol):
     def lengths(self) -> Mapping[str, str]:
         """The batch's tensors whose second size varies, each with a name for that size."""
 
+    @property
+    def label_texts(self) -> Mapping[str, Sequence[str]]:
+        """For each feature that holds a label as text, the classes."""
+
+    @property
+    def classes(self) -> Mapping[str, InferenceSpec.Classes]:
+        """For each output of `predict` that scores classes."""
+
     def parse(self, serialized: Symbol) -> dict[str, Symbol]:
         """Adds the ops that make a batch."""
 
@@ -31,3 +40,6 @@ class Task(Protocol):
 
     def score(self, module: Any, batch: Mapping[str, Any]) -> Score:
         """Plain PyTorch, which is both traced and run."""
+
+    def predict(self, module: Any, batch: Mapping[str, Any]) -> dict[str, Any]:
+        """The module's outputs by name. Like `score`, it is both traced and run."""

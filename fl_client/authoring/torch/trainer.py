@@ -7,14 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from fl_client.authoring.adaptive_clipping import CLIP_NORM
 from fl_client.authoring.front_end import EXAMPLE_COUNT, LOSS_TOTAL, SEED_PREFIX, Adjustments, Converted, State
-from fl_client.authoring.frozen import DIGEST
 from fl_client.authoring.graphs import ops
 from fl_client.authoring.graphs.datasets import Dataset
-from fl_client.authoring.graphs.graph import Graph, Symbol, op
+from fl_client.authoring.graphs.graph import Graph, Symbol, control_dependencies, op, operation
 from fl_client.authoring.recipe import Recipe
-from fl_client.authoring.schedules import ROUND
 from fl_client.authoring.torch import optimizer_choice
 from fl_client.authoring.torch.borrowing import in_mode
 from fl_client.authoring.torch.task import Task
@@ -22,22 +19,18 @@ from fl_client.authoring.torch.tracing import Step, state_of, trace
 from fl_client.authoring.torch.update_rules import RULES, Clock
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.tensors import FLOAT32, INT64, Tensor
+from fl_client.plan.state_names import ROUND, is_free_name
 from fl_client.plan.update_names import TOTALS_PREFIX
 from fl_client.proto import plan_pb2
 
 SEED = f"{SEED_PREFIX}0"
 NEXT_SEED = np.array([0, 1], INT64)
 """What each step adds to it."""
-_FIRST_SEED = np.array([1, 0], INT64)
+FIRST_SEED = np.array([1, 0], INT64)
 
 
 def stored_value(tensor: Any) -> Tensor:
     return tensor.contiguous().numpy(force=True)
-
-
-def is_free_name(name: str) -> bool:
-    """Whether the recipe leaves this name in a state to the module."""
-    return name not in (ROUND, CLIP_NORM, DIGEST) and "/" not in name
 
 
 class Trainer:
@@ -45,6 +38,7 @@ class Trainer:
 
     def __init__(self, module: Any, task: Task, recipe: Recipe, notes: Mapping[str, Tensor]) -> None:
         self.module, self.task, self._recipe, self.notes = module, task, recipe, notes
+        self.label_texts = task.label_texts
         self._state = state_of(module)
         if taken := [key for key in self._state if not is_free_name(key)]:
             raise InvalidArgumentError(f"A plan has another use for the name {taken[0]!r}. Rename that in the module.")
@@ -70,7 +64,7 @@ class Trainer:
         """The counts of batches that stay as they are, since they would tell how many examples a device has."""
         self.checkpoint: Mapping[str, Tensor] = {
             **{key: stored_value(tensor) for key, tensor in self._state.items()},
-            **({SEED: _FIRST_SEED} if self._step.is_random else {}),
+            **({SEED: FIRST_SEED} if self._step.is_random else {}),
         }
 
     def _trace(self, *, trains: bool, differentiate: bool) -> Step:
@@ -128,6 +122,21 @@ class Trainer:
     def metrics(self, totals: Mapping[str, Symbol]) -> dict[str, Symbol]:
         pairs = {"loss": (LOSS_TOTAL, EXAMPLE_COUNT)} | {x: (_total(x, 0), _total(x, 1)) for x in self._metrics}
         return {name: _reported(totals[a], totals[b]) for name, (a, b) in pairs.items()}
+
+    def predictions(self, weights: Mapping[str, Symbol], batch: Mapping[str, Symbol]) -> dict[str, Symbol]:
+        def predict(module: Any, batch: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+            return torch.zeros(()), self.task.predict(module, batch)
+
+        sample, lengths, size = self.task.sample, self.task.lengths, self._recipe.batch_size
+        with in_mode(self.module, trains=False):
+            step = trace(self.module, predict, sample, batch_size=size, lengths=lengths, differentiate=False)
+        result = step(weights, batch, weights[SEED] if SEED in weights else ops.constant(FIRST_SEED))
+        # The loss is only there to carry the step's check of the lengths.
+        with control_dependencies([operation("Identity", result.loss)]):
+            return {name: ops.identity(x, "output") for name, x in result.outputs.items()}
+
+    def classes(self) -> Mapping[str, plan_pb2.InferenceSpec.Classes]:
+        return self.task.classes
 
     def scheduled(self, schedule: Callable[[Any], Any], finished_rounds: Symbol) -> Symbol:
         def rate(module: Any, batch: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
