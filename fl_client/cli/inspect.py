@@ -14,6 +14,8 @@ from typing import Any
 from fl_client.cli import console, options
 from fl_client.cli.inspection import inspect_file
 
+_LONGEST_LIST_OF_LABELS = 200
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, metavar="FILE", help="a plan or a checkpoint")
@@ -45,14 +47,15 @@ def _print_plan(report: dict[str, Any]) -> None:
             ("sends", _what_is_sent(report)),
             *_query_rows(report["grouped"] or {}),
             ("runs here", verdict + (f"; try {report['install']}" if report["install"] else "")),
+            *_prediction_rows(report),
             *_portability_rows(report),
         ]
     )
     for sql in report["sql"]:
         print("\nsql")
         console.print_table([[line] for line in sql.expandtabs().split("\n")], indent=2)
-    for section in ("features", "embedded", "restores", "saves", "outputs"):
-        print_tensors(section, report[section])
+    for section in ("features", "embedded", "restores", "saves", "outputs", "predicts_from", "predicts"):
+        print_tensors(section.replace("_", " "), report[section])
     for kernel in dict.fromkeys(op["kernel"] for op in report["ops"]):
         names = console.printable(", ".join(op["name"] for op in report["ops"] if op["kernel"] == kernel))
         print(f"\nops: {kernel}")
@@ -68,6 +71,12 @@ def _embedded_rows(report: dict[str, Any]) -> list[tuple[str, str]]:
 def _query_rows(rules: dict[str, Any]) -> list[tuple[str, str]]:
     bounds = ", ".join(f"{name}={bound:g}" for name, bound in rules.get("max_values", {}).items())
     return [(name.replace("_", " "), str(value)) for name, value in (rules | {"max_values": bounds}).items() if value]
+
+
+def _prediction_rows(report: dict[str, Any]) -> list[tuple[str, str]]:
+    if report["kind"] != "federated":
+        return []
+    return [("can predict", "yes" if report["can_predict"] else f"no. {report['why_no_prediction']}")]
 
 
 def _portability_rows(report: dict[str, Any]) -> list[tuple[str, str]]:
@@ -103,6 +112,6 @@ def _shape(shape: list[int] | None) -> str:
 
 def _remarks(tensor: dict[str, Any]) -> str:
     if "required" not in tensor:
-        return ""
+        return textwrap.shorten(", ".join(tensor.get("labels", ())), _LONGEST_LIST_OF_LABELS)
     origin = ", ".join(filter(None, tensor["collections"]))
     return ("required" if tensor["required"] else "optional") + (f", from {origin}" if origin else "")

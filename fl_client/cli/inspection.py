@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 
 from fl_client import checkpoints
 from fl_client.checkpoints.stored import StoredCheckpoint
-from fl_client.common.errors import InvalidArgumentError
+from fl_client.common.errors import FlClientError, InvalidArgumentError
 from fl_client.common.files import PathLike, reason
 from fl_client.common.limits import Limits
 from fl_client.common.tensors import INT64, STRING, DType, Shape, dtype_from_number, dtype_name, shape_from_proto
@@ -23,6 +23,7 @@ from fl_client.engines.options import RunOptions
 from fl_client.plan.groups import Grouping
 from fl_client.plan.loading import Plan, parse_plan
 from fl_client.plan.routers import has_clear_output
+from fl_client.prediction.graph import InferenceGraph
 from fl_client.proto.criteria_pb2 import SelectionCriteria
 from fl_client.proto.plan_pb2 import ExampleSelector
 from fl_client.runtime import resolver
@@ -63,6 +64,26 @@ def inspect_plan(plan: Plan, limits: Limits) -> dict[str, Any]:
         "raw_rows": why_raw(plan),
         "grouped": _grouped(plan),
         "sends": _sends(plan, details),
+        **_prediction(plan, limits),
+    }
+
+
+def _prediction(plan: Plan, limits: Limits) -> dict[str, Any]:
+    """Whether the plan can predict on this device and, if it has an inference graph, from what and into what."""
+    try:
+        graph = InferenceGraph.of(plan, RunOptions(limits=limits))
+    except FlClientError as error:
+        return {"can_predict": False, "why_no_prediction": str(error), "predicts_from": [], "predicts": []}
+    outputs = [
+        _tensor(x.name or "output", x.dtype, x.shape) | {"labels": list(x.classes.names) if x.classes else []}
+        for x in graph.outputs
+    ]
+    obstacle = graph.obstacle()
+    return {
+        "can_predict": obstacle is None,
+        "why_no_prediction": obstacle,
+        "predicts_from": list(map(_feature, graph.features)),
+        "predicts": outputs,
     }
 
 

@@ -16,6 +16,7 @@ from fl_client.runtime import native
 COMMANDS = (
     "run-plan",
     "check-in",
+    "predict",
     "inspect",
     "convert",
     "opstats",
