@@ -96,6 +96,7 @@ benchmark: $(BASE)/.ready $(DEV)/.ready $(REFERENCE)/.ready $(FLOWER)/.ready
 	$(DEV)/bin/python -m benchmarks.serving --kit=$(KIT)
 	$(DEV)/bin/python -m benchmarks.secure_aggregation
 	$(BASE)/bin/python -m benchmarks.queries
+	$(BASE)/bin/python -m benchmarks.predicting
 	$(QUIETLY) $(DEV)/bin/python -m benchmarks.recipes --kit=$(KIT)
 
 # NETWORKS names some of those in benchmarks/networks/workloads.py; by default it runs them all.

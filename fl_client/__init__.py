@@ -14,7 +14,7 @@ from fl_client.opstats.records import RunLabels
 from fl_client.plan.loading import Plan, load_plan
 from fl_client.proto.plan_pb2 import ExampleSelector
 from fl_client.result import Outcome, RunResult
-from fl_client.runner import run_plan
+from fl_client.runner import PendingRun, run_plan, start_plan
 from fl_client.stores.file_store import FileStore
 
 if TYPE_CHECKING:
@@ -68,6 +68,7 @@ __all__ = [
     "Limits",
     "Outcome",
     "PendingCheckIn",
+    "PendingRun",
     "Plan",
     "Predictor",
     "RoundResult",
@@ -88,5 +89,6 @@ __all__ = [
     "selector_context",
     "serve",
     "simulate",
+    "start_plan",
     "write_checkpoint",
 ]

@@ -6,8 +6,7 @@ import threading
 
 import pytest
 
-from fl_client import Outcome, run_plan
-from fl_client.runner import start_plan
+from fl_client import Outcome, run_plan, start_plan
 from fl_client.stores.formats.tfrecord import read_records
 from tests.support.paths import DIGITS, files_of
 

@@ -39,7 +39,7 @@ def test_a_run_is_a_tree_of_phases_functions_and_ops(tmp_path):
     assert nodes["run_plan/read checkpoint"]["bytes"] == 4 * (64 * 32 + 32 + 32 * 10 + 10)
     reads = nodes["run_plan/compute/ReduceDataset/read app:/train"]
     assert (reads["count"], reads["bytes"]) == (result.example_count, result.example_bytes)
-    (step,) = (path for path in nodes if path.count("/") == 3 and "_step" in path)
+    (step,) = (path for path in nodes if path.count("/") == 3 and "/reduce_" in path)
     assert nodes[step]["count"] == nodes[f"{step}/ReluGrad+MUL"]["count"] == 113
     assert nodes[f"{step}/ReluGrad+MUL"]["bytes"] == 1797 * 32 * 4
     assert f"{step}/compile" in nodes

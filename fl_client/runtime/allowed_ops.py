@@ -30,7 +30,7 @@ _NETWORKS = """
 """
 _MEDIA_AND_TEXT = """
     AudioSpectrogram CombinedNonMaxSuppression CropAndResize* DecodeBase64 DecodeCSV DecodeJSONExample DecodePaddedRaw
-    DecodeWav EncodeBase64 EncodeJpeg* EncodePng EncodeWav ExtractGlimpse* ExtractImagePatches ExtractVolumePatches Mfcc
+    EncodeBase64 EncodeJpeg* EncodePng EncodeWav ExtractGlimpse* ExtractImagePatches ExtractVolumePatches Mfcc
     NonMaxSuppression* ParseSequenceExample ParseSingleSequenceExample ParseTensor SerializeTensor ShardedFilename
     UnicodeDecodeWithOffsets UnicodeScript UnicodeTranscode UnsortedSegmentJoin
 """

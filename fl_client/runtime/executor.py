@@ -7,13 +7,13 @@ before it in the same run, and a run gives the same bits whatever the process ha
 import collections
 import contextvars
 import operator
-import threading
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
 
+from fl_client.common import forking
 from fl_client.common.collector import paused_collector
 from fl_client.profiling import scopes
 from fl_client.runtime import checks, compiler, native
@@ -47,7 +47,7 @@ class _Versions:
     is_pure: bool
     specialized: dict[Signature, Program] = attrs.Factory(dict)
     generic: Program | None = None
-    lock: threading.Lock = attrs.Factory(threading.Lock)
+    lock: forking.Lock = attrs.Factory(forking.Lock)
 
     def keep(self, signature: Signature, program: Program) -> None:
         with self.lock:

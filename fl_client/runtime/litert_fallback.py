@@ -2,7 +2,6 @@
 
 import copy
 import math
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from fl_client.common import forking
 from fl_client.common.errors import KernelError
 from fl_client.common.limits import Limits
 from fl_client.common.tensors import STRING, Tensor
@@ -34,7 +34,7 @@ class LiteRtOp:
         self._inputs = inputs
         self._outputs = outputs
         self._constants = constants
-        self._lock = threading.Lock()
+        self._lock = forking.Lock()
         self._shapes: list[tuple[int, ...]] | None = None
         self._interpreter: Any = None
 

@@ -54,7 +54,9 @@ def test_failures_keep_their_outcomes():
     assert (result.outcome, result.cause, result.example_count) == (Outcome.EXAMPLE_ITERATOR_ERROR, error, 1)
     assert run_plan(summing(), examples=Store([CancelledError()]), isolate=True).outcome is Outcome.INTERRUPTED
     plain, isolated = (run_plan(summing(), examples=[b"\xff"], isolate=flag) for flag in (False, True))
-    assert (isolated.outcome, isolated.message) == (Outcome.TENSORFLOW_ERROR, plain.message)
+    assert isolated.outcome is Outcome.TENSORFLOW_ERROR
+    # A compiled parser lists fewer inputs, and this process may have compiled it.
+    assert isolated.message.partition("): ")[2] == plain.message.partition("): ")[2] != ""
 
 
 @pytest.mark.parametrize("number", [signal.SIGSEGV, signal.SIGABRT, signal.SIGKILL])
@@ -164,7 +166,7 @@ def test_a_warm_child_that_was_killed_is_replaced():
     before = children_of(os.getpid())
     (child,) = children_after(summing()) - before
     os.kill(child, signal.SIGKILL)
-    wait_until(lambda: not is_running(child))
+    os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
     assert succeeded(run_plan(summing(), examples=numbers(4), isolate=True)).update == {"sum": 4}
 
 
@@ -208,3 +210,10 @@ def borrowing(feeds):
 def test_libraries_that_are_imported_late():
     plain, isolated = (run_plan(borrowing(), examples=numbers(3), isolate=flag, threads=1) for flag in (False, True))
     assert succeeded(isolated).update == succeeded(plain).update
+
+
+def test_a_batch_is_fetched_at_once_and_no_further():
+    plan = plan_of(lambda feeds: {"n": total(feeds.examples().batch(4).take(2).map(lambda x: tf.size(x, tf.int64)))})()
+    store = Store(numbers(*range(20)))
+    result = succeeded(run_plan(plan, examples=store, isolate=True))
+    assert (result.update, result.example_count, store.reads) == ({"n": 8}, 8, 8)

@@ -12,7 +12,7 @@ from fl_client.cli import console, parser
 from fl_client.flower import config
 
 MODULES = ("fl_client", "fl_client.profiling", "fl_client.testing", "fl_client.flower")
-NOT_CONSTRUCTED = (fl_client.Plan, fl_client.PendingCheckIn, fl_client.ExampleIteratorFactory)
+NOT_CONSTRUCTED = (fl_client.Plan, fl_client.PendingCheckIn, fl_client.PendingRun, fl_client.ExampleIteratorFactory)
 
 
 def lines():

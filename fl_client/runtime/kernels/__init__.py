@@ -3,6 +3,7 @@
 from fl_client.runtime.kernels import (  # noqa: F401
     activations,
     arithmetic,
+    audio,
     batching,
     checkpoint_io,
     colors,

@@ -19,7 +19,8 @@ _Item = TypeVar("_Item")
 
 def _groups(items: Iterator[_Item], size: Tensor, drop_remainder: Tensor | bool) -> Iterator[list[_Item]]:
     count, smallest = positive(size, "batch size"), size.item() if drop_remainder else 1
-    while len(group := list(itertools.islice(items, count))) >= smallest:
+    take = getattr(items, "take", lambda count: list(itertools.islice(items, count)))  # the host's examples have one
+    while len(group := take(count)) >= smallest:
         yield group
 
 

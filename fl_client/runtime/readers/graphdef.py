@@ -2,11 +2,11 @@
 
 import contextlib
 import itertools
-import threading
 from collections.abc import Iterator, Sequence
 
 from google.protobuf.message import DecodeError
 
+from fl_client.common import forking
 from fl_client.common.errors import ComputationError
 from fl_client.common.limits import Limits
 from fl_client.common.tensors import Tensor, shape_from_proto
@@ -34,7 +34,7 @@ class GraphDefReader:
     """
 
     def __init__(self, content: bytes, limits: Limits) -> None:
-        self._lock = threading.Lock()
+        self._lock = forking.Lock()
         with _reading():
             graph_def = GraphDef.FromString(content)
             self._library = _Library(graph_def.library.functions, len(content) + _BASE_ALLOWANCE, limits)
@@ -45,7 +45,7 @@ class GraphDefReader:
 
         A name is `node` or `node:0`.
         """
-        with self._lock, _reading():
+        with forking.postponed(), self._lock, _reading():  # the library changes as it is read
             for name in (*feeds, *fetches, *targets):
                 if Endpoint.parse(name).node not in self._nodes.definitions:
                     raise ValueError(f"the spec names {name!r}, which the graph does not contain")
