@@ -68,7 +68,7 @@ DecodeAndCropJpeg DecodeJpeg -> uint8;
     channels:int=0 ratio:int=1 fancy_upscaling:bool=true try_recover_truncated:bool=false dct_method:text=
 DecodeBmp -> uint8; channels:int=0
 DecodeGif -> uint8
-DecodeWav -> audio:float sample_rate:int32; desired_channels:int=-1 desired_samples:int=-1
+DecodeWav -> audio:float32 sample_rate:int32; desired_channels:int=-1 desired_samples:int=-1
 ExtractJpegShape -> output_type; output_type:dtype=int32
 AdjustContrastv2 AdjustHue AdjustSaturation HSVToRGB RGBToHSV -> T; T:dtype=float32
 ImageProjectiveTransformV2 ImageProjectiveTransformV3 -> dtype; interpolation:text fill_mode:text=CONSTANT
