@@ -13,7 +13,7 @@ import attrs
 from fl_client import fleet
 from fl_client.cli import console
 from fl_client.fleet import report
-from fl_client.reports import charts
+from fl_client.reports import pages, tables, words
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,10 +27,16 @@ def run(arguments: argparse.Namespace) -> int:
     output: Path = arguments.output
     merged = fleet.merge(arguments.places, output, arguments.mode)
     page = output.with_name(f"{output.name.removesuffix('.db')}.html")
-    charts.write_page(page, f"A fleet of {merged.devices:,} devices", report.sections(output))
-    summary = {**attrs.asdict(merged), "output": str(output), "report": str(page)}
+    found = report.read(output)
+    summary = found.overall + found.findings
+    if merged.skipped:
+        summary += pages.Summary(warnings=[f"{words.count(len(merged.skipped), 'store')} could not be read."])
+    skipped = {"Stores that could not be read": tables.table("", ["Reason"], [[each] for each in merged.skipped])}
+    title = f"Fleet of {words.count(merged.devices, 'device')}"
+    pages.write_page(page, title, {pages.SUMMARY: summary.as_html(), **found.sections, **skipped})
     if arguments.json:
-        console.print_json(summary)
+        console.print_json({**attrs.asdict(merged), "output": str(output), "report": str(page)})
     else:
-        console.print_table({**summary, "skipped": len(merged.skipped)}.items())
+        print(*map(console.printable, summary.as_lines()), "", sep="\n")
+        console.print_table([("database", output), ("report", page)])
     return 0

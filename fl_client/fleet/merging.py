@@ -59,7 +59,8 @@ def merge(places: Sequence[Path], output: Path, mode: Mode) -> Merged:
     paths = list(dict.fromkeys(path.resolve() for place in places for path in _stores_at(place)))
     if output.resolve() in paths:
         raise InvalidArgumentError(f"{output} is one of the stores. Choose another output.")
-    common = Path(os.path.commonpath([path.parent.parent for path in paths]))
+    present = [path for path in paths if path.exists()] or paths  # a mistyped place must not lengthen every name
+    common = Path(os.path.commonpath([path.parent.parent for path in present]))
     skipped, is_new = [], not output.exists()
     try:
         with _transaction(output) as database:

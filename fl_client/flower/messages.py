@@ -25,6 +25,12 @@ def content(**fields: str | bytes) -> RecordDict:
     return RecordDict({_RECORD: ConfigRecord(dict(fields))})
 
 
+def size(record: RecordDict) -> int:
+    """Of our fields. Flower's own `count_bytes` raises for an empty one."""
+    fields = record.config_records.get(_RECORD, ConfigRecord())
+    return sum(len(value) for value in fields.values() if isinstance(value, str | bytes))
+
+
 def field(message: Message, name: str, kind: type[_Value]) -> _Value:
     value = message.content.config_records.get(_RECORD, ConfigRecord()).get(name)
     if not isinstance(value, kind):

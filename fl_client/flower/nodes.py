@@ -12,6 +12,7 @@ from flwr.serverapp import Grid
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.tags import parse_tags
 from fl_client.flower import messages
+from fl_client.flower.activity import Traffic
 
 _POLL_SECONDS = 0.25
 _REPLIES_AT_A_TIME = 16
@@ -25,6 +26,12 @@ class Nodes:
     tags: frozenset[str]
     timeout: float
     _matches: dict[int, bool] = attrs.Factory(dict)
+    _traffic: Traffic = attrs.Factory(Traffic)
+
+    def take_traffic(self) -> Traffic:
+        """Since the last call."""
+        taken, self._traffic = self._traffic, Traffic()
+        return taken
 
     def available(self, at_least: int) -> list[int]:
         """Those with the tags. It waits for `at_least` of them, but no longer than the timeout."""
@@ -67,7 +74,9 @@ class Nodes:
         def push(to: Sequence[int], record: RecordDict, ttl: float) -> dict[str, int]:
             sent = [Message(record, node, kind, ttl=ttl, group_id=group) for node in to]
             ids = list(self.grid.push_messages(sent)) if sent else []
-            return {id_: node for id_, node in zip(ids, to, strict=False) if id_}
+            pushed = {id_: node for id_, node in zip(ids, to, strict=False) if id_}
+            self._traffic.downloaded += len(pushed) * messages.size(record)
+            return pushed
 
         waiting = push(nodes, content or RecordDict(), self.timeout)
         deadline, silent, have_plan = time.monotonic() + self.timeout, set(nodes), set()
@@ -78,6 +87,7 @@ class Nodes:
                 for reply in self.grid.pull_messages(ids[start : start + _REPLIES_AT_A_TIME]):
                     if (node := waiting.pop(reply.metadata.reply_to_message_id, None)) is None:
                         continue
+                    self._traffic.uploaded += messages.size(reply.content) if reply.has_content() else 0
                     if with_plan is not None and node not in have_plan and messages.needs_the_plan(reply):
                         have_plan.add(node)
                         waiting |= push([node], with_plan, max(deadline - time.monotonic(), _POLL_SECONDS))

@@ -11,8 +11,9 @@ from flwr.serverapp import Grid, ServerApp
 from fl_client.common.errors import FlClientError, InvalidArgumentError
 from fl_client.common.tags import parse_tags
 from fl_client.flower import config, messages
+from fl_client.flower.activity import Activity
 from fl_client.flower.nodes import Nodes
-from fl_client.reports import answers, charts
+from fl_client.reports import answers, pages
 from fl_client.server import report
 from fl_client.server.coordinator import Coordinator, open_coordinator
 from fl_client.server.results import RoundResult, brief
@@ -50,9 +51,22 @@ def _train(grid: Grid, run: config.RunConfig) -> None:
             raise InvalidArgumentError(
                 f"Only {found} of {least} {wanted} came within {run.round_timeout:g} s. Start more, or lower min-nodes."
             )
-        coordinator.run(_FlowerTransport(nodes, coordinator), _log_round)
-        sections = report.sections(coordinator.journal.rounds, plan.query)
-        charts.write_page(output / "report.html", f"Rounds of {plan.name}", sections)
+        activity = Activity.resume(output) if coordinator.journal.rounds else Activity()
+
+        def after_round(result: RoundResult) -> None:
+            activity.rounds[result.round] = nodes.take_traffic()
+            activity.save(output)
+            _write_report(output, coordinator, activity)
+            _log_round(result)
+
+        coordinator.run(_FlowerTransport(nodes, coordinator, activity), after_round)
+        _write_report(output, coordinator, activity)
+
+
+def _write_report(folder: Path, coordinator: Coordinator, activity: Activity) -> None:
+    plan, rounds = coordinator.plan, coordinator.journal.rounds
+    sections = report.sections(rounds, plan.query, more=activity.summary(len(rounds))) | activity.sections(len(rounds))
+    pages.write_page(folder / "report.html", f"Rounds of {plan.name} on Flower", sections)
 
 
 def _log_round(result: RoundResult) -> None:
@@ -65,6 +79,7 @@ def _log_round(result: RoundResult) -> None:
 class _FlowerTransport:
     _nodes: Nodes
     _coordinator: Coordinator
+    _activity: Activity
 
     def carry(self, current: Round) -> None:
         if (period := current.plan.period_seconds) and current.number > 1:
@@ -82,6 +97,7 @@ class _FlowerTransport:
             content, with_plan = messages.content(plan=plan.client_bytes, **fields), None
         for node, reply in self._nodes.ask(chosen, messages.RUN, content, str(current.number), with_plan):
             counted = current.receive(_report_in(reply, has_limits=limits is not None))
+            self._activity.add_run(node, counted)
             if counted.outcome != SUCCESS:
                 _log.warning("Node %d: %s. %s", node, counted.outcome, counted.message)
 

@@ -1,1 +1,1 @@
-"""HTML reports, which need no script and no network."""
+"""What all reports are made of. A page needs no script, no network and no other file."""

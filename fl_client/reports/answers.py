@@ -1,14 +1,16 @@
 """A query's answer for a terminal, a spreadsheet and a page. Its keys come from devices, and must stay text in each."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fl_client.common.text import printable
-from fl_client.reports import charts
+from fl_client.reports import charts, tables, words
 
 MOST_LINES = 50
-_MOST_BARS = 20
+_MOST_BARS = 10
+_LONGEST_IN_A_SENTENCE = 80
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _NOT_TAKEN_FOR_TEXT = re.compile(rf"[\W\d_]|(true|false)\s*$|({_MONTHS})[a-z]*\W*\d", re.IGNORECASE)
 """What a spreadsheet may read as a formula, a number, a truth value or a date."""
@@ -47,13 +49,38 @@ def _csv_cell(cell: Any) -> str:
     return '"' + guard + cell.replace('"', '""') + '"'
 
 
-def as_html(rows: Sequence[Mapping[str, Any]], keys: Sequence[str], errors: Mapping[str, str]) -> str:
-    """A chart of each sum's largest groups, and the table. `errors` names each sum's column of errors."""
+def in_words(rows: Sequence[Mapping[str, Any]], keys: Sequence[str], errors: Mapping[str, str]) -> str:
+    """What follows "Round 3". `errors` names each sum's column of errors."""
+    if not rows:
+        return "found no group that it may show"
+
+    def amount(row: Mapping[str, Any], name: str) -> str:
+        error = f" ± {words.number(row[errors[name]])}" if errors[name] in row else ""
+        return ("NULL" if row[name] is None else words.number(row[name])) + error
+
+    if len(rows) == 1:
+        found = words.listed([f"{name} = {amount(rows[0], name)}" for name in errors])
+        return f"found one group, {_group(rows[0], keys)}, with {found}" if keys else f"found {found}"
+    name = next(iter(errors))
+    top = max(rows, key=lambda row: -math.inf if row[name] is None else row[name])
+    return f"found {len(rows):,} groups. The highest value of {name} is {amount(top, name)}, for {_group(top, keys)}"
+
+
+def _group(row: Mapping[str, Any], keys: Sequence[str]) -> str:
+    text = ", ".join(f"{key} = {label(row[key])}" for key in keys)
+    return text if len(text) <= _LONGEST_IN_A_SENTENCE else f"{text[:_LONGEST_IN_A_SENTENCE]}…"
+
+
+def as_html(rows: Sequence[Mapping[str, Any]], keys: Sequence[str], errors: Mapping[str, str], rest_at: str) -> str:
+    """A chart of each sum's largest groups, and the table. Of too many rows, those with the most devices come first."""
     figures = []
-    for name, error in errors.items():
+    for name, error in errors.items() if len(rows) > 1 else ():
         largest = sorted(rows, key=lambda row: -abs(row[name] or 0))[:_MOST_BARS]
-        values = [(", ".join(label(row[key]) for key in keys) or "all", row[name] or 0) for row in largest]
-        title = name if len(rows) <= _MOST_BARS else f"{name}, in the {_MOST_BARS} largest of {len(rows):,} groups"
-        figures.append(charts.bars(title, values, error=rows[0].get(error, 0) if rows else 0))
-    cells = [[label(cell) if name in keys or cell is None else cell for name, cell in row.items()] for row in rows]
-    return "".join(figures) + charts.table(list(rows[0]) if rows else [], cells)
+        values = [(", ".join(label(row[key]) for key in keys), row[name] or 0) for row in largest]
+        title = name if len(rows) <= _MOST_BARS else f"{name}: the {_MOST_BARS} largest of {len(rows):,}"
+        figures.append(charts.bars(title, values, error=rows[0].get(error, 0)))
+    listed = rows if len(rows) <= tables.MOST_ROWS else sorted(rows, key=lambda row: -row["devices"])
+    cells = [[label(cell) if name in keys or cell is None else cell for name, cell in row.items()] for row in listed]
+    plain = {error: f"Error of {name} (±)" for name, error in errors.items()}
+    headings = [name if name in keys or name in errors else plain.get(name, name) for name in rows[0]]
+    return charts.side_by_side(figures) + tables.table("", headings, cells, rest_at)

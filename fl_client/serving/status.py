@@ -1,6 +1,5 @@
 """What an operator sees: the status page, the health route and Prometheus metrics."""
 
-import collections
 import hmac
 from collections.abc import Iterator
 
@@ -11,15 +10,12 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from fl_client.opstats.records import local_time
-from fl_client.reports import charts
 from fl_client.server import report
 from fl_client.server.results import RoundResult
 from fl_client.server.rounds import SUCCESS
+from fl_client.serving import status_page
 from fl_client.serving.protocol import Service
-from fl_client.serving.task import ServedTask
 
-_REFRESH_SECONDS = 2
 _PRIVATE = {"Cache-Control": "no-store", "Referrer-Policy": "no-referrer"}
 
 
@@ -37,22 +33,7 @@ class Status:
     async def page(self, request: Request) -> Response:
         if refusal := self._refusal(request):
             return refusal
-        service, sections = self._service, {}
-        sections["Tasks"] = charts.table(
-            ["task", "population", "state", "rounds done", "updates in this round", "devices at work", "deadline"],
-            list(map(_progress, service.tasks)),
-        )
-        populations = [
-            (each.name, each.check_ins, local_time(each.last_check_in) if each.last_check_in else "none yet")
-            for each in service.populations.values()
-        ]
-        sections["Devices"] = charts.table(["population", "check-ins since the start", "last check-in"], populations)
-        for task in service.tasks:
-            outcomes = [(name, count) for name, count in _outcomes(task).most_common() if count]
-            sections[f"{task.name}: outcomes"] = charts.bars("devices by outcome, in all rounds", outcomes)
-            for title, content in report.sections(task.coordinator.journal.rounds, task.coordinator.plan.query).items():
-                sections[f"{task.name}: {title.lower()}"] = content
-        return HTMLResponse(charts.page("fl-client server", sections, _REFRESH_SECONDS), headers=_PRIVATE)
+        return HTMLResponse(status_page.render(self._service, request.query_params), headers=_PRIVATE)
 
     async def metrics(self, request: Request) -> Response:
         content = self._refusal(request) or Response(prometheus_client.generate_latest(self), headers=_PRIVATE)
@@ -85,42 +66,12 @@ class Status:
             updates.add_metric(labels, task.open.round.outcomes[SUCCESS] if task.open else 0)
             if finished and finished[-1].epsilon is not None:
                 epsilon.add_metric(labels, finished[-1].epsilon)
-            for outcome, count in _outcomes(task).items():
+            for outcome, count in report.total_outcomes(finished).items():
                 outcomes.add_metric([*labels, outcome], count)
             for (source, name), value in _latest_metrics(finished).items():
                 scores.add_metric([*labels, source, name], value)
         waiting = GaugeMetricFamily("fl_waiting_devices", "Devices that poll", service.operations.count_pending())
         yield from (check_ins, last, rounds, outcomes, updates, scores, epsilon, waiting)
-
-
-def _progress(task: ServedTask) -> list[object]:
-    config, current = task.config, task.open
-    start = [task.name, config.population]
-    done = f"{len(task.coordinator.journal.rounds):,} of {task.coordinator.last_round:,}"
-    if current is None:
-        return [*start, "finished" if task.is_finished else "between rounds", done, "", "", ""]
-    updates = current.round.outcomes[SUCCESS]
-    if current.started is None:
-        state, deadline = f"round {current.round.number}: waiting for devices", ""
-    else:
-        state = f"round {current.round.number}: {'evaluating' if current.round.is_evaluation else 'training'}"
-        deadline = f"in {max(config.deadline - current.seconds, 0):,.0f} s"
-    return [
-        *start,
-        state,
-        done,
-        f"{updates:,} of {config.clients_per_round:,}",
-        f"{current.taken - updates:,}",
-        deadline,
-    ]
-
-
-def _outcomes(task: ServedTask) -> collections.Counter[str]:
-    """Of the finished rounds."""
-    total: collections.Counter[str] = collections.Counter()
-    for result in task.coordinator.journal.rounds:
-        total.update(result.outcomes)
-    return total
 
 
 def _latest_metrics(rounds: list[RoundResult]) -> dict[tuple[str, str], float]:

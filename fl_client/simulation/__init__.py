@@ -17,7 +17,7 @@ from fl_client.common.files import PathLike
 from fl_client.common.limits import Limits
 from fl_client.engines.client_graph import needs_of
 from fl_client.fleet import report as fleet_report
-from fl_client.reports import charts
+from fl_client.reports import pages
 from fl_client.server import report
 from fl_client.server.cohorts import CohortPolicy
 from fl_client.server.coordinator import Coordinator, RoundPolicy, open_coordinator
@@ -207,8 +207,11 @@ def _check_cohorts(plan: ServerPlan, cohorts: CohortPolicy, secure_protocol: boo
 
 
 def _write_report(folder: Path, coordinator: Coordinator) -> None:
-    sections = report.sections(coordinator.journal.rounds, coordinator.plan.query)
+    plan, of_devices = coordinator.plan, {}
+    findings = pages.Summary(warnings=[] if coordinator.last_round else ["The privacy budget allows no round."])
     if (folder / "devices").is_dir():
         fleet.merge([folder / "devices"], folder / "fleet.db", "all")
-        sections |= fleet_report.sections(folder / "fleet.db")
-    charts.write_page(folder / "report.html", f"Simulation of {coordinator.plan.name}", sections)
+        found = fleet_report.read(folder / "fleet.db")
+        findings, of_devices = found.findings, {name: html for name, html in found.sections.items() if name != "Tasks"}
+    sections = report.sections(coordinator.journal.rounds, plan.query, is_secure=plan.is_secure, more=findings)
+    pages.write_page(folder / "report.html", f"Simulation of {plan.name}", sections | of_devices)

@@ -111,6 +111,43 @@ def test_a_round_goes_on_without_those_that_fail(train):
     }
 
 
+def test_the_report_names_nodes_and_counts_traffic_across_a_resume(train, tmp_path):
+    for rounds in (1, 2):
+        train(
+            Grid(GOOD, {"examples": "absent.csv"}, lambda message: Message(Error(5, "gone"), reply_to=message)),
+            rounds=rounds,
+        )
+    page, stored = (tmp_path / "out/report.html").read_text(), json.loads((tmp_path / "out/nodes.json").read_text())
+    assert "1 node failed its last run: node 11 (could not read the examples)." in page
+    assert [(x["runs"], x["succeeded"], x["last_seen"] is None) for x in stored["nodes"].values()] == [
+        (2, 2, False),
+        (2, 0, False),
+        (2, 0, True),
+    ]
+    plan, checkpoint = (
+        load_server_plan(DIGITS / "server_plan.pb").client_bytes,
+        (tmp_path / "out/checkpoint.ckp").read_bytes(),
+    )
+    update = messages.field(ask(GOOD, plan, checkpoint), "update", bytes)
+    down, up = 3 * (len(plan) + len(checkpoint)), len(update)
+    each = {"downloaded": pytest.approx(down, abs=100), "uploaded": pytest.approx(up, abs=10)}
+    assert stored["rounds"] == {"1": each, "2": each}
+    assert f"The nodes downloaded {2 * down / 1000:.0f} kB and uploaded {2 * up / 1000:.1f} kB." in page
+
+
+@pytest.mark.parametrize("content", [None, "{", '{"version": 1, "nodes": {}, "rounds": {"1": {"uploaded": "x"}}}'])
+def test_a_run_resumes_without_its_record_of_nodes(train, tmp_path, content):
+    train(Grid(GOOD))
+    (path := tmp_path / "out/nodes.json").unlink()
+    if content:
+        path.write_text(content)
+    train(Grid(GOOD), rounds=2)
+    assert "in the 1 of 2 rounds on record" in (tmp_path / "out/report.html").read_text()
+    path.write_text('{"version": 2}')
+    with pytest.raises(fl_client.InvalidArgumentError, match="newer fl-client"):
+        train(Grid(GOOD), rounds=3)
+
+
 def test_too_few_results_change_nothing(train, tmp_path):
     (result,) = train(Grid(GOOD, {}), **{"min-results": 2})
     assert not result["applied"]

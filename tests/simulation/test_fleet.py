@@ -1,5 +1,6 @@
 """Merging many devices' opstats."""
 
+import re
 import shutil
 import sqlite3
 import time
@@ -9,6 +10,7 @@ import pytest
 
 from fl_client.opstats.records import Event, EventKind, RunLabels, RunRecord, Transfer
 from fl_client.opstats.store import OpStatsStore
+from fl_client.reports import words
 from tests.support.cli import in_process
 
 HOSTILE = "<script>alert(1)</script>'; DROP TABLE runs"
@@ -68,7 +70,46 @@ def test_the_analysis(devices, tmp_path, capsys):
         ("SUCCESS", None, 2),
     ]
     page = (tmp_path / "fleet.html").read_text()
-    assert ("<script" in page, "&lt;script" in page, "<svg" in page, "http://" in page) == (False, True, True, False)
+    assert ("<script" in page, "&lt;script" in page, "http://" in page) == (False, True, False)
+    assert all(f">{cell}<" in page for cell in ("a", "Computing", "2.5 s", "30 s", "350 bytes", "200 bytes/s"))
+
+
+def test_the_summary_names_the_failing_devices(devices, tmp_path, capsys):
+    lines = in_process(capsys, "fleet", devices, tmp_path / "typo", "--output", tmp_path / "f.db").out.splitlines()
+    assert lines[:3] == [
+        "2 of 5 runs on 5 devices succeeded (40%); 1 did not finish and 2 failed.",
+        "2 devices failed their last run: b and c (could not read the examples).",
+        "1 store could not be read.",
+    ]
+    assert "1 device did not finish its last run: e (killed, or still running)." in lines
+    assert "The devices downloaded 360 bytes and uploaded 100 bytes." in lines
+    assert all(line in (tmp_path / "f.html").read_text() for line in lines[:3])
+
+
+def test_idle_check_ins_silence_and_wrong_clocks(tmp_path, capsys):
+    now = time.time()
+    histories = {
+        "back": [("NETWORK_ERROR", now - 9), ("REJECTED", now - 5)],
+        "broken": [("TENSORFLOW_ERROR", now - 9), ("REJECTED", now - 5)],
+        "gone": [("SUCCESS", old := now - 3 * 86400)],
+        "ahead": [("SUCCESS", now + 1e8)],
+        "idle": [("REJECTED", now - 5)],
+    }
+    for number, (name, runs) in enumerate(histories.items()):
+        for outcome, when in runs:
+            labels, events = RunLabels(task=f"t@{number}.0a1b2c"), (Event(EventKind.CHECKIN_STARTED, when),)
+            OpStatsStore(tmp_path / name).save(RunRecord(labels=labels, events=events, outcome=outcome))
+    out = in_process(capsys, "fleet", tmp_path, "--output", tmp_path / "f.db").out
+    for sentence in (
+        "2 of 4 runs on 4 devices succeeded (50%); 2 failed.",
+        "1 device failed its last run: broken (failed while computing).",
+        f"before the newest run: gone. gone was last seen on {words.date(old)}.",
+        "3 check-ins found no task",
+        "1 device never ran a task: idle.",
+        "1 device failed earlier: back (1 of 1 runs).",
+    ):
+        assert sentence in out
+    assert re.findall('"(?:Task|Rounds)">(.*?)<', (tmp_path / "f.html").read_text()) == ["t", "4"]
 
 
 @pytest.mark.parametrize(("mode", "tables"), [("time", {"phase_times"}), ("matrix", {"traffic_matrix"})])

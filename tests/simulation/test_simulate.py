@@ -245,9 +245,7 @@ def test_the_command_is_killed_and_resumes(tmp_path, capsys):
     assert lines["a"][0]["outcomes"] == {"SUCCESS": 3}
     np.testing.assert_equal(*(read_checkpoint(tmp_path / name / "server_state.ckp") for name in "ab"))
     assert np.ravel(steps_of(tmp_path / "a.bp", "round")).tolist() == list(range(1, done + 3))
-    assert all(
-        part in (tmp_path / "a/report.html").read_text() for part in ("metrics/loss", "computation", "simulated server")
-    )
+    assert all(part in (tmp_path / "a/report.html").read_text() for part in ("Loss", "Computing", "simulated server"))
     wait_until(lambda: not any(map(is_running, workers)))
 
 
