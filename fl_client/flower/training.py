@@ -106,7 +106,9 @@ def _report_in(reply: Message | None, *, has_limits: bool) -> Report:
     if reply is None:
         return Report(DROPPED, "It did not reply within round-timeout.")
     if reply.has_error():
-        return Report(messages.outcome_in(reply.error), "The node's own log says why it failed.")
+        if (outcome := messages.outcome_in(reply.error)) == DROPPED:
+            return Report(DROPPED, "Flower got no reply from the node.")
+        return Report(outcome, "The node's own log says why it failed.")
     if has_limits and not _confirms_limits(reply):
         return Report(BAD_UPDATE, "The node does not keep to limits on participation. Upgrade its fl-client.")
     try:

@@ -119,6 +119,7 @@ def test_the_report_names_nodes_and_counts_traffic_across_a_resume(train, tmp_pa
         )
     page, stored = (tmp_path / "out/report.html").read_text(), json.loads((tmp_path / "out/nodes.json").read_text())
     assert "1 node failed its last run: node 11 (could not read the examples)." in page
+    assert stored["nodes"]["12"]["cause"] == "Flower got no reply from the node."
     assert [(x["runs"], x["succeeded"], x["last_seen"] is None) for x in stored["nodes"].values()] == [
         (2, 2, False),
         (2, 0, False),
