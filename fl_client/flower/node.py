@@ -18,7 +18,7 @@ from fl_client.consent.review import Review
 from fl_client.engines.options import RunOptions
 from fl_client.flower import config, messages
 from fl_client.opstats.logger import OpStatsLogger
-from fl_client.opstats.records import EventKind, RunLabels
+from fl_client.opstats.records import EventKind, RunLabels, Transfer
 from fl_client.plan.loading import Plan, load_plan
 from fl_client.plan.routers import check_for_upload
 from fl_client.proto.checkin_pb2 import ParticipationPolicy
@@ -26,6 +26,7 @@ from fl_client.result import Outcome, RunResult, outcome_of
 
 client_app = ClientApp()
 _log = logging.getLogger("flwr")
+_ENDPOINT = "Flower"
 _CACHE_SECONDS = 30 * 24 * 3600
 
 
@@ -99,6 +100,8 @@ def _run(message: Message, context: Context, participation: Sequence[Participati
         participation=participation,
     )
     logger = OpStatsLogger(node.state_dir or None, review.labels)
+    downloaded = messages.size(message.content)
+    logger.update(transfers=(Transfer(_ENDPOINT, downloaded),))
     try:
         review.check_plan()
     except FlClientError as error:
@@ -110,7 +113,8 @@ def _run(message: Message, context: Context, participation: Sequence[Participati
         result = runner.run(plan, options, logger, examples=examples, checkpoint=checkpoint)
     if result.outcome is Outcome.SUCCESS:
         try:
-            logger.update(sent=review.release(result))
+            transfer = Transfer(_ENDPOINT, downloaded, len(result.update_bytes or b""))
+            logger.update(sent=review.release(result), transfers=(transfer,))
         except FlClientError as error:
             logger.update(outcome=outcome_of(error).name, error=str(error))
             raise

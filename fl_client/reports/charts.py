@@ -7,7 +7,6 @@ from html import escape
 import attrs
 
 from fl_client.reports import pages, words
-from fl_client.reports.pages import write_page as write_page
 
 _WIDTH, _HEIGHT, _LEFT, _BOTTOM, _MARGIN = 340, 200, 56, 36, 10
 _MOST_DOTS, _MOST_COLUMNS, _LONGEST_LABEL = 30, 50, 36

@@ -15,7 +15,7 @@ from fl_client.common.mapping import sha256
 from fl_client.engines.client_graph import needs_of
 from fl_client.proto import checkin_pb2 as fcp
 from fl_client.proto import plan_pb2
-from fl_client.reports import charts
+from fl_client.reports import pages
 from fl_client.server import report
 from fl_client.server.coordinator import Coordinator
 from fl_client.server.results import RoundResult
@@ -142,8 +142,9 @@ class ServedTask:
 
     def _write_report(self) -> None:
         assert self.coordinator.journal.folder is not None
-        sections = report.sections(self.coordinator.journal.rounds, self.coordinator.plan.query)
-        charts.write_page(self.coordinator.journal.folder / "report.html", f"Rounds of {self.name}", sections)
+        plan = self.coordinator.plan
+        sections = report.sections(self.coordinator.journal.rounds, plan.query, is_secure=plan.is_secure)
+        pages.write_page(self.coordinator.journal.folder / "report.html", f"Rounds of {self.name}", sections)
 
 
 def _data_policies(config: TaskConfig, plan: ServerPlan) -> list[fcp.EligibilityPolicyEvalSpec]:

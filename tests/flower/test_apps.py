@@ -12,6 +12,7 @@ import fl_client
 from fl_client.common import mapping
 from fl_client.common.extras import install_command
 from fl_client.flower import client_app, messages, server_app
+from fl_client.opstats.store import OpStatsStore
 from fl_client.proto import checkin_pb2
 from fl_client.server.server_plan import load_server_plan
 from tests.support import embedding, recipes
@@ -147,6 +148,13 @@ def test_a_run_resumes_without_its_record_of_nodes(train, tmp_path, content):
     path.write_text('{"version": 2}')
     with pytest.raises(fl_client.InvalidArgumentError, match="newer fl-client"):
         train(Grid(GOOD), rounds=3)
+
+
+def test_a_node_records_the_traffic_that_the_server_counts(train, tmp_path):
+    train(Grid({**GOOD, "state-dir": str(tmp_path / "node")}))
+    (run,) = OpStatsStore(tmp_path / "node").read().runs
+    counted = json.loads((tmp_path / "out/nodes.json").read_text())["rounds"]["1"]
+    assert counted == {"downloaded": run.network.bytes_downloaded, "uploaded": run.network.bytes_uploaded}
 
 
 def test_too_few_results_change_nothing(train, tmp_path):
