@@ -100,14 +100,15 @@ def _libraries(package: Path) -> Iterator[Path]:
     if bundle := getattr(sys, "_MEIPASS", None):  # PyInstaller keeps the modules there and in the executable
         yield from (Path(bundle), Path(sys.executable))
         return
-    yield from map(Path, (package, *_site_folders()))
+    yield package
+    yield from map(Path, _site_folders())
     # A rule does not follow links, of which Bazel and uv can make a whole installation.
     yield from filter(Path.is_symlink, package.rglob("*"))
     for folder in map(Path, sys.path):
         yield from (x.resolve().parents[1] for x in folder.glob("*.dist-info/METADATA") if x.is_symlink())
     yield from (Path(sysconfig.get_path("stdlib")), Path(sys.base_exec_prefix, sys.platlibdir))
-    for folder in filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")):
-        yield from Path(folder).glob("*.so*")
+    for entry in filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")):
+        yield from Path(entry).glob("*.so*")
 
 
 def _site_folders() -> list[str]:
