@@ -12,7 +12,7 @@ from fl_client import CancelledError, Limits, Outcome, RunLabels, run_plan
 from fl_client.engines.isolation import warm
 from tests.support.cli import finish, python, start_command
 from tests.support.paths import DIGITS, PLANS, ROOT, files_of
-from tests.support.plans import Store, numbers, plan_of, succeeded, summing, total
+from tests.support.plans import Store, numbers, plan_of, spinning, succeeded, summing, total
 from tests.support.processes import children_of, is_running
 from tests.support.waiting import wait_until
 
@@ -87,11 +87,6 @@ def test_the_memory_cap(engine):
     result = run_plan(hoarding(), examples=numbers(*range(200)), **arguments)
     assert (result.outcome, result.example_count < 60) == (Outcome.TENSORFLOW_ERROR, True)
     assert "memory_bytes" in result.message
-
-
-@plan_of
-def spinning(feeds):
-    return {"n": tf.while_loop(lambda n: n > 0, lambda n: n % 5 + 1, [total(feeds.numbers())])[0]}
 
 
 def test_an_abort_ends_the_child():

@@ -11,9 +11,8 @@ import pytest
 from fl_client import Outcome, run_plan
 from fl_client.engines.isolation import warm
 from fl_client.stores.formats.tfrecord import read_records
-from tests.safety.test_isolation import spinning
 from tests.support.paths import DIGITS, files_of
-from tests.support.plans import Store, numbers, succeeded
+from tests.support.plans import Store, numbers, spinning, succeeded
 
 EXAMPLES = list(read_records(DIGITS / "examples.tfrecord"))
 

@@ -51,6 +51,11 @@ def summing(feeds):
     return {"sum": total(feeds.numbers())}
 
 
+@plan_of
+def spinning(feeds):
+    return {"n": tf.while_loop(lambda n: n > 0, lambda n: n % 5 + 1, [total(feeds.numbers())])[0]}
+
+
 def numbers(*values):
     return [example(n=value) for value in values]
 
