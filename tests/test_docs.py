@@ -6,7 +6,6 @@ import re
 import subprocess
 import sys
 
-import keras
 import pytest
 
 from tests.support.cli import finish, in_process, python, start_command
@@ -29,10 +28,7 @@ def clone(tmp_path, monkeypatch):
     (tmp_path / "plans").symlink_to(PLANS)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
-    # What the README takes its reader to have.
-    keras.Sequential([keras.Input([2]), keras.layers.Dense(2)]).save("model.keras")
     (tmp_path / "key.txt").write_text("my-key\n")
-    (tmp_path / "data.csv").write_text("x_0,x_1,y\n" + "1,0,0\n0,1,1\n" * 20)
 
 
 @pytest.fixture
@@ -133,9 +129,16 @@ def test_the_readme_shows_what_the_demo_prints():
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_links_lead_to_files_and_headings(page):
+    for name, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors_of(target), f"{name}#{anchor}"
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def test_the_op_table_is_current():

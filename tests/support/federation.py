@@ -23,11 +23,11 @@ def free_port():
 
 
 class Federation:
-    """It runs the commands on the deployment page, on free ports."""
+    """It runs the commands on the Flower page, on free ports."""
 
     def __init__(self, folder):
         self.folder, self.processes = folder, {}
-        page = (ROOT / "docs" / "deployment.md").read_text().partition("\n## Flower\n")[2]
+        page = (ROOT / "docs" / "flower.md").read_text().partition("\n## Flower\n")[2]
         for port in ("8000", "9094", "9095"):
             page = page.replace(port, str(free_port()))
         (_, connection), (_, script) = blocks(page, "toml", "sh")
