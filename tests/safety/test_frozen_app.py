@@ -17,10 +17,8 @@ files = {"checkpoint": sys.argv[1] + "/checkpoint.ckp", "examples": sys.argv[1] 
 result = fl_client.run_plan(sys.argv[1] + "/plan.pb", **files, isolate=True)
 print(result.outcome.name, result.message, result.example_count, *sorted(result.protections))
 """
-# What the test environment has beyond the base install would take minutes to freeze.
-LEFT_OUT = (
-    "PIL adios2 cryptography flwr httpx hypothesis opendp pandas polars pyarrow setuptools starlette tokenizers uvicorn"
-)
+# These would only make the test slower.
+LEFT_OUT = ["PIL", "cryptography", "httpx", "hypothesis", "pandas", "pyarrow", "setuptools", "starlette", "uvicorn"]
 
 
 @pytest.mark.slow
@@ -28,7 +26,8 @@ def test_pyinstaller(tmp_path):
     pytest.importorskip("PyInstaller")
     (tmp_path / "app.py").write_text(APP)
     freeze = [sys.executable, "-m", "PyInstaller", "--log-level=ERROR", f"--paths={ROOT}", "app.py"]
-    subprocess.run([*freeze, *(f"--exclude-module={name}" for name in LEFT_OUT.split())], cwd=tmp_path, check=True)
+    subprocess.run([*freeze, *(f"--exclude-module={name}" for name in LEFT_OUT)], cwd=tmp_path, check=True)
+    assert [name for name in ("tensorflow", "torch") if (tmp_path / "dist/app/_internal" / name).exists()] == []
     printed = subprocess.check_output([tmp_path / "dist/app/app", DIGITS], text=True, timeout=120)
     protections = run_plan(**files_of(DIGITS), isolate=True).protections
     assert printed.split() == ["started", "SUCCESS", "1797", *sorted(protections)]

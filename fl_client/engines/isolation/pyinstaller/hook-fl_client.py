@@ -9,6 +9,6 @@ hiddenimports = [
     "pyseccomp",
 ]
 # An app trains without these, so it gets them only if it imports them itself.
-excludedimports = ["keras", "peft", "ray", "tensorflow", "torch", "transformers"]
+excludedimports = ["huggingface_hub", "keras", "peft", "ray", "safetensors", "tensorflow", "torch", "transformers"]
 # The isolated process runs this file before it imports the package.
 module_collection_mode = {"fl_client.engines.isolation.sandbox": "pyz+py"}
