@@ -56,6 +56,7 @@ def test_its_systemd_unit_runs(release, inputs, enter, server):
     ((_, unit),) = blocks((release.root / "docs/deployment.md").read_text(), "ini")
     (line,) = re.findall(r"^ExecStart=(.*)", on_loopback(unit, server).replace("\\\n", ""), re.MULTILINE)
     line = line.replace("${CREDENTIALS_DIRECTORY}/api-key", "key.txt").replace("${STATE_DIRECTORY}", "state")
+    line = line.replace("/etc/fl-client/", "examples/")
     process = start_command(*re.sub(r"/var/lib/\S+", "plans/digits/examples.tfrecord", line).split()[1:])
     try:
         wait_until(lambda: server.updates, 100)
