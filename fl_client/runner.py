@@ -165,7 +165,9 @@ def run(
             loaded = state.start(plan)
             publishing.check_destination(output, is_directory=loaded.kind == "local")
             if output is None and loaded.kind == "local":
-                raise errors.InvalidArgumentError("A local-compute plan writes a directory. Name one with output=.")
+                raise errors.InvalidArgumentError(
+                    "A local-compute plan writes a directory. Name one with `output=DIR`."
+                )
             if inputs and loaded.kind != "local":
                 raise errors.InvalidArgumentError("Only a local-compute plan takes input files. Leave them out.")
             result = state.watch(lambda: state.compute(loaded, examples, slices, checkpoint, inputs), on_progress)

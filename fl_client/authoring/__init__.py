@@ -11,7 +11,7 @@ from fl_client.authoring.hub.settings import TASKS, Settings
 from fl_client.authoring.quiet import without_tensorflow_log
 from fl_client.authoring.recipe import Recipe
 from fl_client.authoring.torch import is_module
-from fl_client.common import extras, publishing
+from fl_client.common import extras, progress, publishing
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import PathLike
 
@@ -76,7 +76,7 @@ def build_plan(
     preprocess: Callable[[Any], Any] | None = None,
     check_examples: Any = None,
     task: str | None = None,
-    labels: str | Sequence[str] | Mapping[str, str | Sequence[str]] | None = None,
+    classes: str | Sequence[str] | Mapping[str, str | Sequence[str]] | None = None,
     defaults: Mapping[str, Any] | None = None,
     lora: int | None = None,
     lora_targets: str | Sequence[str] | None = None,
@@ -137,7 +137,7 @@ def build_plan(
             By default they are made up.
         task: What a pretrained model is to learn: `text-classification`, `causal-lm` or `image-classification`.
             It decides the features, the loss and the metrics.
-        labels: The classes in order, for examples that hold their label as text; for several outputs, a dict of
+        classes: Their names in order, for examples that hold their label as text; for several outputs, a dict of
             those by output. A pretrained model has its own by default.
         defaults: By feature, the value for an example that lacks it: one for all its places, or a list with one
             for each.
@@ -149,6 +149,7 @@ def build_plan(
         InvalidArgumentError: The message names the cause and the fix.
     """
     built = _build(**locals())
+    progress.step("Writing the files")
     publishing.publish_files(output, built.files.items())
     plan, checkpoint, server_plan, server_state = (Path(output) / name for name in built.files)
     facts = built.unsupported_ops, built.has_tflite, built.checked, built.can_predict
@@ -162,32 +163,34 @@ def _build(model: Any, sample_input: Any, **arguments: Any) -> "Built":
     recipe = Recipe(**{name: arguments[name] for name in attrs.fields_dict(Recipe)})
     settings = {name: arguments[name] for name in attrs.fields_dict(Settings) if arguments[name] is not None}
     if sample_input is not None and (is_pretrained or not is_module(model)):
-        raise InvalidArgumentError("Only a PyTorch module needs a sample. Leave --sample-input (sample_input=) out.")
+        raise InvalidArgumentError("Only a PyTorch module needs a sample. Leave `sample_input=` out.")
     if is_pretrained:
         if "task" not in settings:
-            raise InvalidArgumentError(f"A pretrained model needs --task (task=): one of {', '.join(TASKS)}.")
+            raise InvalidArgumentError(f"A pretrained model needs `task=`: one of {', '.join(TASKS)}.")
         _require_torch("Building from a pretrained model", "transformers", "peft")
         from fl_client.authoring.hub.building import build
 
         return build(model, Settings(**settings), recipe)
-    for name in (each for each in settings if each != "labels"):
-        raise InvalidArgumentError(
-            f"--{name.replace('_', '-')} ({name}=) is for a pretrained model: hf://NAME, or such a folder."
-        )
+    for name in (each for each in settings if each != "classes"):
+        raise InvalidArgumentError(f"`{name}=` is for a pretrained model: hf://NAME, or such a folder.")
     if is_module(model):
         _require_torch("Building from a PyTorch module")
         from fl_client.authoring.torch.building import build_module
 
+        progress.step("Reading the model")
         return build_module(model, sample_input, recipe)
     with without_tensorflow_log():
+        progress.step("Loading TensorFlow")
         extras.require_tensorflow("Building a plan")
         from fl_client.authoring.keras.building import build_files
 
+        progress.step("Reading the model")
         return build_files(model, recipe)
 
 
 def _require_torch(purpose: str, *more: str) -> None:
     for module in ("torch", *more):
+        progress.step("Loading %s", module)
         extras.require(module, extra="torch", purpose=purpose)
 
 
@@ -207,9 +210,12 @@ def export_model(model: Any, state: PathLike | bytes, *, output: PathLike | None
         _require_torch("Exporting a PyTorch module", "safetensors")
         from fl_client.authoring.torch.export import export as export_module
 
+        progress.step("Exporting the model")
         return export_module(model, state, output)
     with without_tensorflow_log():
+        progress.step("Loading TensorFlow")
         extras.require_tensorflow("Exporting a model")
         from fl_client.authoring.keras.export import export
 
+        progress.step("Exporting the model")
         return export(model, state, output)

@@ -19,6 +19,7 @@ from fl_client.authoring.inference import describe_model
 from fl_client.authoring.inference_check import check_inference
 from fl_client.authoring.recipe import Recipe
 from fl_client.authoring.server_graphs import first_state, server_plan
+from fl_client.common import progress
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.tensors import Tensor
 from fl_client.plan.embedded import serialize_plan
@@ -42,6 +43,7 @@ class Built:
 
 def build(front_end: FrontEnd, reference_for: Callable[[Mapping[str, Tensor]], Reference], recipe: Recipe) -> Built:
     """`reference_for` takes the weights that the plan computes with in place of the model's own."""
+    progress.step("Making the plan's graph")
     client = client_graph(front_end, recipe)
     plan, tflite_fault = front_end.client_plan(client.graph, client.phase)
     reference = reference_for(client.frozen.values() if recipe.frozen_dtype == "int8" else {})
@@ -51,6 +53,7 @@ def build(front_end: FrontEnd, reference_for: Callable[[Mapping[str, Tensor]], R
     model = plan.phase.tensorflow_spec.model
     model.CopyFrom(describe_model(front_end, client, recipe))
 
+    progress.step("Checking the plan against %s", reference.name)
     candidate = Candidate(serialize_plan(plan))
     verdict = check.verdict(candidate)
     if verdict.fault and plan.tflite_graph:
@@ -89,6 +92,7 @@ def build(front_end: FrontEnd, reference_for: Callable[[Mapping[str, Tensor]], R
             _log.warning("The plan uses %s, so a device needs the %s extra.", ", ".join(used), extra)
     if unsupported:
         _log.warning("A device without TensorFlow cannot run these ops of the plan: %s.", ", ".join(unsupported))
+    progress.step("Making the server's plan")
     files = {
         "plan.pb": content,
         "checkpoint.ckp": checkpoints.encode(client.checkpoint),

@@ -157,9 +157,7 @@ class Check:
             raise InvalidArgumentError(
                 f"On the examples given for the check, {error} Give examples like a device's, or none."
             ) from error
-        return Verdict(
-            skipped=f"on made-up examples, {error} Give a few real ones: --check-examples (check_examples=)."
-        )
+        return Verdict(skipped=f"on made-up examples, {error} Give a few real ones: `check_examples=`.")
 
     def _trial(self, plan: Candidate, *, is_first: bool) -> _Trial:
         """Examples on which the framework gets a finite result."""

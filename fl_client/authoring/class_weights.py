@@ -23,6 +23,6 @@ def class_weight_table(class_weight: Any) -> list[float]:
     are_classes = weights and min(weights) >= 0 and max(weights) < _MOST_CLASSES
     if not are_classes or not all(isinstance(x, numbers.Real) and math.isfinite(x) for x in weights.values()):
         raise InvalidArgumentError(
-            "class_weight must map class numbers to finite weights, as in {0: 1, 1: 5} or --class-weight 0=1,1=5."
+            "`class_weight=` must map class numbers to finite weights, as in `class_weight={0: 1, 1: 5}`."
         )
     return [float(weights.get(number, 1)) for number in range(max(weights) + 2)]

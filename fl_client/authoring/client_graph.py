@@ -50,7 +50,7 @@ def client_graph(front_end: FrontEnd, recipe: Recipe) -> ClientGraph:
         weights = {name for name in sent if not name.startswith(SEED_PREFIX)}
         if embedded and not weights:
             raise InvalidArgumentError(
-                "Every weight of the model is frozen, so with --embed-frozen (embed_frozen=) the plan would ignore "
+                "Every weight of the model is frozen, so with `embed_frozen=` the plan would ignore "
                 "the state that it is to score. Freeze just what the training plan's model has frozen."
             )
         frozen = FrozenWeights(

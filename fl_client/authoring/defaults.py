@@ -80,4 +80,4 @@ def _check_labels(feature: str, default: Tensor, classes: ClassNames) -> None:
         for label in default.flat:
             classes.number_of(label)
     except ValueError:
-        raise InvalidArgumentError(f"The default for {feature!r} must be one of the labels.") from None
+        raise InvalidArgumentError(f"The default for {feature!r} must be one of the classes.") from None

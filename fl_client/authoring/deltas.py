@@ -55,7 +55,7 @@ def _delta(name: str, before: Symbol, after: Symbol, recipe: Recipe) -> Symbol:
         return after - before
     # Unclipped, it would be outside what noise hides. And a count of steps tells the number of examples.
     if recipe.hides_counts:
-        option = "--noise-multiplier" if recipe.noise_multiplier else "--withhold-metrics"
+        option = "`noise_multiplier=`" if recipe.noise_multiplier else "`withhold_metrics=`"
         raise InvalidArgumentError(
             f"Training changes {name}, a weight of dtype {before.dtype.name}, which cannot be clipped, "
             f"so it would give away what {option} is to hide. Take it out of the model, or leave that option out."

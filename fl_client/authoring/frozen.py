@@ -55,7 +55,7 @@ class FrozenWeights:
         if (size := sum(each.nbytes for each in self._constants.values())) > _MOST_BYTES:
             raise InvalidArgumentError(
                 f"The frozen weights take {size >> 20:,} MiB, and a plan holds {_MOST_BYTES >> 20:,}. "
-                "Use --frozen-dtype int8 (frozen_dtype=), or a smaller model."
+                "Use `frozen_dtype='int8'`, or a smaller model."
             )
 
     def _feed(self, name: str, value: Tensor) -> Symbol:
@@ -97,8 +97,7 @@ def _as_int8(name: str, weight: Tensor, channel_axis: int) -> _Stored:
     scale = np.abs(weight).max(others, keepdims=True) / np.float32(_INT8_LIMIT)
     if not np.isfinite(scale).all():
         raise InvalidArgumentError(
-            f"The frozen weight {name} holds NaN or infinity, which int8 cannot. "
-            "Leave --frozen-dtype (frozen_dtype=) out."
+            f"The frozen weight {name} holds NaN or infinity, which int8 cannot. Leave `frozen_dtype=` out."
         )
     steps = np.rint(weight / np.where(scale > 0, scale, 1))
     return _Stored(steps.clip(-_INT8_LIMIT, _INT8_LIMIT).astype(np.int8), scale)

@@ -37,8 +37,7 @@ def run_steps(
         )
         if thawed := [name for name, x in embedded.items() if new.variables[name] is not x]:
             raise InvalidArgumentError(
-                f"This plan changes {min(thawed)}, which the model marks as frozen. "
-                "Leave --embed-frozen (embed_frozen=) out."
+                f"This plan changes {min(thawed)}, which the model marks as frozen. Leave `embed_frozen=` out."
             )
         return new._replace(variables=new.variables | {name: state.variables[name] for name in embedded})
 

@@ -93,7 +93,7 @@ class Quantizer:
                 ops.reduce_all([*fits, weight < 2**_COUNT_BITS]),
                 "too_many_examples",
                 "The update times its number of examples is beyond what secure aggregation holds. "
-                "Give the device fewer examples, or build the plan with a higher --clip-norm",
+                "Give the device fewer examples, or build the plan with a higher clipping norm",
             )
         vectors = {name: _rounded_at_random(steps[name]) + self._zero(name) for name in steps}
         if weighted := {name: ops.cast(update[name], np.float64) * weight for name in self._integers}:

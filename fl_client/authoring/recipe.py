@@ -96,7 +96,7 @@ class Recipe:
     withhold_metrics: bool = attrs.field(validator=validators.one_of(True, False))
     collection: str
     label: str
-    labels: Labels = attrs.field(converter=as_labels)
+    classes: Labels = attrs.field(converter=as_labels)
     defaults: Mapping[str, Any] | None = attrs.field(
         validator=validators.must_be("a dict of values by feature", lambda x: x is None or isinstance(x, Mapping))
     )
@@ -132,31 +132,22 @@ class Recipe:
     def __attrs_post_init__(self) -> None:
         for name, off in _ONLY_FOR_TRAINING.items():
             if self.kind == "eval" and getattr(self, name) != off:
-                raise InvalidArgumentError(
-                    f"An evaluation plan trains nothing. Leave --{name.replace('_', '-')} ({name}=) out."
-                )
+                raise InvalidArgumentError(f"An evaluation plan trains nothing. Leave `{name}=` out.")
         if self.frozen_dtype == "int8" and not self.embed_frozen:
             raise InvalidArgumentError(
-                "Only weights that are part of the plan can be stored as int8. "
-                "Give --embed-frozen (embed_frozen=) as well."
+                "Only weights that are part of the plan can be stored as int8. Give `embed_frozen=` as well."
             )
         if self.kind == "eval" and self.withhold_metrics:
-            raise InvalidArgumentError(
-                "An evaluation plan sends nothing but metrics. Leave --withhold-metrics (withhold_metrics=) out."
-            )
+            raise InvalidArgumentError("An evaluation plan sends nothing but metrics. Leave `withhold_metrics=` out.")
         if self.kind == "eval" and self.adaptive_clip is not None:
-            raise InvalidArgumentError(
-                "An evaluation plan sends no weights to clip. Leave --adaptive-clip (adaptive_clip=) out."
-            )
+            raise InvalidArgumentError("An evaluation plan sends no weights to clip. Leave `adaptive_clip=` out.")
         if self.adaptive_clip is not None and self.clip_norm is None:
-            raise InvalidArgumentError("Adaptive clipping needs a first norm. Give --clip-norm (clip_norm=) as well.")
+            raise InvalidArgumentError("Adaptive clipping needs a first norm. Give `clip_norm=` as well.")
         if self.secure_aggregation and self.kind == "train" and self.clip_norm is None:
             raise InvalidArgumentError(
-                "Secure aggregation quantises in steps of the clipping norm. Give --clip-norm (clip_norm=) as well."
+                "Secure aggregation quantises in steps of the clipping norm. Give `clip_norm=` as well."
             )
         if self.noise_multiplier and self.clip_norm is None:
-            raise InvalidArgumentError("Noise is scaled to the clipping norm. Give --clip-norm (clip_norm=) as well.")
+            raise InvalidArgumentError("Noise is scaled to the clipping norm. Give `clip_norm=` as well.")
         if self.kind == "eval" and self.clip_norm is not None:
-            raise InvalidArgumentError(
-                "An evaluation plan sends no weights to clip. Leave --clip-norm (clip_norm=) out."
-            )
+            raise InvalidArgumentError("An evaluation plan sends no weights to clip. Leave `clip_norm=` out.")

@@ -24,7 +24,7 @@ def look_up(classes: ClassNames, texts: Symbol) -> Symbol:
     listed = ", ".join(classes.names[:_MOST_LISTED_LABELS])
     if len(classes.names) > _MOST_LISTED_LABELS:
         listed += f" and {len(classes.names) - _MOST_LISTED_LABELS} more"
-    message = f"an example's label is none of {listed}. Correct it, or build the plan with other --labels"
+    message = f"an example's label is none of {listed}. Correct it, or build the plan with other classes"
     are_known = ops.reduce_all(ops.reduce("Any", matches, [1]))
     with control_dependencies([operation("Assert", are_known, [message], name="unknown_label")]):
         numbers = op("ArgMax", ops.cast(matches, np.int32), 1)
@@ -49,7 +49,7 @@ class TextLabel:
         count = 2 if self.is_binary else self._width
         if count != len(self.classes.names):
             raise InvalidArgumentError(
-                f"There are {len(self.classes.names)} labels, but the model's output tells "
+                f"There are {len(self.classes.names)} classes, but the model's output tells "
                 f"{count or 'a varying number of'} classes apart. Give one name for each class, in the output's order."
             )
 
@@ -74,7 +74,7 @@ class TextLabel:
         if None in shape:
             raise InvalidArgumentError(
                 "Labels of varying length are padded, so they cannot be text. Store them as class numbers, "
-                "and leave --labels (labels=) out."
+                "and leave `classes=` out."
             )
         return Spec(STRING, tuple(shape))
 

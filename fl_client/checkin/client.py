@@ -106,7 +106,7 @@ class CheckInClient:
         if not (isinstance(api_key, str) and all("!" <= char <= "~" for char in api_key.strip())):
             raise InvalidArgumentError("The API key must be one word of printable ASCII. Give only the key.")
         if not state_dir:
-            raise InvalidArgumentError("A device must record what it contributes. Give a state_dir.")
+            raise InvalidArgumentError("A device must record what it contributes. Give `state_dir=DIR`.")
         self._state_dir, self._api_key, self._slices_per_package = Path(state_dir), api_key.strip(), slices_per_package
         self._policy = as_policy(policy)
         options = RunOptions(threads=threads, isolate=isolate, limits=limits, timeout=timeout)

@@ -8,7 +8,7 @@ from pathlib import Path
 import attrs
 
 from fl_client.checkin.transport.stats import Traffic
-from fl_client.common import errors
+from fl_client.common import errors, progress
 from fl_client.opstats.logger import OpStatsLogger
 from fl_client.opstats.records import CollectionStats, EventKind, History, RunLabels, Transfer, phase_name
 from fl_client.result import Outcome
@@ -49,6 +49,7 @@ class Journal:
     @contextlib.contextmanager
     def phase(self, name: str, *, must_be_recorded: bool = False) -> Iterator[None]:
         """Records the start of a phase of the protocol, its traffic, and how it ended."""
+        progress.step("Sending the result" if name.endswith("UPLOAD") else "Asking the server for a task")
         self.logger.add_event(EventKind[f"{name}_STARTED"])
         if must_be_recorded and (failure := self.logger.failure):
             self.logger.update(sent=None)

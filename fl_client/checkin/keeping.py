@@ -32,13 +32,11 @@ class ModelKeeper:
     def if_asked(cls, folder: files.PathLike | None, task_pattern: str | None) -> Self | None:
         """Creates the folder. Raises `InvalidArgumentError` now for one that could never take a model."""
         if task_pattern is not None and not (isinstance(task_pattern, str) and task_pattern and folder is not None):
-            raise InvalidArgumentError(
-                "The task to keep needs a name, and a folder to go to: --keep-model DIR, or keep_model= in Python."
-            )
+            raise InvalidArgumentError("The task to keep needs a name, and a folder to go to: `keep_model=DIR`.")
         if folder is None:
             return None
         if not (isinstance(folder, str | os.PathLike) and os.fspath(folder)):
-            raise InvalidArgumentError(f"keep_model must be the path of a folder, not {folder!r}.")
+            raise InvalidArgumentError(f"`keep_model=` must be the path of a folder, not {folder!r}.")
         path = Path(folder).absolute()
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)

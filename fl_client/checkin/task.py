@@ -15,7 +15,7 @@ from fl_client.checkin.protocol import Session
 from fl_client.checkin.results import TaskResult
 from fl_client.checkin.schedule import Window
 from fl_client.checkin.slices import ServerSlices
-from fl_client.common import errors, extras
+from fl_client.common import errors, extras, progress
 from fl_client.consent.cohorts import CohortTerms
 from fl_client.consent.review import Review
 from fl_client.plan import routers
@@ -100,6 +100,7 @@ class Task:
         return self.assignment, payloads, review
 
     def _compute(self, assignment: TaskAssignment, payloads: PlanAndCheckpoint, review: Review) -> RunResult:
+        progress.step("Running the task %s", assignment.task_name)
         slices = ServerSlices(self.context, assignment.federated_select_uri_info)
         with contextlib.closing(slices), review.counting(self.context.examples) as examples:
             self._computation = self.context.compute(payloads, examples, slices)

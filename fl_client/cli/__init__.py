@@ -12,8 +12,9 @@ from typing import NoReturn
 from absl import logging as absl_logging
 
 from fl_client.cli import parser
-from fl_client.cli.console import EXIT_CODES, print_json, printable
+from fl_client.cli.console import EXIT_CODES, note, print_json, printable
 from fl_client.common.errors import FlClientError
+from fl_client.common.wording import as_flags
 from fl_client.engines.interruption import WORKER_NAME
 from fl_client.result import Outcome, outcome_of
 
@@ -25,7 +26,7 @@ class _Plain(logging.Formatter):
     """A warning is for the user, who has no use for absl's thread id and source line."""
 
     def format(self, record: logging.LogRecord) -> str:
-        return f"fl-client: {printable(record.getMessage())}"
+        return f"fl-client: {printable(as_flags(record.getMessage()))}"
 
 
 def run(argv: Sequence[str]) -> int:
@@ -43,7 +44,7 @@ def run(argv: Sequence[str]) -> int:
     except FlClientError as error:
         if arguments.json:
             print_json({"outcome": outcome_of(error).name, "message": str(error)})
-        print(f"fl-client: {printable(str(error))}", file=sys.stderr)
+        note(f"fl-client: {error}")
         return EXIT_CODES[outcome_of(error)]
     except KeyboardInterrupt:
         return EXIT_CODES[Outcome.INTERRUPTED]

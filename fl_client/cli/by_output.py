@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fl_client.authoring.hub import is_pretrained
+from fl_client.cli.layout import Groups
 from fl_client.common.errors import InvalidArgumentError
 
 _FLAGS = {
@@ -13,7 +14,7 @@ _FLAGS = {
         "[OUTPUT=]NAME",
         "such as sparse_categorical_crossentropy or mse; one, or one for each output",
     ),
-    "--loss-weights": ("[OUTPUT=]X", "a factor for each output's loss"),
+    "--loss-weights": ("[OUTPUT=]X", "a factor for each output's loss (default: 1)"),
     "--metrics": ("[OUTPUT=]NAME", "such as accuracy"),
     "--weighted-metrics": ("[OUTPUT=]NAME", "metrics that use the sample or class weights"),
     "--sample-weight": ("[OUTPUT=]FEATURE", "the feature that holds each example's weight"),
@@ -26,18 +27,18 @@ _FLAGS = {
 }
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(groups: Groups) -> None:
     for flag, (metavar, text) in _FLAGS.items():
         several: Any = {"nargs": "+", "action": "extend"} if flag.endswith("metrics") else {"action": "append"}
-        parser.add_argument(flag, default=[], metavar=metavar, help=text, **several)
-    parser.add_argument(
-        "--labels",
+        group = groups.features if flag.startswith("--label") else groups.loss
+        group.add_argument(flag, default=[], metavar=metavar, help=text, **several)
+    groups.features.add_argument(
+        "--classes",
         action="append",
         default=[],
         metavar="[OUTPUT=]A,B",
-        help="the classes in order, for labels that are text (default: numbers, or a pretrained model's own)",
+        help="their names in order, for labels that are text (default: numbers, or a pretrained model's own)",
     )
-    parser.add_argument("--check-examples", metavar="PATH", help="for the build's check (default: made up)")
 
 
 def keywords(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -51,19 +52,18 @@ def keywords(arguments: argparse.Namespace) -> dict[str, Any]:
         "class_weight": _one_each("--class-weight", arguments.class_weight, float),
         "label_dtype": _one_each("--label-dtype", arguments.label_dtype),
         "label_shape": _one_each("--label-shape", arguments.label_shape, _shape),
-        "labels": _labels(arguments.labels, is_pretrained(arguments.model)),
-        "check_examples": arguments.check_examples,
+        "classes": _classes(arguments.classes, is_pretrained(arguments.model)),
     }
 
 
-def _labels(words: list[str], has_one_output: bool) -> str | dict[str, str] | None:
+def _classes(words: list[str], has_one_output: bool) -> str | dict[str, str] | None:
     """A class's name may have an equals sign, as in `<=50K`, so only a plain word before the first names an output."""
     if has_one_output:
         return words[-1] if words else None
     matches = [re.fullmatch(r"([\w.-]+)=(.*)", word) for word in words]
     by_output = {match[1]: match[2] for match in matches if match}
     if len(words) > 1 and len(by_output) < len(words):
-        raise InvalidArgumentError("Give --labels once, as A,B, or once for each output, as OUTPUT=A,B.")
+        raise InvalidArgumentError("Give --classes once, as A,B, or once for each output, as OUTPUT=A,B.")
     return by_output or next(iter(words), None)
 
 

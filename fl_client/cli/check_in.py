@@ -31,7 +31,8 @@ import attrs
 from fl_client.checkin.client import SECONDS_BETWEEN_TRIES, CheckInClient, IfEarly
 from fl_client.checkin.conditions import pause, sensors
 from fl_client.checkin.results import CheckInResult
-from fl_client.cli import console, options
+from fl_client.cli import console, options, progress
+from fl_client.cli.layout import Groups
 from fl_client.opstats.records import local_time
 from fl_client.result import Outcome
 from fl_client.stores import locations
@@ -44,41 +45,47 @@ _DEFAULTS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add, count, seconds = parser.add_argument, options.number(int, at_least=1), options.number(float, at_least=0)
+    groups, count, seconds = Groups(parser), options.number(int, at_least=1), options.number(float, at_least=0)
+
+    add = groups.network.add_argument
     add("--server", action="append", required=True, metavar="URL[#TAGS]", help="repeat it for further endpoints")
-    add("--population", required=True, metavar="NAME", help="its name on the server")
-    options.add_examples(parser, required=True, what="this device's examples")
-    options.add_state_dir(parser)
-    add("--policy", type=Path, metavar="FILE.toml", help="the rules for what may leave this device")
     add("--api-key-file", type=Path, metavar="FILE", help="a file that holds the server's API key")
-    how_long = parser.add_mutually_exclusive_group()
-    how_long.add_argument("--rounds", type=count, metavar="N", help="check in this often, each time when it is due")
-    how_long.add_argument("--forever", action="store_true", help="go on until SIGINT or SIGTERM")
+    add("--tags", metavar="TAGS", help="use only endpoints with all of these, as in region:eu,tier:a")
+    add("--ca-file", type=Path, metavar="FILE", help="certificates to trust beside the usual ones, in PEM format")
+    add("--connections", type=count, metavar="N", help="the most to have open at once")
+    add(
+        "--slices-per-package", type=count, metavar="N", help="in federated select, what one connection fetches in turn"
+    )
+    add("--network-timeout", type=seconds, metavar="SECONDS", help="how long a call may stall")
+    add("--retry-delay", type=seconds, metavar="SECONDS", help="scales the waits between retries")
+
+    add = groups.rounds.add_argument
+    add("--population", required=True, metavar="NAME", help="its name on the server")
+    either = groups.rounds.add_mutually_exclusive_group().add_argument
+    either("--rounds", type=count, metavar="N", help="check in this often, each time when it is due (default: once)")
+    either("--forever", action="store_true", help="go on until SIGINT or SIGTERM")
     add("--now", action="store_true", help="check in at once, even if that is not due; for trying out a server")
     add(
         "--when",
         type=options.checked(sensors.parse_names),
         action="extend",
         metavar="CONDITIONS",
-        help=f"call the server and compute only while these hold; any of {','.join(sensors.NAMES)}",
+        help=f"call the server and compute only while these hold; any of {','.join(sensors.NAMES)} (default: always)",
     )
     add(
-        "--longest-pause",
-        type=seconds,
-        metavar="SECONDS",
-        help="give a round up once a condition has failed for this long (default: %(default)s)",
+        "--longest-pause", type=seconds, metavar="SECONDS", help="give a round up once a condition has failed this long"
     )
+
+    add = groups.files.add_argument
+    options.add_examples(groups.files, required=True, what="this device's examples")
     add("--keep-model", metavar="DIR", help="keep the latest model here, as plan.pb and checkpoint.ckp")
     add("--keep-task", metavar="NAME", help="the task whose model to keep, if there are several; * stands for any text")
-    add("--tags", metavar="TAGS", help="use only endpoints with all of these, as in region:eu,tier:a")
-    add("--ca-file", type=Path, metavar="FILE", help="certificates to trust beside the usual ones, in PEM format")
-    add("--connections", type=count, metavar="N", help="the most to have open at once (default: %(default)s)")
-    add("--slices-per-package", type=count, metavar="N", help="for federated select (default: %(default)s)")
-    add("--network-timeout", type=seconds, metavar="SECONDS", help="how long a call may stall (default: %(default)s)")
-    add(
-        "--retry-delay", type=seconds, metavar="SECONDS", help="scales the waits between retries (default: %(default)s)"
+
+    groups.privacy.add_argument(
+        "--policy", type=Path, metavar="FILE.toml", help="the rules for what may leave this device (default: anything)"
     )
-    options.add_computation(parser)
+    options.add_computation(groups.computation)
+    options.add_state_dir(groups.records)
     parser.set_defaults(**_DEFAULTS)
 
 
@@ -109,7 +116,8 @@ def run(arguments: argparse.Namespace) -> int:
             if if_early == "wait" and (due := client.next_check_in(arguments.population)) > time.time() + 1:
                 console.note(f"Waiting until {local_time(due)}, when the next check-in is due.")
             attempt = functools.partial(check_in, if_early=if_early, should_abort=is_stopped)
-            result = _once_conditions_hold(attempt) if patience == "wait" else attempt()
+            with progress.shown("Waiting to check in", quiet=arguments.json):
+                result = _once_conditions_hold(attempt) if patience == "wait" else attempt()
             if arguments.forever and is_stopped() and result.endpoint is None:
                 return 0
             _show(number, result, client, as_json=arguments.json)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from fl_client.common.text import printable as printable
+from fl_client.common.wording import as_flags
 from fl_client.result import Outcome
 
 EXIT_CODES = {
@@ -29,7 +30,7 @@ EXIT_CODES = {
 
 
 def note(text: str) -> None:
-    print(printable(text), file=sys.stderr)
+    print(printable(as_flags(text)), file=sys.stderr)
 
 
 def print_table(rows: Iterable[Sequence[object]], indent: int = 0) -> None:
@@ -43,12 +44,14 @@ def print_json(document: Any) -> None:
     print(json.dumps(_strict(document), allow_nan=False))
 
 
-def _strict(value: Any) -> Any:
-    """Replaces NaN and infinity, which JSON lacks, with the strings that Python's `float` reads."""
+def _strict(value: Any, key: object = None) -> Any:
+    """Replaces NaN and infinity, which JSON lacks, with the strings that Python's `float` reads. Respells messages."""
     if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
+        return {name: _strict(item, name) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_strict, value))
+        return [_strict(item, key) for item in value]
+    if isinstance(value, str) and key in ("message", "warnings"):
+        return as_flags(value)
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
@@ -63,19 +66,3 @@ def stop_signals() -> Iterator[Callable[[], bool]]:
     finally:
         for number, handler in zip(numbers, previous, strict=True):
             signal.signal(number, handler)
-
-
-@contextlib.contextmanager
-def example_counter() -> Iterator[Callable[[int], None] | None]:
-    """Yields a way to show how many examples have been read, if there is a terminal to show it on."""
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from tqdm import tqdm
-
-    with tqdm(desc="Running", unit=" examples", leave=False) as bar:
-
-        def show(count: int) -> None:
-            bar.update(count - bar.n)
-
-        yield show

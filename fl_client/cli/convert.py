@@ -16,7 +16,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from fl_client.cli import console, options
+from fl_client.cli import console, options, progress
 from fl_client.common import publishing
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.limits import Limits
@@ -46,7 +46,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     limits = options.limits_of(arguments)
-    read = _convert(arguments.source, arguments.output, arguments.plan, arguments.collection, limits)
+    with progress.shown("Converting", unit="examples", quiet=arguments.json) as line:
+        read = _convert(arguments.source, arguments.output, arguments.plan, arguments.collection, limits, line)
     if arguments.json:
         counts = {"example_count": read.example_count, "skipped_rows": read.skipped_rows}
         console.print_json({"output": str(arguments.output), **counts, "warnings": read.warnings})
@@ -58,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _convert(
-    sources: Sequence[str], output: Path, plan: Path | None, collection: str | None, limits: Limits
+    sources: Sequence[str], output: Path, plan: Path | None, collection: str | None, limits: Limits, line: progress.Line
 ) -> CollectionStats:
     if str(output) == STDIN:
         raise InvalidArgumentError("--output cannot be -, since a failure must leave no part of it. Name a file.")
@@ -72,7 +73,7 @@ def _convert(
     provider = DatasetProvider(needs.stop, limits)
     provider.serve(as_factories(list(sources), needs))
     with publishing.writing(output), contextlib.closing(provider.open(_selector(needs, collection))) as examples:
-        write_records(output, examples)
+        write_records(output, line.counting(examples))
     (read,) = provider.collections().values()
     return read
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from fl_client.authoring import export_model
 from fl_client.authoring.torch import is_module
-from fl_client.cli import console
+from fl_client.cli import console, progress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    model = export_model(arguments.model, arguments.state, output=arguments.output)
+    with progress.shown("Exporting the model", quiet=arguments.json):
+        model = export_model(arguments.model, arguments.state, output=arguments.output)
     weights = model.state_dict() if is_module(model) else model.weights
     report = {"output": str(arguments.output), "weights": len(weights)}
     if arguments.json:

@@ -11,7 +11,7 @@ from pathlib import Path
 import attrs
 
 from fl_client import fleet
-from fl_client.cli import console
+from fl_client.cli import console, progress
 from fl_client.fleet import report
 from fl_client.reports import pages, tables, words
 
@@ -20,14 +20,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("places", type=Path, nargs="+", metavar="DIR", help="a state directory, or a folder with many under it")
     add("--output", type=Path, required=True, metavar="FILE", help="the database to create or add to")
-    add("--mode", choices=typing.get_args(fleet.Mode), default="all", help="phase times, traffic, or all (the default)")
+    add("--mode", choices=typing.get_args(fleet.Mode), default="all", help="phase times, traffic, or both")
 
 
 def run(arguments: argparse.Namespace) -> int:
     output: Path = arguments.output
-    merged = fleet.merge(arguments.places, output, arguments.mode)
     page = output.with_name(f"{output.name.removesuffix('.db')}.html")
-    found = report.read(output)
+    with progress.shown("Looking for stores", quiet=arguments.json):
+        merged = fleet.merge(arguments.places, output, arguments.mode)
+        found = report.read(output)
     summary = found.overall + found.findings
     if merged.skipped:
         summary += pages.Summary(warnings=[f"{words.count(len(merged.skipped), 'store')} could not be read."])

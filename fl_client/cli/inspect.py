@@ -14,7 +14,7 @@ from typing import Any
 from fl_client.cli import console, options
 from fl_client.cli.inspection import inspect_file
 
-_LONGEST_LIST_OF_LABELS = 200
+_LONGEST_LIST_OF_CLASSES = 200
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -112,6 +112,6 @@ def _shape(shape: list[int] | None) -> str:
 
 def _remarks(tensor: dict[str, Any]) -> str:
     if "required" not in tensor:
-        return textwrap.shorten(", ".join(tensor.get("labels", ())), _LONGEST_LIST_OF_LABELS)
+        return textwrap.shorten(", ".join(tensor.get("classes", ())), _LONGEST_LIST_OF_CLASSES)
     origin = ", ".join(filter(None, tensor["collections"]))
     return ("required" if tensor["required"] else "optional") + (f", from {origin}" if origin else "")

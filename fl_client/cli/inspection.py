@@ -75,7 +75,7 @@ def _prediction(plan: Plan, limits: Limits) -> dict[str, Any]:
     except FlClientError as error:
         return {"can_predict": False, "why_no_prediction": str(error), "predicts_from": [], "predicts": []}
     outputs = [
-        _tensor(x.name or "output", x.dtype, x.shape) | {"labels": list(x.classes.names) if x.classes else []}
+        _tensor(x.name or "output", x.dtype, x.shape) | {"classes": list(x.classes.names) if x.classes else []}
         for x in graph.outputs
     ]
     obstacle = graph.obstacle()

@@ -11,6 +11,7 @@ from typing import Any
 import attrs
 
 from fl_client.cli import console, options
+from fl_client.common.wording import as_flags
 from fl_client.opstats.records import RunRecord, local_time
 from fl_client.opstats.store import OpStatsStore
 from fl_client.opstats.tables import SCHEMA_VERSION
@@ -52,7 +53,7 @@ def _as_row(record: RunRecord) -> tuple[object, ...]:
         sum(stats.example_count for stats in record.collections.values()),
         f"{times[-1] - times[0]:.2f}" if record.outcome else "-",
         _what_was_sent(record),
-        record.error,
+        as_flags(record.error),
     )
 
 

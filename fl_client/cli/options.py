@@ -10,9 +10,10 @@ from typing import TypeVar
 
 import attrs
 
+from fl_client.cli.layout import Flags
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import default_state_dir, reason
-from fl_client.common.limits import Limits, parse_limit
+from fl_client.common.limits import Limits, parse_limits
 from fl_client.stores.formats.stream import STDIN
 from fl_client.stores.locations import named_source, split_source
 
@@ -47,19 +48,17 @@ def checked(parse: Callable[[str], _Parsed]) -> Callable[[str], _Parsed]:
     return for_argparse
 
 
-def add_state_dir(parser: argparse.ArgumentParser) -> None:
+def add_state_dir(parser: Flags) -> None:
     parser.add_argument(
         "--state-dir",
         type=Path,
         default=default_state_dir(),
         metavar="DIR",
-        help="where the device keeps opstats, retry windows and its cache (default: %(default)s)",
+        help="where the device keeps opstats, retry windows and its cache",
     )
 
 
-def add_examples(
-    parser: argparse._ActionsContainer, *, what: str, flag: str = "--examples", required: bool = False
-) -> None:
+def add_examples(parser: Flags, *, what: str, flag: str = "--examples", required: bool = False) -> None:
     takes_stdin = flag == "--examples"
 
     def parse(text: str) -> tuple[str | None, str]:
@@ -80,33 +79,42 @@ def add_examples(
     )
 
 
-def allow_stdin_with_options(parser: argparse._ActionsContainer) -> None:
+def allow_stdin_with_options(parser: Flags) -> None:
     """argparse takes `-?bad_rows=skip` for a flag, as it does every word with a dash that is no negative number."""
     parser._negative_number_matcher = re.compile(rf"-\?|{parser._negative_number_matcher.pattern}")
 
 
-def add_computation(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--threads", type=number(int, at_least=1), metavar="N", help="compute on at most this many threads")
-    add("--timeout", type=number(float, at_least=0), metavar="SECONDS", help="stop a computation after this long")
+def add_computation(group: Flags) -> None:
+    add, count, seconds = group.add_argument, number(int, at_least=1), number(float, at_least=0)
+    add("--threads", type=count, metavar="N", help="the most threads to compute on (default: one for each core)")
+    add("--timeout", type=seconds, metavar="SECONDS", help="stop a computation after this long (default: never)")
     add("--isolate", action="store_true", help="compute in a child process, under the limit memory_bytes")
-    add_limits(parser)
+    add_limits(group)
 
 
-def add_privacy(parser: argparse.ArgumentParser) -> None:
-    add, real = parser.add_argument_group("differential privacy").add_argument, number(float, at_least=0)
-    add("--delta", type=real, metavar="D", help="the delta at which epsilon is reported (default: %(default)s)")
-    add("--max-epsilon", type=real, metavar="E", help="stop before a round that would take epsilon past this")
-    add("--max-participations", type=number(int, at_least=1), metavar="N", help="the most rounds for one device")
+def add_state(group: Flags) -> None:
+    text = "the state to start from (default: server_state.ckp beside the plan)"
+    group.add_argument("--state", type=Path, metavar="FILE", help=text)
+
+
+def add_evaluation(group: Flags, *, examples: str) -> None:
+    group.add_argument("--eval-plan", type=Path, metavar="PLAN", help="a plan to score the state with")
+    add_examples(group, flag="--eval-examples", what=examples)
+    group.add_argument("--eval-every", type=number(int, at_least=1), metavar="R", help="rounds between evaluations")
+
+
+def add_privacy(group: Flags) -> None:
+    add, real, count = group.add_argument, number(float, at_least=0), number(int, at_least=1)
+    add("--delta", type=real, metavar="D", help="the delta at which epsilon is reported")
+    add("--max-epsilon", type=real, metavar="E", help="stop before epsilon would pass this (default: no limit)")
+    add("--max-participations", type=count, metavar="N", help="the most rounds for one device (default: no limit)")
     add("--min-separation", type=number(int, at_least=0), metavar="R", help="rounds that a device sits out after one")
 
 
-def add_cohorts(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
-    group = parser.add_argument_group("secure aggregation")
+def add_cohorts(group: Flags) -> None:
     add, count = group.add_argument, number(int, at_least=1)
-    add("--cohort-size", type=count, metavar="N", help="the most clients in one cohort (default: %(default)s)")
-    add("--min-cohort", type=count, metavar="N", help="the fewest clients in a sum (default: a majority of the cohort)")
-    return group
+    add("--cohort-size", type=count, metavar="N", help="the most devices in one cohort")
+    add("--min-cohort", type=count, metavar="N", help="the fewest devices in a sum (default: a majority of the cohort)")
 
 
 def read_key(path: Path | None) -> str:
@@ -124,15 +132,20 @@ def read_key(path: Path | None) -> str:
 
 
 def limits_of(arguments: argparse.Namespace) -> Limits:
-    return Limits(**dict(arguments.limit))
+    return Limits(**dict(arguments.limits or []))
 
 
-def add_limits(parser: argparse.ArgumentParser) -> None:
+def add_limits(parser: Flags) -> None:
+    defaults = (f"{field.name}={_size(field.default)}" for field in attrs.fields(Limits))
     parser.add_argument(
+        "--limits",
         "--limit",
-        type=checked(parse_limit),
-        action="append",
-        default=[],
+        type=checked(parse_limits),
+        action="extend",
         metavar="NAME=SIZE",
-        help=f"change a limit, as in tensor_bytes=4G; repeatable. The names: {', '.join(attrs.fields_dict(Limits))}",
+        help=f"change a limit; repeatable (default: {', '.join(defaults)})",
     )
+
+
+def _size(count: int) -> str:
+    return next((f"{count >> bits}{unit}" for unit, bits in (("G", 30), ("M", 20)) if not count % 2**bits), str(count))

@@ -11,6 +11,7 @@ from typing import NoReturn
 from absl.flags import argparse_flags
 
 import fl_client
+from fl_client.cli import layout
 from fl_client.runtime import native
 
 COMMANDS = (
@@ -74,11 +75,12 @@ def build(names: Iterable[str]) -> tuple[argparse.ArgumentParser, dict[str, argp
             name,
             help=description.partition("\n")[0],
             description=description,
-            formatter_class=argparse.RawDescriptionHelpFormatter,
+            formatter_class=layout.Formatter,
             allow_abbrev=False,
         )
         module.add_arguments(command)
         command.add_argument("--json", action="store_true", help="print the result as JSON on stdout")
+        layout.shorten_usage(command)
         command.set_defaults(run=module.run)
     return parser, dict(commands.choices)
 

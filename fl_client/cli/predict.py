@@ -14,14 +14,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from fl_client.cli import console, options
+from fl_client.cli import console, options, progress
+from fl_client.cli.layout import Groups
 from fl_client.cli.prediction_rows import FORMATS, kept_feature, rows_of
 from fl_client.common import publishing
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import atomic_writer
 from fl_client.engines.options import RunOptions
 from fl_client.prediction.model import Model
-from fl_client.prediction.weights import load_with_checkpoint
+from fl_client.prediction.weights import files_of, load_with_checkpoint
 from fl_client.result import Outcome
 from fl_client.stores import locations
 
@@ -29,10 +30,11 @@ _SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("plan", type=Path, metavar="PLAN", help="a plan from build-plan, or a folder that has it as plan.pb")
+    parser.add_argument("plan", type=Path, metavar="PLAN", help="a plan from build-plan, or a folder with a plan.pb")
+    groups = Groups(parser)
+    add = groups.files.add_argument
     add("--checkpoint", type=Path, metavar="FILE", help="the weights (default: checkpoint.ckp beside the plan)")
-    options.add_examples(parser, what="the examples", required=True)
+    options.add_examples(groups.files, what="the examples", required=True)
     add(
         "--output",
         type=Path,
@@ -47,14 +49,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="copy a column of text or whole numbers, such as an id, into each row; repeatable",
     )
-    options.add_computation(parser)
+    options.add_computation(groups.computation)
 
 
 def run(arguments: argparse.Namespace) -> int:
     output, kind = arguments.output, _format(arguments)
     publishing.check_destination(output, is_directory=False)
-    plan = arguments.plan / "plan.pb" if arguments.plan.is_dir() else arguments.plan
-    checkpoint = arguments.checkpoint or plan.parent / "checkpoint.ckp"
+    plan, beside = files_of(arguments.plan)
+    checkpoint = arguments.checkpoint or beside
     _refuse_overwriting(output, [plan, checkpoint, *(source for _, source in arguments.examples)])
     limits = options.limits_of(arguments)
     settings = RunOptions(
@@ -65,16 +67,22 @@ def run(arguments: argparse.Namespace) -> int:
     own = {each.name for each in model.graph.features}
     examples = model.read(locations.by_uri(arguments.examples), [kept_feature(x) for x in kept if x not in own])
     writer, count = FORMATS[kind](model.graph.outputs, kept), 0
-    with contextlib.closing(model), _destination(output) as file:
+    quiet = arguments.json or (output is None and _may_reach_the_screen())
+    with (
+        contextlib.closing(model),
+        _destination(output) as file,
+        progress.shown("Predicting", unit="examples", quiet=quiet) as line,
+    ):
         if output is not None:
             file.write(writer.file_start)
         for batch in model.batches(examples):
             lines = writer.lines(rows_of(batch, model.graph.outputs, kept))
             if file.isatty():
-                lines = "".join(f"{console.printable(line)}\n" for line in lines.splitlines())
+                lines = "".join(f"{console.printable(row)}\n" for row in lines.splitlines())
             file.write(lines.encode())
             file.flush()
             count += len(batch.examples)
+            line.count(count)
     if not count:
         console.note("Warning: There were no examples. Check that the source has data.")
     if output is not None and arguments.json:
@@ -82,6 +90,11 @@ def run(arguments: argparse.Namespace) -> int:
     elif output is not None:
         console.print_table([("examples", f"{count:,}"), ("output", output)])
     return 0
+
+
+def _may_reach_the_screen() -> bool:
+    """Rows that go to the terminal, or through a pipe, would be mixed up with a line of progress."""
+    return sys.stdout.isatty() or not sys.stdout.seekable()
 
 
 def _format(arguments: argparse.Namespace) -> str:

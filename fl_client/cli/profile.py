@@ -17,13 +17,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", type=Path, metavar="FILE", help="a profile in either format")
     count = options.number(int, at_least=1)
-    add("--top", type=count, default=10, metavar="N", help="ops to list (default: %(default)s)")
+    add("--top", type=count, default=10, metavar="N", help="ops to list")
     add(
         "--min-percent",
         type=options.number(float, at_least=0),
         default=0.5,
         metavar="P",
-        help="leave ops and functions that took less of the time out of the tree (default: %(default)s)",
+        help="leave ops and functions that took less of the time out of the tree",
     )
 
 

@@ -26,7 +26,8 @@ import attrs
 
 from fl_client import profiling
 from fl_client.checkpoints.stored import types_of
-from fl_client.cli import console, options
+from fl_client.cli import console, options, progress
+from fl_client.cli.layout import Groups
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.tensors import describe
 from fl_client.opstats.records import RunLabels
@@ -40,11 +41,14 @@ _DEFAULT_OUTPUTS = {"federated": Path("update.ckp"), "example_query": Path("upda
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("plan", type=Path, metavar="PLAN", help="a ClientOnlyPlan or a full Plan, gzipped or not")
+    parser.add_argument("plan", type=Path, metavar="PLAN", help="a ClientOnlyPlan or a full Plan, gzipped or not")
+    groups = Groups(parser)
+
+    add = groups.files.add_argument
     add("--checkpoint", type=Path, metavar="FILE", help="the plan's input (default: checkpoint.ckp beside the plan)")
-    options.add_examples(parser, what="the examples (default: examples.tfrecord beside the plan)")
+    options.add_examples(groups.files, what="the examples (default: examples.tfrecord beside the plan)")
     add(
+        "--inputs",
         "--input",
         type=options.checked(locations.named_path),
         action="append",
@@ -54,12 +58,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--output", type=Path, metavar="FILE", help="default: update.ckp, or the folder output for a local-compute plan"
     )
+
+    add = groups.computation.add_argument
     add("--engine", choices=["auto", "lite", "tensorflow"], default="auto", help="auto prefers lite, our own")
     add("--check-numerics", action="store_true", help="fail at the first op that produces NaN or infinity")
-    options.add_computation(parser)
+    options.add_computation(groups.computation)
+
+    add = groups.records.add_argument
     add("--profile", type=Path, metavar="FILE", help="write a profile, for `fl-client profile` to print")
     add("--profile-format", choices=["hatchet", "chrome"], help="a call tree, the default, or a Chrome trace")
-    options.add_state_dir(parser)
+    options.add_state_dir(groups.records)
     for label in attrs.fields_dict(RunLabels):
         add(f"--{label}", default="", metavar="NAME", help=f"the {label} to record in opstats")
 
@@ -73,12 +81,12 @@ def run(arguments: argparse.Namespace) -> int:
         with contextlib.suppress(InvalidArgumentError):  # run_plan reports a bad plan, and records it
             plan = load_plan(plan, limits=limits)
             _fill_in_defaults(arguments, plan)
-        with console.example_counter() as on_progress:
+        with progress.shown("Running", unit="examples", quiet=arguments.json) as line:
             result = run_plan(
                 plan,
                 examples=locations.by_uri(arguments.examples or []),
                 checkpoint=arguments.checkpoint,
-                inputs=_inputs(arguments.input or []),
+                inputs=_inputs(arguments.inputs or []),
                 output=arguments.output,
                 engine=arguments.engine,
                 threads=arguments.threads,
@@ -87,7 +95,7 @@ def run(arguments: argparse.Namespace) -> int:
                 limits=limits,
                 timeout=arguments.timeout,
                 should_abort=is_stopped,
-                on_progress=on_progress,
+                on_progress=line.count if line.is_shown else None,
                 state_dir=arguments.state_dir,
                 labels=RunLabels(**{name: getattr(arguments, name) for name in attrs.fields_dict(RunLabels)}),
             )
@@ -115,8 +123,8 @@ def _fill_in_defaults(arguments: argparse.Namespace, plan: Plan) -> None:
         arguments.checkpoint = beside_plan("checkpoint.ckp")
     if arguments.examples is None and (examples := beside_plan("examples.tfrecord")):
         arguments.examples = [(None, str(examples))]
-    if arguments.input is None and plan.phase.local_compute.input_dir_tensor_name and (folder := beside_plan("input")):
-        arguments.input = [(None, folder)]
+    if arguments.inputs is None and plan.phase.local_compute.input_dir_tensor_name and (folder := beside_plan("input")):
+        arguments.inputs = [(None, folder)]
     arguments.output = arguments.output or _DEFAULT_OUTPUTS.get(plan.kind)
 
 
@@ -125,7 +133,7 @@ def _inputs(inputs: list[tuple[str | None, Path]]) -> LocalInputs:
     if len(resources) == len(inputs):
         return resources or None
     if len(inputs) > 1:
-        raise InvalidArgumentError("Give --input either one directory, or NAME=PATH once for each resource.")
+        raise InvalidArgumentError("Give --inputs either one directory, or NAME=PATH once for each resource.")
     return inputs[0][1]
 
 

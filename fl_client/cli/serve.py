@@ -17,6 +17,7 @@ from pathlib import Path
 import attrs
 
 from fl_client.cli import console, options
+from fl_client.cli.layout import Groups
 from fl_client.reports import answers
 from fl_client.server.results import RoundResult, brief
 from fl_client.serving import serve
@@ -29,62 +30,49 @@ _DEFAULTS = {name: value for name, value in (serve.__kwdefaults__ or {}).items()
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     count, whole, number = (options.number(kind, at_least=least) for kind, least in ((int, 1), (int, 0), (float, 0)))
-    add = parser.add_argument
-    add(
+    parser.add_argument(
         "server_plan",
         type=Path,
         nargs="?",
         metavar="SERVER_PLAN",
         help="a full Plan, such as build-plan's server_plan.pb",
     )
-    add("--config", type=Path, metavar="FILE.toml", help="instead, several tasks, with the task's flags as keys")
+    groups = Groups(parser)
+
+    add = groups.files.add_argument
+    add("--config", type=Path, metavar="FILE.toml", help="instead of a plan, several tasks, with their flags as keys")
+    options.add_state(groups.files)
     add("--output", type=Path, metavar="DIR", help="for the state, the rounds and report.html")
 
-    add = parser.add_argument_group("the task").add_argument
+    add = groups.rounds.add_argument
     add("--population", metavar="NAME", help="the name that devices check in under")
     add("--clients-per-round", type=count, metavar="K", help="a round closes once it has this many updates")
     add("--rounds", type=count, metavar="R", help="how many rounds there are to be in all")
     add("--name", metavar="NAME", help="the task's name (default: that of the plan's folder)")
-    add(
-        "--state", type=Path, metavar="FILE", help="the state to start from (default: server_state.ckp beside the plan)"
-    )
-    add("--min-results", type=count, metavar="M", help="with fewer, a round changes nothing (default: %(default)s)")
-    add("--over-selection", type=number, metavar="FACTOR", help="admit this many times the goal (default: %(default)s)")
-    add("--deadline", type=number, metavar="SECONDS", help="from a round's first check-in (default: %(default)g)")
-    add(
-        "--assignment",
-        choices=["single", "multiple"],
-        help="whether a device may take other tasks in the same check-in",
-    )
+    add("--min-results", type=count, metavar="M", help="with fewer, a round changes nothing")
+    add("--over-selection", type=number, metavar="FACTOR", help="admit this many times --clients-per-round")
+    add("--deadline", type=number, metavar="SECONDS", help="how long a round stays open, from its first check-in")
+    add("--assignment", choices=["single", "multiple"], help="whether a device may take other tasks in one check-in")
     add("--min-examples", type=whole, metavar="N", help="devices with fewer stay away")
     add("--min-period", type=number, metavar="SECONDS", help="a device stays away this long after it has contributed")
     add("--max-uploads", type=count, metavar="N", help="updates to receive at once (default: what fits in 256 MiB)")
 
-    group = parser.add_argument_group("evaluation")
-    group.add_argument("--eval-plan", type=Path, metavar="PLAN", help="a plan to score the state with")
-    options.add_examples(group, flag="--eval-examples", what="held-out examples for it (default: devices run it)")
-    group.add_argument(
-        "--eval-every", type=count, metavar="R", help="rounds between evaluations (default: %(default)s)"
-    )
+    options.add_evaluation(groups.evaluation, examples="held-out examples for it (default: devices run it)")
+    options.add_privacy(groups.privacy)
+    options.add_cohorts(groups.secure)
+    groups.secure.add_argument("--step-timeout", type=number, metavar="SECONDS", help="how long each step waits")
 
-    options.add_privacy(parser)
-    options.add_cohorts(parser).add_argument(
-        "--step-timeout",
-        type=number,
-        metavar="SECONDS",
-        help="for each step of secure aggregation (default: %(default)g)",
-    )
-
-    add = parser.add_argument_group("access").add_argument
-    add("--host", help="any but loopback needs --api-key-file, and --cert or --proxy (default: %(default)s)")
-    add("--port", type=whole, help="0 picks a free one (default: %(default)s)")
+    add = groups.network.add_argument
+    add("--host", help="any but loopback needs --api-key-file, and --cert or --proxy")
+    add("--port", type=whole, help="0 picks a free one")
     add("--api-key-file", type=Path, metavar="FILE", help="holds the key that devices must send")
     add("--status-key-file", type=Path, metavar="FILE", help="holds another, for the status page and the metrics")
     add("--cert", type=Path, metavar="FILE", help="a certificate chain for TLS, in PEM format")
     add("--key", type=Path, metavar="FILE", help="its private key")
     add("--proxy", metavar="URL", help="the https address of a proxy that provides TLS")
-    add("--check-ins-per-second", type=number, metavar="N", help="the rate to hold the fleet to (default: %(default)g)")
-    options.add_limits(parser)
+    add("--check-ins-per-second", type=number, metavar="N", help="the rate to hold the fleet to")
+
+    options.add_limits(groups.computation)
     parser.set_defaults(**_DEFAULTS)
 
 

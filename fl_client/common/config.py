@@ -10,6 +10,7 @@ import attrs
 
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import PathLike, reason
+from fl_client.common.wording import as_keys
 
 _Config = TypeVar("_Config")
 
@@ -43,4 +44,4 @@ def structure(kind: type[_Config], table: Mapping[str, Any], where: str) -> _Con
     try:
         return kind(**values)
     except InvalidArgumentError as error:
-        raise InvalidArgumentError(f"{where}: {error}") from None
+        raise InvalidArgumentError(f"{where}: {as_keys(str(error))}") from None

@@ -46,7 +46,7 @@ class Limits:
         """The end of a sentence about a limit. It leaves out the actual size, which can come from an example."""
         return (
             f"exceeds the limit {name}={getattr(self, name):,}. "
-            f"If that is as it should be, raise it: --limit {name}=SIZE, or limits= in Python"
+            f"If that is as it should be, raise it: `limits=Limits({name}=SIZE)`"
         )
 
     def check(self, name: str, size: float, subject: str, error: type[FlClientError]) -> None:
@@ -101,7 +101,12 @@ def or_default(limits: Limits | None) -> Limits:
     return limits or Limits()
 
 
-def parse_limit(text: str) -> tuple[str, int]:
+def parse_limits(text: str) -> list[tuple[str, int]]:
+    """From `NAME=SIZE,NAME=SIZE`."""
+    return [_parse_limit(part) for part in text.split(",") if part.strip()]
+
+
+def _parse_limit(text: str) -> tuple[str, int]:
     """From `NAME=SIZE`, as in `tensor_bytes=4G`."""
     name, _, amount = text.strip().lower().replace("-", "_").partition("=")
     size = re.fullmatch(r"(\d{1,30}(?:\.\d+)?) ?([kmgt]?)(?:i?b)?", amount)

@@ -13,7 +13,7 @@ Validator: TypeAlias = Callable[[Any, Any, Any], None]
 def must_be(expectation: str, is_valid: Callable[[Any], bool]) -> Validator:
     def validate(_: object, field: Any, value: object) -> None:
         if not is_valid(value):
-            raise InvalidArgumentError(f"{field.name} must be {expectation}, not {value!r}.")
+            raise InvalidArgumentError(f"`{field.name}=` must be {expectation}, not {value!r}.")
 
     return validate
 

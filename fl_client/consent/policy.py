@@ -87,7 +87,8 @@ class UploadPolicy:
     def __attrs_post_init__(self) -> None:
         if self.min_cohort and not self.require_secure_aggregation:
             raise InvalidArgumentError(
-                "min_cohort means nothing for an update that is sent in the clear. Set require_secure_aggregation too."
+                "`min_cohort=` means nothing for an update that is sent in the clear. "
+                "Set require_secure_aggregation too."
             )
 
     @classmethod

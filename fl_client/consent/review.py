@@ -122,8 +122,7 @@ class Review:
         self._record()
         if raw_reason and policy is NO_POLICY:
             _log.warning(
-                "Task %r uploads raw rows: %s. To decide what may leave this device, give it a policy: "
-                "--policy FILE.toml, policy= in Python, or a Flower node's policy key.",
+                "Task %r uploads raw rows: %s. To decide what may leave this device, give it a policy: `policy=FILE`.",
                 self.labels.task,
                 raw_reason,
             )

@@ -111,10 +111,9 @@ class DatasetProvider:
                 if factory.can_handle(spelled):
                     return factory, spelled
         uri = selector.collection_uri
-        wanted, flag = (f"collection {uri!r}", f"{uri}=FILE") if uri else ("examples from no named collection", "FILE")
-        raise ExampleIteratorError(
-            f"The plan reads {wanted}, but no source serves that. Add one: --examples {flag}, or examples= in Python."
-        )
+        wanted = f"collection {uri!r}" if uri else "examples from no named collection"
+        source = f"{{{uri!r}: FILE}}" if uri else "FILE"
+        raise ExampleIteratorError(f"The plan reads {wanted}, but no source serves that. Add one: `examples={source}`.")
 
     def _wrap(self, source: Iterable[bytes], uri: str, context: contextvars.Context) -> DatasetIterator:
         return DatasetIterator(

@@ -51,9 +51,7 @@ class ClientGraph:
             if not feed or wanted.path_feed != feed:
                 continue  # the graph is not sure to restore it from there
             if checkpoint is None:
-                raise InvalidArgumentError(
-                    "The plan restores a checkpoint. Give one: --checkpoint FILE, or checkpoint= in Python."
-                )
+                raise InvalidArgumentError("The plan restores a checkpoint. Give one: `checkpoint=FILE`.")
             expected = describe(wanted.dtype, wanted.shape)
             if wanted.name not in checkpoint:
                 raise ComputationError(

@@ -12,6 +12,7 @@ from typing import Literal, TypeAlias
 
 import attrs
 
+from fl_client.common import progress
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.publishing import check_destination
 from fl_client.fleet import analysis
@@ -64,7 +65,8 @@ def merge(places: Sequence[Path], output: Path, mode: Mode) -> Merged:
     skipped, is_new = [], not output.exists()
     try:
         with _transaction(output) as database:
-            for path, history in _read_all(paths):
+            for done, (path, history) in enumerate(_read_all(paths), 1):
+                progress.step("Merging store %d of %d", done, len(paths))
                 if isinstance(history, OpStatsError):
                     _log.warning("Skipping a store: %s", history)
                     skipped.append(str(history))
@@ -72,6 +74,7 @@ def merge(places: Sequence[Path], output: Path, mode: Mode) -> Merged:
                     _add(database, history, str(path.parent.relative_to(common)))
             if len(skipped) == len(paths):
                 raise InvalidArgumentError(f"None of the stores could be read. Name folders that hold an {FILE_NAME}.")
+            progress.step("Adding up the runs")
             analysis.rebuild(database, time=mode != "matrix", matrix=mode != "time")
             (devices,) = database.execute("SELECT count(*) FROM devices").fetchone()
             (runs,) = database.execute("SELECT count(*) FROM runs").fetchone()

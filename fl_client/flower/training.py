@@ -43,7 +43,7 @@ def _train(grid: Grid, run: config.RunConfig) -> None:
         if any(each.is_secure for each in coordinator.device_plans()):
             raise InvalidArgumentError(
                 "The plan or the eval-plan needs secure aggregation, and Flower would carry its updates in the clear. "
-                "Run it with fl-client serve, or build it without --secure-aggregation."
+                "Run it on fl-client's own server, or build it without secure aggregation."
             )
         least = max(run.min_nodes, run.min_results)
         if len(coordinator.journal.rounds) < coordinator.last_round and (found := len(nodes.available(least))) < least:

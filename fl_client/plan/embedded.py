@@ -23,7 +23,7 @@ MAX_MESSAGE_BYTES = 2**31 - 1
 MIN_EMBEDDED_BYTES = 4096
 TOO_LARGE = (
     "is larger than 2 GiB, the most that protobuf allows a message. "
-    "Embed its frozen weights as int8 (--frozen-dtype int8), or leave them in the checkpoint"
+    "Embed its frozen weights as int8 (`frozen_dtype='int8'`), or leave them in the checkpoint"
 )
 _PADDING_FIELD = 1001
 _MAX_FIELDS = 200_000

@@ -55,7 +55,7 @@ class Grouping:
             "no sums": bool(spec.sums),
             "lists of keys of different lengths": len({len(x.texts or x.integers) for x in spec.keys}) <= 1,
             "too many keys": all(len(x.texts or x.integers) <= MOST_GROUPS for x in spec.keys),
-            "a max_groups out of range": 0 <= spec.max_groups <= MOST_GROUPS,
+            "a bound on groups that is out of range": 0 <= spec.max_groups <= MOST_GROUPS,
             "a max_value out of range": all(not x or _SMALLEST_BOUND <= x <= LARGEST_BOUND for x in bounds),
             "secure aggregation without known keys and bounds": not spec.is_secure or (self.known and all(bounds)),
             "noise without bounds": not spec.epsilon or (spec.max_groups and all(bounds)),
@@ -131,7 +131,7 @@ class Grouping:
     def _bounded(self, groups: Groups) -> Groups:
         if len(groups) > (most := self.spec.max_groups or MOST_GROUPS):
             if not self.spec.max_groups:
-                raise UnfitGroupsError(f"it has more than {most:,} groups. Build the query with --max-groups")
+                raise UnfitGroupsError(f"it has more than {most:,} groups. Build the query with `max_groups=`")
             groups = dict(random.SystemRandom().sample(list(groups.items()), most))
         for at, each in enumerate(self.spec.sums):
             for sums in groups.values() if each.max_value else ():

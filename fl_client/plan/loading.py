@@ -132,9 +132,7 @@ def parse_plan(content: Bytes, label: str, limits: Limits) -> Plan:
             mapping.release(content)
             return plan
     if content[:4] in _KERAS_MAGICS:
-        raise InvalidArgumentError(
-            f"{label} is not a plan. If it is a Keras model, make one with fl-client build-plan."
-        )
+        raise InvalidArgumentError(f"{label} is not a plan. If it is a Keras model, make one with `build_plan()`.")
     raise InvalidArgumentError(f"{label} is not a plan: {_what_it_is(content)}. Give an FCP plan.pb.")
 
 

@@ -11,7 +11,7 @@ def model_spec(plan: Plan) -> ModelSpec:
     if not plan.phase.tensorflow_spec.HasField("model"):
         raise InvalidArgumentError(
             "The plan does not describe its model: an older fl-client built it, or another tool did. "
-            "Rebuild it from the model with build-plan, or ask its author to."
+            "Rebuild it from the model with `build_plan()`, or ask its author to."
         )
     spec = plan.phase.tensorflow_spec.model
     if spec.version > FORMAT_VERSION:

@@ -65,13 +65,12 @@ def _local_paths(router: plan_pb2.LocalComputeIORouter, workspace: Workspace, in
     given: dict[str, PathLike] = {}
     if router.input_dir_tensor_name:
         if inputs is None or isinstance(inputs, Mapping) or not Path(inputs).is_dir():
-            raise InvalidArgumentError("The plan reads a directory. Name one: --input DIR, or inputs= in Python.")
+            raise InvalidArgumentError("The plan reads a directory. Name one: `inputs=DIR`.")
         given[router.input_dir_tensor_name] = inputs
     elif tensor_names:
         if not isinstance(inputs, Mapping) or set(inputs) != set(tensor_names):
             raise InvalidArgumentError(
-                f"The plan reads exactly the resources {sorted(tensor_names)}. "
-                "Give each: --input NAME=PATH, or a dict as inputs= in Python."
+                f"The plan reads exactly the resources {sorted(tensor_names)}. Give each: `inputs={{NAME: PATH}}`."
             )
         given = {tensor_names[name]: path for name, path in inputs.items()}
     elif inputs:
@@ -126,7 +125,7 @@ def check_for_upload(plan: Plan, *, securely: bool = False) -> None:
     if is_secure(plan) and not securely:
         raise DeclinedError(
             "The plan has outputs for secure aggregation, but the server would take them in the clear. "
-            "Nothing is uploaded. Run the plan from a server with secure aggregation, such as fl-client serve."
+            "Nothing is uploaded. Run the plan from a server with secure aggregation, such as `serve()`."
         )
     if securely and not (
         plan.phase.tensorflow_spec.output_tensor_specs or plan.phase.example_query_spec.groups.is_secure

@@ -1,9 +1,11 @@
 """`Predictor`: a plan's model in inference mode."""
 
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Self
 
-from fl_client.common.errors import ComputationError
+from fl_client.common.errors import ComputationError, InvalidArgumentError
 from fl_client.common.files import PathLike
 from fl_client.common.limits import Limits
 from fl_client.common.tensors import Tensor, zeros
@@ -11,15 +13,16 @@ from fl_client.engines.options import RunOptions
 from fl_client.plan.loading import Plan
 from fl_client.prediction.graph import Output
 from fl_client.prediction.model import Model
-from fl_client.prediction.weights import Tensors, load_with_checkpoint
+from fl_client.prediction.weights import Tensors, files_of, load_with_checkpoint
 
 
 class Predictor:
     """The model of a plan from `build_plan`, with a checkpoint's weights. Any number of threads may share it.
 
     Args:
-        plan: A path, the plan's bytes, or what `load_plan` returned.
+        plan: A path, a folder that has it as `plan.pb`, the plan's bytes, or what `load_plan` returned.
         checkpoint: A path, a checkpoint's bytes, or arrays by name. A server's state will do too. It is read once.
+            By default, `checkpoint.ckp` beside the plan.
         threads: The most threads to compute on. By default, one for each core.
         isolate: Compute in a child process, as `run_plan` does, which lasts until `close`.
         limits: How large the plan and what it makes may be.
@@ -33,17 +36,22 @@ class Predictor:
         self,
         plan: PathLike | bytes | Plan,
         *,
-        checkpoint: Tensors,
+        checkpoint: Tensors | None = None,
         threads: int | None = None,
         isolate: bool = False,
         limits: Limits | None = None,
         timeout: float | None = None,
     ) -> None:
         options = RunOptions(threads=threads, isolate=isolate, limits=limits, timeout=timeout)
+        if isinstance(plan, str | os.PathLike):
+            plan, beside = files_of(Path(plan))
+            checkpoint = beside if checkpoint is None else checkpoint
+        if checkpoint is None:
+            raise InvalidArgumentError("The plan is no file, so no checkpoint lies beside it. Give `checkpoint=`.")
         self._model = Model(*load_with_checkpoint(plan, checkpoint, options.limits), options)
 
     @property
-    def labels(self) -> Any:
+    def classes(self) -> Any:
         """The classes' names in order, or None if the plan has none. For outputs by name, a dict of those."""
         outputs = self._model.graph.outputs
         return _by_name(outputs, [tuple(x.classes.names) if x.classes and x.classes.names else None for x in outputs])

@@ -100,7 +100,7 @@ def _refuse_clipped(deltas: Mapping[str, Tensor], weights: Mapping[str, Tensor],
     if math.sqrt(sum(np.square(x, dtype=np.float64).sum() for x in floats)) >= bound * (1 - _NORM_ROUNDING):
         raise InvalidArgumentError(
             f"The plan clipped the update to a norm of {bound:g}, so it falls short of the trained weights. "
-            "Pass allow_clipped=True to take that shorter step, or use a plan that is built without clipping."
+            "Pass `allow_clipped=True` to take that shorter step, or use a plan that is built without clipping."
         )
 
 

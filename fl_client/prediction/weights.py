@@ -25,6 +25,12 @@ _ATTEMPTS = 20
 _FIX = "Use the checkpoint that belongs to this plan."
 
 
+def files_of(place: Path) -> tuple[Path, Path]:
+    """The plan at `place`, which may be its folder, and the checkpoint beside it."""
+    plan = place / "plan.pb" if place.is_dir() else place
+    return plan, plan.parent / "checkpoint.ckp"
+
+
 def load_with_checkpoint(
     plan: PathLike | bytes | Plan, checkpoint: Tensors, limits: Limits
 ) -> tuple[Plan, dict[str, Tensor]]:

@@ -22,7 +22,7 @@ def summarize(path: Path) -> dict[str, Any]:
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         rows = []
     if not rows:
-        raise InvalidArgumentError(f"{path} is not a profile, or is damaged. Write one with run-plan --profile FILE.")
+        raise InvalidArgumentError(f"{path} is not a profile, or is damaged. Give the file that a profiled run wrote.")
     ops: dict[str, dict[str, Any]] = {}
     for row in rows:
         if row["type"] == "op":

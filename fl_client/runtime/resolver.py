@@ -98,7 +98,7 @@ def _worst_by_op(supports: Iterable[tuple[Node, Support]]) -> dict[str, Support]
 
 def _refuse_unsupported(supports: dict[str, Support]) -> None:
     if unsupported := [op for op, support in supports.items() if not support.can_run]:
-        fix = "Rebuild the plan without them, or run its GraphDef with the tensorflow engine: --engine tensorflow."
+        fix = "Rebuild the plan without them, or run its GraphDef with the tensorflow engine: `engine='tensorflow'`."
         if with_extra := [op for op in unsupported if supports[op] in _EXTRAS]:
             lacking = sorted({_EXTRAS[supports[op]] for op in with_extra})
             supplier = "TensorFlow may supply" if "tensorflow" in lacking else f"The {' or '.join(lacking)} extra has"

@@ -52,14 +52,14 @@ class _Total:
         if any(update[each].dtype.kind not in "iuf" for each in (name, *weight_names)):
             raise BadUpdateError(f"Tensor {name!r} or its weight does not hold numbers.")
         if self._sum is not None and (update[name].shape, update[name].dtype) != (self._sum.shape, self._dtype):
-            raise BadUpdateError(f"Tensor {name!r} does not have the other clients' shape and dtype.")
+            raise BadUpdateError(f"Tensor {name!r} does not have the other devices' shape and dtype.")
         if not weight_names:
             return 1
         weight = update[weight_names[0]]
         if weight.size != 1 or weight.item() < 0:
             raise BadUpdateError(f"The weight {weight_names[0]!r} is not one positive number.")
         if weight.item() == 0:
-            raise BadUpdateError("The client had no examples, or its training diverged: the update has weight 0.")
+            raise BadUpdateError("The device had no examples, or its training diverged: the update has weight 0.")
         return weight.item()
 
     def add(self, update: Mapping[str, Tensor], weight: float) -> None:

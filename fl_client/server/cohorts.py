@@ -38,7 +38,7 @@ class CohortPolicy:
         least, sizes = max(SMALLEST_COHORT, self.min_cohort or 0), self.sizes(clients_per_round)
         if min(sizes, default=0) < least:
             raise InvalidArgumentError(
-                f"Secure aggregation needs cohorts of at least {least}. Raise clients_per_round or cohort_size."
+                f"Secure aggregation needs cohorts of at least {least}. Raise `clients_per_round=` or `cohort_size=`."
             )
         if sizes[-1] < _SMALL_COHORT:
             message = "A cohort has only %d devices, and the server may see a sum of %d. That hides little of each."

@@ -43,7 +43,7 @@ class RoundPolicy(PrivacyPolicy):
 
     def __attrs_post_init__(self) -> None:
         if self.clients_per_round and self.min_results > self.clients_per_round:
-            raise InvalidArgumentError("min_results cannot exceed clients_per_round.")
+            raise InvalidArgumentError("`min_results=` cannot exceed `clients_per_round=`.")
 
     @classmethod
     def taken_from(cls, settings: object) -> "RoundPolicy":
@@ -91,7 +91,7 @@ class _Stage:
 
     def open(self, number: int, state: bytes, policy: RoundPolicy) -> Round:
         started, checkpoint = time.perf_counter(), self.checkpoint(state)
-        sent = checkpoints.decode(checkpoint, "The clients' checkpoint") if self.clipping else {}
+        sent = checkpoints.decode(checkpoint, "The devices' checkpoint") if self.clipping else {}
         return Round(
             number=number,
             plan=self.plan,
@@ -235,23 +235,23 @@ def _check_evaluation(evaluation: _Stage, training: ServerPlan) -> None:
     if any(name.removeprefix(SECURE_PREFIX).startswith(DELTA_PREFIX) for name in names):
         raise InvalidArgumentError(
             "The evaluation plan is a training plan: devices would send their changes to the model. "
-            "Build one with build-plan --kind eval."
+            'Build one with `kind="eval"`.'
         )
     if training.is_secure and not evaluation.plan.is_secure:
         _log.warning(
             "The evaluation plan has no secure aggregation, so the server sees each device's metrics. "
-            "To hide them, build it with --secure-aggregation."
+            "To hide them, build it with `secure_aggregation=True`."
         )
 
 
 def _for_query(policy: RoundPolicy, plan: ServerPlan, evaluation: Evaluation | None) -> RoundPolicy:
     """A device answers once, or once in each of the plan's periods."""
     if evaluation:
-        raise InvalidArgumentError("A query has no model to evaluate. Leave eval_plan out.")
+        raise InvalidArgumentError("A query has no model to evaluate. Leave `eval_plan=` out.")
     if plan.period_seconds:
         return attrs.evolve(policy, period_seconds=plan.period_seconds)
     if policy.max_participations not in (None, 1):
-        raise InvalidArgumentError("A device answers a query once. For max_participations, build it with --period.")
+        raise InvalidArgumentError("A device answers a query once. For `max_participations=`, build it with `period=`.")
     return attrs.evolve(policy, max_participations=1)
 
 

@@ -32,7 +32,7 @@ class Evaluation:
     @classmethod
     def if_given(cls, plan: PathLike | bytes | None, examples: Any) -> "Evaluation | None":
         if plan is None and examples is not None:
-            raise InvalidArgumentError("Held-out examples need a plan to score them with: --eval-plan.")
+            raise InvalidArgumentError("Held-out examples need a plan to score them with: `eval_plan=`.")
         return None if plan is None else cls(plan, examples)
 
 
@@ -42,8 +42,8 @@ def open_held_out(held_out: Evaluation, training: ServerPhase, options: RunOptio
     plan = load_plan(held_out.plan, limits=options.limits)
     if plan.phase.tensorflow_spec.output_tensor_specs:
         raise InvalidArgumentError(
-            "A plan with secure aggregation cannot score held-out examples, which are one client's. "
-            "Build the --eval-plan without --secure-aggregation."
+            "A plan with secure aggregation cannot score held-out examples, which are one device's. "
+            "Build the evaluation plan without `secure_aggregation=`."
         )
 
     def update_for(checkpoint: bytes) -> dict[str, Tensor]:

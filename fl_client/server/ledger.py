@@ -41,7 +41,7 @@ class Ledger:
             return attrs.evolve(self, max_epsilon=float(max_epsilon), delta=float(delta))
         if self.max_epsilon is not None and delta != self.delta:
             raise InvalidArgumentError(
-                f"This run has a max_epsilon of {self.max_epsilon:g} at delta {self.delta:g}. "
-                "Give that delta, or a max_epsilon for the new one."
+                f"This run has a `max_epsilon=` of {self.max_epsilon:g} at delta {self.delta:g}. "
+                "Give that `delta=`, or a `max_epsilon=` for the new one."
             )
         return self

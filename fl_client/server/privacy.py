@@ -45,12 +45,12 @@ class PrivacyPolicy:
         if plan.privacy is None and (self.max_epsilon is not None or self.delta != DEFAULT_DELTA):
             name = "delta" if self.max_epsilon is None else "max_epsilon"
             raise InvalidArgumentError(
-                f"{name} needs a plan with noise, and this one states none. "
-                f"Build it with {'--epsilon' if plan.query else '--noise-multiplier and --clip-norm'}, "
-                f"or leave {name} out."
+                f"`{name}=` needs a plan with noise, and this one states none. "
+                f"Build it with {'`epsilon=`' if plan.query else '`noise_multiplier=` and `clip_norm=`'}, "
+                f"or leave `{name}=` out."
             )
         if plan.query and self.delta not in (DEFAULT_DELTA, plan.proto.groups.delta):
-            raise InvalidArgumentError("A query's delta is set by build-query --delta. Leave it out here.")
+            raise InvalidArgumentError("A query's delta is set when it is built. Leave `delta=` out here.")
 
 
 class Accountant:
@@ -99,7 +99,7 @@ class Accountant:
         epsilon = rounded_up(self._epsilon(range(following, following + 1)))
         return (
             f"Stopped before round {following} of {self._rounds}, which would take epsilon to {epsilon}, "
-            f"past the max_epsilon of {self._ledger.max_epsilon:g}. Raise that to go on."
+            f"past the `max_epsilon=` of {self._ledger.max_epsilon:g}. Raise that to go on."
         )
 
     def _charged(self, result: RoundResult) -> RoundResult:

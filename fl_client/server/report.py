@@ -141,7 +141,7 @@ def _privacy(rounds: Sequence[RoundResult], query: Query | None) -> str:
         f"what this run's {'answers' if query else 'models'}, all together, reveal of one device's whole data; lower "
         "is more private. It takes no credit for sampling."
     )
-    exact_metrics = "The metrics of training, which are exact. build-plan --withhold-metrics withholds them."
+    exact_metrics = "The metrics of training, which are exact. A plan can be built to withhold them."
     scores = (
         "An evaluation's scores, which are exact. Evaluating on devices is outside the limits on participation too."
     )

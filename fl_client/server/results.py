@@ -73,4 +73,4 @@ def brief(result: RoundResult) -> str:
         numbers.append(f"{len(result.answer):,} group{'' if len(result.answer) == 1 else 's'}")
     if result.epsilon is not None:
         numbers.append(f"epsilon {rounded_up(result.epsilon)} at delta {result.delta:g}")
-    return ", ".join([*numbers, f"{result.outcomes['SUCCESS']} of {sum(result.outcomes.values())} clients"])
+    return ", ".join([*numbers, f"{result.outcomes['SUCCESS']} of {sum(result.outcomes.values())} devices"])

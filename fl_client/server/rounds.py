@@ -93,4 +93,4 @@ class Round:
     def note(self) -> str:
         if not self._message_count:
             return ""
-        return f"{self._message_count} of {self.outcomes.total()} clients had trouble. The first: {self._first_message}"
+        return f"{self._message_count} of {self.outcomes.total()} devices had trouble. The first: {self._first_message}"

@@ -124,7 +124,7 @@ class _SecureTotal:
         modulus = 1 << (cohort_size * self.largest_input).bit_length()
         if modulus > MAX_MODULUS:
             raise InvalidArgumentError(
-                f"The sum of {self.input.name!r} over {cohort_size} clients would need more than 62 bits. "
+                f"The sum of {self.input.name!r} over {cohort_size} devices would need more than 62 bits. "
                 "Use smaller cohorts, or a plan with a narrower range."
             )
         return VectorSpec(self._length, modulus)
@@ -135,9 +135,9 @@ class _SecureTotal:
             raise BadUpdateError(f"A cohort's sum of {name!r} is not uint64[{self._length}].")
         is_modular, largest = self._intrinsic == _MODULAR, int(values.max())
         if largest > (self.largest_input if is_modular else clients * self.largest_input):
-            raise BadUpdateError(f"A cohort's sum of {name!r} is more than its {clients} clients can have sent.")
+            raise BadUpdateError(f"A cohort's sum of {name!r} is more than its {clients} devices can have sent.")
         if (largest if is_modular else largest + int(self._sum.max())) > np.iinfo(self._dtype).max:
-            raise BadUpdateError(f"The round's sum of {name!r} would overflow {self._dtype}. Take fewer clients.")
+            raise BadUpdateError(f"The round's sum of {name!r} would overflow {self._dtype}. Take fewer devices.")
 
     def add(self, values: Tensor) -> None:
         self._sum = self._sum + values

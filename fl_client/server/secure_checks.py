@@ -22,15 +22,15 @@ def check_quantized_sum(
 ) -> str:
     """Raises BadUpdateError if honest clients cannot have sent it. Returns a warning, or nothing."""
     if sums[f"{SECURE_PREFIX}{CLIENTS}:0"].item() != clients:
-        raise BadUpdateError(f"A cohort's sum is not that of its {clients} clients.")
+        raise BadUpdateError(f"A cohort's sum is not that of its {clients} devices.")
     deltas = [name for name in largest_inputs if name.startswith(SECURE_PREFIX + DELTA_PREFIX)]
     if not deltas:
         return ""
     weight, is_noisy = sums[f"{SECURE_PREFIX}{WEIGHT}:0"].item(), plan.privacy.noise_multiplier > 0
     if not weight:
-        raise BadUpdateError("No client of a cohort had examples: its sum has weight 0.")
+        raise BadUpdateError("No device of a cohort had examples: its sum has weight 0.")
     if is_noisy and weight != clients:
-        raise BadUpdateError("A cohort's weight is not 1 for each client, as a plan with noise needs.")
+        raise BadUpdateError("A cohort's weight is not 1 for each device, as a plan with noise needs.")
     size = sum(sums[name].size for name in deltas)
     norm = math.hypot(*(_norm_about(sums[name], clients * (largest_inputs[name] + 1) // 2) for name in deltas))
     if norm > weight * plan.quantization.steps_per_norm * _SLACK + clients * math.sqrt(size):
@@ -39,7 +39,7 @@ def check_quantized_sum(
     if not is_noisy and math.sqrt(clients * size * _ROUNDING_VARIANCE) > _ACCURACY * norm:
         return (
             f"The updates are so far below the clipping norm that rounding may be over {_ACCURACY:.0%} of their sum. "
-            "Build the plan with a lower --clip-norm, or with --adaptive-clip."
+            "Build the plan with a lower `clip_norm=`, or with `adaptive_clip=`."
         )
     return ""
 

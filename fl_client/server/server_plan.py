@@ -51,6 +51,13 @@ class ServerPlan:
         return self.proto.groups.period_seconds
 
     @property
+    def has_state(self) -> bool:
+        phase = self.proto.phase[0]
+        if phase.HasField("server_phase_v2"):
+            return bool(phase.server_phase_v2.prepare_router.prepare_server_state_input_filepath_tensor_name)
+        return self.proto.HasField("server_savepoint")
+
+    @property
     def privacy(self) -> plan_pb2.PrivacySpec | None:
         """None without noise, and for another builder's plan, whose noise we cannot vouch for."""
         return self.proto.privacy if self.proto.privacy.noise_multiplier > 0 else None

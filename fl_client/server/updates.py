@@ -44,7 +44,7 @@ class UpdateCheck:
     def decode(self, content: bytes, *, is_noisy: bool = False) -> dict[str, Tensor]:
         """Raises BadUpdateError, which quotes none of the update's own names or values."""
         if self.size_limit and len(content) > self.size_limit:
-            raise BadUpdateError(f"The update has over {self.size_limit:,} bytes. Build the query with --max-groups.")
+            raise BadUpdateError(f"The update has over {self.size_limit:,} bytes. Build the query with `max_groups=`.")
         try:
             update = checkpoints.decode(content, "")
         except CheckpointError:

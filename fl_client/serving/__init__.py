@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 import attrs
 
-from fl_client.common import config as tables
 from fl_client.common import extras
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import PathLike
@@ -112,9 +111,12 @@ def serve(
         if arguments[field.name] is not None and not _is_default(arguments[field.name], field.default)
     }
     if config is None:
-        configs = [tables.structure(TaskConfig, given, "Without a config file")]
+        needed = (field.name for field in attrs.fields(TaskConfig) if field.default is attrs.NOTHING)
+        if missing := [f"`{name}=`" for name in needed if name not in given]:
+            raise InvalidArgumentError(f"Give {', '.join(missing)}, or a file of tasks as `config=`.")
+        configs = [TaskConfig(**given)]
     elif misplaced := sorted(given.keys() - {"output"}):
-        raise InvalidArgumentError(f"With a config file, {misplaced[0]} belongs in that file.")
+        raise InvalidArgumentError(f"With a config file, `{misplaced[0]}=` belongs in that file.")
     else:
         configs = read_tasks(config, output)
     access = Access(host=host, port=port, api_key=api_key, status_key=status_key, cert=cert, key=key, proxy=proxy)

@@ -75,8 +75,8 @@ class TaskConfig:
         for name in ("cohort_size", "min_cohort", "step_timeout"):
             if getattr(self, name) != attrs.fields_dict(TaskConfig)[name].default:
                 raise InvalidArgumentError(
-                    f"{name} needs a plan with secure aggregation. "
-                    "Leave it out, or build the plan with --secure-aggregation."
+                    f"`{name}=` needs a plan with secure aggregation. "
+                    "Leave it out, or build the plan with `secure_aggregation=True`."
                 )
 
     @property
@@ -112,7 +112,9 @@ def read_tasks(path: PathLike, output: PathLike | None) -> list[TaskConfig]:
 
 def _check_key(_: object, field: Any, key: str) -> None:
     if not (isinstance(key, str) and re.fullmatch("[!-~]*", key)):  # the error must not quote it
-        raise InvalidArgumentError(f"{field.name} must be one word of printable ASCII. Give the key and nothing else.")
+        raise InvalidArgumentError(
+            f"The key in `{field.name}=` must be one word of printable ASCII. Give the key and nothing else."
+        )
 
 
 @attrs.frozen(kw_only=True)
@@ -131,15 +133,15 @@ class Access:
 
     def __attrs_post_init__(self) -> None:
         if (self.cert is None) != (self.key is None):
-            raise InvalidArgumentError("TLS needs both a certificate and its private key: --cert and --key.")
+            raise InvalidArgumentError("TLS needs both a certificate and its private key: `cert=` and `key=`.")
         if self.proxy is not None and not _is_https_url(self.proxy):
-            raise InvalidArgumentError(f"proxy must be the https:// address that devices use, not {self.proxy!r}.")
+            raise InvalidArgumentError(f"`proxy=` must be the https:// address that devices use, not {self.proxy!r}.")
         if self.is_public and not self.api_key:
-            raise InvalidArgumentError("A server that other machines can reach needs a key: --api-key-file FILE.")
+            raise InvalidArgumentError("A server that other machines can reach needs a key: `api_key=`.")
         if self.is_public and not (self.cert or self.proxy):
             raise InvalidArgumentError(
-                "A server that other machines can reach needs TLS: --cert and --key, "
-                "or --proxy URL if a proxy in front of it provides that."
+                "A server that other machines can reach needs TLS: `cert=` and `key=`, "
+                "or `proxy=URL` if a proxy in front of it provides that."
             )
         if self.status_key and self.status_key == self.api_key:
             raise InvalidArgumentError("Every device has the API key, so the status page needs another one.")

@@ -152,7 +152,7 @@ def _data_policies(config: TaskConfig, plan: ServerPlan) -> list[fcp.Eligibility
         return []
     needs = needs_of(plan.client, plan.options)
     if needs.queries or None in needs.collections or not needs.collections:
-        raise InvalidArgumentError("min_examples needs a plan whose graph names the collections that it reads.")
+        raise InvalidArgumentError("`min_examples=` needs a plan whose graph names the collections that it reads.")
     return [
         fcp.EligibilityPolicyEvalSpec(
             name="min_examples",

@@ -11,7 +11,7 @@ import attrs
 from attrs.validators import optional
 
 from fl_client import fleet
-from fl_client.common import publishing, validators
+from fl_client.common import progress, publishing, validators
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import PathLike
 from fl_client.common.limits import Limits
@@ -24,7 +24,7 @@ from fl_client.server.coordinator import Coordinator, RoundPolicy, open_coordina
 from fl_client.server.evaluation import Evaluation
 from fl_client.server.privacy import DEFAULT_DELTA
 from fl_client.server.results import RoundResult, SimulationResult
-from fl_client.server.server_plan import ServerPlan, load_server_plan, read_state
+from fl_client.server.server_plan import ServerPlan, load_server_plan, read_state, state_beside
 from fl_client.simulation.backends import open_backend
 from fl_client.simulation.client import Fault
 from fl_client.simulation.devices import SimulatedDevices
@@ -56,10 +56,10 @@ class _Numbers:
 def simulate(
     server_plan: PathLike | bytes,
     *,
-    state: PathLike | bytes | Mapping[str, Any] | None,
     examples: Any,
     clients_per_round: int,
     rounds: int,
+    state: PathLike | bytes | Mapping[str, Any] | None = None,
     clients: int | None = None,
     output: PathLike | None = None,
     seed: int = 0,
@@ -92,10 +92,10 @@ def simulate(
 
     Args:
         server_plan: A full `Plan`, with a `ServerPhase` or a `ServerPhaseV2`.
-        state: The server's state before the first round; None for a plan that has none.
         examples: The whole population's, as `run_plan` takes them.
         clients_per_round: How many are drawn for each round.
         rounds: How many rounds there are to be in all.
+        state: The server's state before the first round. By default, `server_state.ckp` beside the plan.
         clients: The population's size. The splits `column` and `files` can do without.
         output: A folder for the state, the devices' opstats and the report.
         seed: Decides the split, who is drawn, and who meets a fault.
@@ -141,21 +141,24 @@ def simulate(
     )
     cohorts = CohortPolicy(cohort_size=cohort_size, min_cohort=min_cohort)
     if (eval_plan is None) != (eval_examples is None):
-        raise InvalidArgumentError("An evaluation needs both a plan and examples: --eval-plan and --eval-examples.")
+        raise InvalidArgumentError("An evaluation needs both a plan and examples: `eval_plan=` and `eval_examples=`.")
     evaluation, folder = Evaluation.if_given(eval_plan, eval_examples), None if output is None else Path(output)
     if (history_weights or history_parameters) and history is None:
-        raise InvalidArgumentError("The history's options need a file for it: --history FILE.bp.")
+        raise InvalidArgumentError("The history's options need a file for it: `history=FILE`.")
     plan = load_server_plan(server_plan, limits)
     _check_cohorts(plan, cohorts, secure_protocol, clients_per_round)
+    if state is None and plan.has_state and not isinstance(server_plan, bytes):
+        state = state_beside(Path(server_plan))
     initial, needs = read_state(state, plan.options.limits), needs_of(plan.client, plan.options)
     rates: dict[Fault, float] = {"dropout": dropout, "store failure": store_failure, "interruption": interruption}
 
     with contextlib.ExitStack() as stack:
+        progress.step("Splitting the examples")
         with publishing.writing(Path(tempfile.gettempdir())):
             spool = stack.enter_context(tempfile.TemporaryFile())
             population = split_examples(examples, needs, spool, split=split, label=label, clients=clients, seed=seed)
         if clients_per_round > len(population):
-            raise InvalidArgumentError(f"A round cannot have {clients_per_round} of {len(population)} clients.")
+            raise InvalidArgumentError(f"A round cannot have {clients_per_round} of {len(population)} devices.")
         settings = {
             "examples": population.fingerprint,
             "clients": len(population),
@@ -190,6 +193,7 @@ def simulate(
         )
         coordinator.run(devices, on_round, before_commit=record)
         if folder:
+            progress.step("Writing the report")
             _write_report(folder, coordinator)
         return coordinator.journal.result()
 
@@ -199,8 +203,8 @@ def _check_cohorts(plan: ServerPlan, cohorts: CohortPolicy, secure_protocol: boo
         cohorts.check(clients_per_round)
     elif secure_protocol or cohorts != CohortPolicy():
         raise InvalidArgumentError(
-            "cohort_size, min_cohort and secure_protocol need a plan with secure aggregation. "
-            "Build it with --secure-aggregation, or leave them out."
+            "`cohort_size=`, `min_cohort=` and `secure_protocol=` need a plan with secure aggregation. "
+            "Build it with `secure_aggregation=True`, or leave them out."
         )
     if secure_protocol:
         require_protocol()

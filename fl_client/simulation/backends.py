@@ -38,7 +38,7 @@ def open_backend(
 ) -> contextlib.AbstractContextManager[Backend]:
     """`busiest` is the most turns that a round has."""
     if name not in ("local", "ray") or (ray_address and name != "ray"):
-        raise InvalidArgumentError(f"The back end must be 'local' or, as a Ray address needs, 'ray'; not {name!r}.")
+        raise InvalidArgumentError(f"`backend=` must be 'local' or, as a Ray address needs, 'ray'; not {name!r}.")
     if name == "ray":
         return _ray(ray_address, workers, attrs.evolve(options, threads=1))
     count = min(workers or processor_count(), busiest)
@@ -163,7 +163,7 @@ def _ray(address: str | None, workers: int | None, options: RunOptions) -> Itera
                 yield from _in_order(map(submit, turns), ray.get, workers or int(ray.cluster_resources().get("CPU", 1)))
             except ray.exceptions.RayError as error:
                 raise ComputationError(
-                    f"Ray could not run a client ({type(error).__name__}). Each node needs fl-client. {_RESUME}"
+                    f"Ray could not run a device ({type(error).__name__}). Each node needs fl-client. {_RESUME}"
                 ) from error
 
         yield run

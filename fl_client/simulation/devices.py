@@ -9,7 +9,7 @@ from pathlib import Path
 import attrs
 import numpy as np
 
-from fl_client.common import errors
+from fl_client.common import errors, progress
 from fl_client.datasets.context import SelectorContext, serving
 from fl_client.opstats.records import Event, EventKind, RunLabels, RunRecord, Transfer
 from fl_client.opstats.store import OpStatsError, OpStatsStore
@@ -65,7 +65,7 @@ class SimulatedDevices:
     def carry(self, current: Round) -> str:
         clients, remarks = self.participation.sample(current), []
         if len(clients) < self.clients_per_round:
-            remarks.append(f"The limits on participation left {len(clients)} of {self.clients_per_round} clients.")
+            remarks.append(f"The limits on participation left {len(clients)} of {self.clients_per_round} devices.")
         if self.plan.is_secure:
             remarks += self._carry_securely(current, clients)
         else:
@@ -78,12 +78,14 @@ class SimulatedDevices:
         faults = self._draw_faults(current.random, len(clients))
         turns = (Turn(self._examples_of(client), fault) for client, fault in zip(clients, faults, strict=True))
         results, mistakes = self.backend(self.plan.client_bytes, current.checkpoint, turns), []
-        for client, fault, result in zip(clients, faults, results, strict=True):
+        progress.step("Round %d", current.number)
+        for done, (client, fault, result) in enumerate(zip(clients, faults, results, strict=True), 1):
+            progress.step("Round %d, %d of %d devices", current.number, done, len(clients))
             yield _Taken(client, fault, result)
             if result.outcome in _MISTAKES and not fault:
                 mistakes.append(result)
         if clients and len(mistakes) == len(clients):  # the plan or the data is at fault, and would be in every round
-            message = f"Every client of round {current.number} failed. The first: {mistakes[0].message}"
+            message = f"Every device of round {current.number} failed. The first: {mistakes[0].message}"
             raise _MISTAKES[mistakes[0].outcome](message)
 
     def _examples_of(self, client: int) -> list[bytes]:
@@ -100,7 +102,7 @@ class SimulatedDevices:
         next(turns, None)  # to its end, where it checks that not all have failed
         remarks = [f"{lost} of {len(sizes)} cohorts fell below the threshold, and gave no sum."] if lost else []
         for _ in clients[sum(sizes) :]:
-            current.receive(Report(Outcome.REJECTED.name, "Too few clients were left to make a cohort."))
+            current.receive(Report(Outcome.REJECTED.name, "Too few devices were left to make a cohort."))
         return remarks
 
     def _sum_cohort(self, current: Round, turns: Iterator[_Taken], size: int) -> bool:

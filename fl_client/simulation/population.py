@@ -65,16 +65,16 @@ def split_examples(
     if not (split == "even" or kind == "dirichlet" or (kind == "column" and argument)):
         raise InvalidArgumentError(f"The split must be {_SPLITS}, not {split!r}.")
     if clients is None and kind != "column":
-        raise InvalidArgumentError("Say how many clients to split the examples among: --clients N, or clients=.")
+        raise InvalidArgumentError("Say how many devices to split the examples among: `clients=N`.")
     if any(query.output_vector_specs for query in needs.queries):
-        raise InvalidArgumentError("An example query runs on each client's own table. Use the split 'files'.")
+        raise InvalidArgumentError("An example query runs on each device's own table. Give `split='files'`.")
     key = {"even": None, "dirichlet": label, "column": argument}[kind]
     ends, groups, fingerprint = _spool(source, needs, key, spool)
     random = np.random.default_rng(seed)
     if kind == "column":
         owners = _first(groups, clients, f"Column {key!r} has only {groups.max(initial=-1) + 1} different values")
     elif clients is None or len(groups) < clients:
-        raise InvalidArgumentError(f"There are {len(groups):,} examples, too few for {clients:,} clients.")
+        raise InvalidArgumentError(f"There are {len(groups):,} examples, too few for {clients:,} devices.")
     elif kind == "even":
         owners = random.permutation(len(groups)) % clients
     else:
@@ -96,7 +96,7 @@ def _only_source(source: Any, needs: Needs) -> Any:
         raise InvalidArgumentError(f"The plan reads the collection {unserved[0]!r}. Name that one, or none.")
     key, *others = {uri if uri in source else None for uri in collections} or source
     if others:
-        raise InvalidArgumentError("A simulated client has one store for all collections. Give a single source.")
+        raise InvalidArgumentError("A simulated device has one store for all collections. Give a single source.")
     return source[key]
 
 
@@ -110,7 +110,7 @@ def _concentration(text: str) -> float:
 def _first(groups: Tensor, clients: int | None, shortage: str) -> Tensor:
     """The examples of any further groups get the owner -1."""
     if clients is not None and clients > groups.max(initial=-1) + 1:
-        raise InvalidArgumentError(f"{shortage}, too few for {clients:,} clients.")
+        raise InvalidArgumentError(f"{shortage}, too few for {clients:,} devices.")
     return groups if clients is None else np.where(groups < clients, groups, -1)
 
 
@@ -155,7 +155,7 @@ def _value_of(key: str, example: bytes, number: int, *, removes: bool) -> tuple[
                 else (features[key], example)
             )
     raise ExampleIteratorError(
-        f"Example {number} has no feature {key!r} to split by. Name another with --split or --label."
+        f"Example {number} has no feature {key!r} to split by. Name another with `split=` or `label=`."
     )
 
 
@@ -196,7 +196,7 @@ class _OneFileEach:
             for path in _clients_files(location)
         ]
         if clients is not None and clients > len(files):
-            raise InvalidArgumentError(f"There are {len(files):,} files, too few for {clients:,} clients.")
+            raise InvalidArgumentError(f"There are {len(files):,} files, too few for {clients:,} devices.")
         listing = repr([(path.name, path.stat().st_size) for path, _ in files[:clients]])
         return cls([f"{path}{options}" for path, options in files[:clients]], needs, zlib.crc32(listing.encode()))
 

@@ -28,7 +28,8 @@ class SliceStore(ExampleIteratorFactory):
     def create_iterator(self, selector: ExampleSelector) -> Iterator[bytes]:
         if self.source is None:
             raise ExampleIteratorError(
-                f"The plan reads slices from a server. Check in to one, or give examples= a factory for {SLICES_URI!r}."
+                "The plan reads slices from a server. "
+                f"Check in to one, or in Python give `run_plan` a factory for {SLICES_URI!r}."
             )
         with iterating(self.source.create_iterator(selector)) as contents:
             yield from (os.fsencode(self.put(content)) for content in contents)

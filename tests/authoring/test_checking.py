@@ -108,7 +108,7 @@ def build_from_raw(folder, **options):
 def test_without_examples_the_check_is_skipped_and_says_so(tmp_path, caplog):
     assert not build_from_raw(tmp_path).checked
     assert "Keras fails: Input to DecodeRaw has length 1" in caplog.text
-    assert "--check-examples" in caplog.text
+    assert "`check_examples=`" in caplog.text
 
 
 def test_the_user_s_examples_are_used(tmp_path):

@@ -122,5 +122,5 @@ def test_a_model_with_everything_frozen_is_refused(tmp_path):
 
 
 def test_int8_needs_embedding(tmp_path):
-    with pytest.raises(InvalidArgumentError, match="--embed-frozen"):
+    with pytest.raises(InvalidArgumentError, match="`embed_frozen=`"):
         build_plan(models.stack([3]), loss=SPARSE, frozen_dtype="int8", output=tmp_path)

@@ -44,7 +44,7 @@ def own_parsing(examples):
 )
 def test_texts_train_as_their_numbers_do(tmp_path, capsys, loss, width, preprocess):
     model = dense(width)
-    built = build_plan(model, loss=loss, labels="cat,Dog", learning_rate=1, preprocess=preprocess, output=tmp_path)
+    built = build_plan(model, loss=loss, classes="cat,Dog", learning_rate=1, preprocess=preprocess, output=tmp_path)
     assert (built.checked, built.has_tflite) == (True, True)
     logits = np.pad(model(X), [(0, 0), (2 - width, 0)])
     errors = softmax(logits) - np.eye(2)[[0, 1, 1, 1]]
@@ -65,15 +65,15 @@ def test_the_command_takes_labels_by_output_and_defaults(tmp_path, capsys):
     joined = layers.Concatenate()(list(inputs.values()))
     model = keras.Model(inputs, {"pay": layers.Dense(2)(joined), "size": layers.Dense(1)(joined)})
     model.save(tmp_path / "model.keras")
-    flags = ["--loss", f"pay={SPARSE},size=mse", "--labels", "pay=<=50K,>50K", "--output", tmp_path]
-    flags += ["--default", "age=-1.5", "--default", "place=[3, 4]", "--default", "pay=>50k"]
+    flags = ["--loss", f"pay={SPARSE},size=mse", "--classes", "pay=<=50K,>50K", "--output", tmp_path]
+    flags += ["--defaults", "age=-1.5", "--defaults", "place=[3, 4]", "--defaults", "pay=>50k"]
     assert in_process(capsys, "build-plan", tmp_path / "model.keras", *flags, "--json").json["checked"]
     (tmp_path / "gaps.csv").write_text("age,place_0,place_1,pay,size\n,1,,<=50K,1\n2,,,,1\n")
     (tmp_path / "full.csv").write_text("age,place_0,place_1,pay,size\n-1.5,1,4,<=50K,1\n2,3,4,>50K,1\n")
     gaps, full = (succeeded(trained(tmp_path, tmp_path / name)).update_bytes for name in ("gaps.csv", "full.csv"))
     assert gaps == full
     predictor = Predictor(tmp_path / "plan.pb", checkpoint=tmp_path / "checkpoint.ckp")
-    assert predictor.labels == {"pay": ("<=50K", ">50K"), "size": None}
+    assert predictor.classes == {"pay": ("<=50K", ">50K"), "size": None}
     expected = model({"age": np.array([[2.0], [-1.5]]), "place": np.array([[3.0, 4.0]] * 2)})["pay"]
     for ages in ([2, None], [2, np.nan]):
         np.testing.assert_allclose(predictor.predict({"age": ages})["pay"], expected, atol=1e-6)
@@ -86,10 +86,10 @@ def test_the_command_takes_labels_by_output_and_defaults(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"labels": "a,b,c"}, "3 labels, but the model's output tells 2 classes apart"),
-        ({"labels": "a,a"}, "each given once"),
-        ({"labels": {"other": "a,b"}}, "do not match the model's outputs"),
-        ({"labels": "a,b", "defaults": {"y": "c"}}, "must be one of the labels"),
+        ({"classes": "a,b,c"}, "3 classes, but the model's output tells 2 classes apart"),
+        ({"classes": "a,a"}, "each given once"),
+        ({"classes": {"other": "a,b"}}, "do not match the model's outputs"),
+        ({"classes": "a,b", "defaults": {"y": "c"}}, "must be one of the classes"),
         ({"defaults": {"z": 1}}, "features are 'x', 'y'"),
         ({"defaults": {"x": [1, 2, 3]}}, "one finite number, or a list of 2"),
         ({"defaults": {"x": "nan"}}, "finite number"),

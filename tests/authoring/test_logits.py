@@ -187,7 +187,7 @@ def unclear_model():
 
 
 def test_an_unclear_model_is_asked_about(tmp_path):
-    with pytest.raises(InvalidArgumentError, match=r"--from-logits \(from_logits=True\).*--no-from-logits"):
+    with pytest.raises(InvalidArgumentError, match=r"`from_logits=True`.*`from_logits=False`"):
         build_plan(unclear_model(), loss=SPARSE, output=tmp_path)
 
 

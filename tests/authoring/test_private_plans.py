@@ -168,11 +168,11 @@ def test_withheld_metrics_leave_no_exact_total(plan_for, secure):
 @pytest.mark.parametrize(
     ("options", "fix"),
     [
-        ({"secure_aggregation": True}, "Give --clip-norm"),
-        ({"adaptive_clip": 0.5}, "Give --clip-norm"),
+        ({"secure_aggregation": True}, "Give `clip_norm=`"),
+        ({"adaptive_clip": 0.5}, "Give `clip_norm=`"),
         ({"adaptive_clip": 1, "clip_norm": 1}, "above 0 and below 1"),
-        ({"adaptive_clip": 0.5, "kind": "eval"}, "Leave --adaptive-clip"),
-        ({"withhold_metrics": True, "kind": "eval"}, "Leave --withhold-metrics"),
+        ({"adaptive_clip": 0.5, "kind": "eval"}, "Leave `adaptive_clip=`"),
+        ({"withhold_metrics": True, "kind": "eval"}, "Leave `withhold_metrics=`"),
     ],
 )
 def test_a_mistake_is_named(options, fix, tmp_path):

@@ -131,7 +131,7 @@ def test_the_largest_cohort_cannot_overflow(linear):
 
 def test_a_norm_too_loose_to_round_by_is_named(linear):
     _, secure = linear
-    assert "lower --clip-norm" in one_round(secure, [[row(1e-6, 1)]] * 3).result.message
+    assert "lower `clip_norm=`" in one_round(secure, [[row(1e-6, 1)]] * 3).result.message
     assert one_round(secure, [[row(1e-3, 1)]] * 3).result.message == ""
 
 

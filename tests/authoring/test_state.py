@@ -35,7 +35,7 @@ def test_a_recurrent_state_starts_from_zero_and_a_short_batch_is_dropped(tmp_pat
 
 
 def test_a_stateful_layer_needs_its_own_batch_size(tmp_path):
-    with pytest.raises(InvalidArgumentError, match=f"memory is stateful.*--batch-size {BATCH}"):
+    with pytest.raises(InvalidArgumentError, match=f"memory is stateful.*`batch_size={BATCH}`"):
         build_plan(stateful(), loss="mse", output=tmp_path)
 
 

@@ -180,7 +180,7 @@ async def asynchronous():
         ({"when": signal.getsignal}, "must take no argument"),
         ({"when": asynchronous}, "asynchronous cannot be read: it returned a coroutine"),
         ({"when": lambda: time.time}, "it returned a builtin"),
-        ({"longest_pause": -1}, "longest_pause must be"),
+        ({"longest_pause": -1}, "`longest_pause=` must be"),
     ],
 )
 def test_mistakes_are_refused_at_the_start(device, options, words):

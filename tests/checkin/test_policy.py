@@ -81,7 +81,7 @@ def test_an_aggregate_query_is_allowed(serve, device, tmp_path):
 @pytest.mark.parametrize("policy", [None, UploadPolicy(allow_raw_queries=True)])
 def test_raw_rows_bring_a_warning_unless_a_policy_allows_them(serve, device, caplog, policy):
     succeeded(device.check_in(serve(sample("direct-query")), [b"a row"], policy=policy))
-    assert ("--policy" in caplog.text) == (policy is None)
+    assert ("`policy=FILE`" in caplog.text) == (policy is None)
     assert device.runs[0].sent.has_raw_rows
 
 

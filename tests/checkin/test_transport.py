@@ -28,7 +28,7 @@ def test_tls_with_a_custom_ca(serve, device, authority, tmp_path):
     server = serve(certificate=authority.issue_cert("localhost"))
     refused = device.check_in(server)
     assert (refused.outcome, server.seen) == (Outcome.NETWORK_ERROR, [])
-    assert "--ca-file" in refused.message
+    assert "`ca_file=FILE`" in refused.message
     server.faults["download"] = ["truncate", "reset"]
     succeeded(device.check_in(server, ca_file=tmp_path / "ca.pem"))
 

@@ -61,7 +61,7 @@ def test_a_bad_policy_sends_nothing(ask):
 
 def test_without_a_policy_raw_rows_go_with_a_warning(ask, tmp_path, caplog):
     reply = ask("direct-query")
-    assert "policy key" in caplog.text
+    assert "`policy=FILE`" in caplog.text
     assert OpStatsStore(tmp_path).read().runs[0].sent.clear_bytes == len(messages.field(reply, "update", bytes))
 
 

@@ -62,7 +62,7 @@ class Project:
     def build(self):
         tiny.saved(self.case.make, self.folder / "model")
         flags = ["--task", self.case.task, "--learning-rate", RATE, "--batch-size", BATCH]
-        flags += ["--labels", ",".join(CLASSES)] if self.case.classes else []
+        flags += ["--classes", ",".join(CLASSES)] if self.case.classes else []
         flags += ["--lora", self.case.lora] if self.case.lora else []
         assert cli.run(list(map(str, ["build-plan", self.folder / "model", *flags, "--output", self.folder]))) == 0
         rng, weights = np.random.default_rng(0), fl_client.read_checkpoint(self.folder / "checkpoint.ckp")
@@ -189,7 +189,7 @@ def test_the_predictor_gives_transformers_logits_without_labels(name, project):
     if built.case.task == "causal-lm":
         expected *= batch["attention_mask"][..., None]
     np.testing.assert_allclose(predictor.predict({feature: [row[feature] for row in rows]}), expected, atol=1e-4)
-    assert predictor.labels == (tuple(CLASSES) if built.case.classes else None)
+    assert predictor.classes == (tuple(CLASSES) if built.case.classes else None)
 
 
 def test_an_unknown_label_is_an_error_that_does_not_quote_it(project, engine):
@@ -238,13 +238,13 @@ def test_without_the_text_extra_the_command_is_given(project, notes):
     ("options", "problem"),
     [
         ({"task": None}, "--task"),
-        ({"loss": "mse"}, "Leave --loss"),
-        ({"class_weight": {0: 2}}, "Leave --class-weight"),
+        ({"loss": "mse"}, "Leave `loss=`"),
+        ({"class_weight": {0: 2}}, "Leave `class_weight=`"),
         ({"label": "text"}, "The input is called 'text'"),
     ],
 )
 def test_builds_that_are_refused(options, problem, project, tmp_path):
-    settings = {"task": "text-classification", "labels": CLASSES} | options
+    settings = {"task": "text-classification", "classes": CLASSES} | options
     with pytest.raises(InvalidArgumentError, match=problem):
         fl_client.build_plan(project("bert").folder / "model", output=tmp_path / "plan", **settings)
     assert not (tmp_path / "plan").exists()

@@ -14,7 +14,7 @@ NAMES = ["cat", "dog", "Dog"]
 def test_training_on_texts_then_predicting_in_inference_mode(tmp_path):
     module = nn.Sequential(nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.Flatten(), nn.Linear(8, 3), nn.Softmax(1))
     module[3].requires_grad_(False)
-    options = {"learning_rate": 0.1, "batch_size": 4, "embed_frozen": True, "clip_norm": 100, "labels": NAMES}
+    options = {"learning_rate": 0.1, "batch_size": 4, "embed_frozen": True, "clip_norm": 100, "classes": NAMES}
     built = build_plan(module, sample_input=X, loss="cross_entropy", output=tmp_path, **options)
     classes = torch.arange(len(X)) % 3
     result = run_plan(built.plan, checkpoint=built.checkpoint, examples={"x": X.numpy(), "y": np.take(NAMES, classes)})
@@ -27,7 +27,7 @@ def test_training_on_texts_then_predicting_in_inference_mode(tmp_path):
     for key, value in module[:2].state_dict().items():
         np.testing.assert_allclose(weights[key], value.numpy(), atol=1e-5, strict=True)
     predictor = Predictor(built.plan, checkpoint=weights)
-    assert predictor.labels == tuple(NAMES)
+    assert predictor.classes == tuple(NAMES)
     np.testing.assert_allclose(predictor.predict({"x": X}), module.eval()(X).detach(), atol=1e-5)
     # Case tells two of these classes apart.
     result = run_plan(built.plan, checkpoint=built.checkpoint, examples={"x": X[:2].numpy(), "y": ["cat", "CAT"]})

@@ -136,7 +136,7 @@ def test_the_commands_need_no_tensorflow(script, tmp_path):
         ("absent.py:make", "x.npy", "no file"),
         ("model.py:other", "x.npy", "has no other"),
         ("model.py:make", "pickled.npy", "Cannot read a sample"),
-        ("model.keras", "x.npy", "Leave --sample-input"),
+        ("model.keras", "x.npy", "Leave `sample_input=`"),
     ],
 )
 def test_files_that_are_refused(model, sample, problem, script, monkeypatch, capsys):
@@ -169,7 +169,7 @@ def with_buffer(name):
     [
         (nn.Linear(2, 3), {"sample_input": None}, "--sample-input"),
         (nn.Linear(2, 3), {"sample_input": [1.0, 2.0]}, "must be a tensor or array"),
-        (nn.Linear(2, 3), {"sample_input": torch.ones(1, 5)}, "fails on sample_input"),
+        (nn.Linear(2, 3), {"sample_input": torch.ones(1, 5)}, "fails on `sample_input=`"),
         (nn.Linear(2, 3), {"sample_input": torch.ones(2)}, "first axis must be the batch's"),
         (nn.Linear(2, 3), {"preprocess": print}, "Do that work in forward"),
         (nn.Linear(2, 3), {"lora": 2}, "is for a pretrained model"),

@@ -100,6 +100,6 @@ def test_mistakes_are_explained(table, monkeypatch, capsys, flags, code, message
 def test_inspect_says_whether_a_plan_can_predict(capsys):
     report = in_process(capsys, "inspect", PLAN, "--json").json
     assert (report["can_predict"], [each["name"] for each in report["predicts_from"]]) == (True, ["x"])
-    assert report["predicts"] == [{"name": "output", "dtype": "float32", "shape": [10], "labels": []}]
+    assert report["predicts"] == [{"name": "output", "dtype": "float32", "shape": [10], "classes": []}]
     older = in_process(capsys, "inspect", TESTDATA / "simulation-v1/plan/server_plan.pb").out
     assert "can predict  no. The plan does not describe its model" in older

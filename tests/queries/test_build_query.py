@@ -23,19 +23,19 @@ BOUNDS = {"n": 1, "v": 1}
         ({"sql": f"{TOTALS} COLLATE NOCASE"}, "result column"),
         ({"sql": f"{TOTALS} HAVING n > ?"}, "parameter"),
         ({"sql": f"{TOTALS} HAVING n > :since", "period": 5}, "both times"),
-        ({"sums": []}, "--sum NAME"),
+        ({"sums": []}, "`sums=NAME`"),
         ({"sums": ["n", "k"]}, "another column named 'k'"),
         ({"sums": "n:money"}, "the types are"),
-        ({"max_values": {"x": 1}}, "no --sum"),
-        ({"max_values": {"n": 0}}, "max_values must be"),
-        ({"delta": 1e-6}, "needs --epsilon"),
-        ({"epsilon": 0}, "epsilon must be"),
-        ({"epsilon": 1, "max_groups": 1}, "--max-value n=NUMBER --max-value v=NUMBER"),
+        ({"max_values": {"x": 1}}, "not in `sums=`"),
+        ({"max_values": {"n": 0}}, "`max_values=` must be"),
+        ({"delta": 1e-5}, "needs `epsilon=`"),
+        ({"epsilon": 0}, "`epsilon=` must be"),
+        ({"epsilon": 1, "max_groups": 1}, "`max_values={'n': NUMBER, 'v': NUMBER}`"),
         ({"epsilon": 1, "max_values": BOUNDS}, "--max-groups"),
         ({"secure_aggregation": True, "max_values": BOUNDS}, "--keys"),
         ({"keys": []}, "from 1 to"),
         ({"keys": "absent.csv"}, "no such file"),
-        ({"period": "often"}, "period must be"),
+        ({"period": "often"}, "`period=` must be"),
     ],
 )
 def test_a_mistake_is_named_at_once(tmp_path, options, cause):
@@ -52,7 +52,19 @@ def test_what_does_not_add_up_gets_a_warning(tmp_path, caplog):
 
 def test_try_shows_what_one_device_would_send(tmp_path, capsys):
     database(tmp_path / "a.db", [("a", 7), ("a", 8), (None, None)])
-    flags = ["--group-by", "k", "--sum", "n", "--sum", "v", "--max-value", "v=10", "--try", tmp_path / "a.db", "--json"]
+    flags = [
+        "--group-by",
+        "k",
+        "--sums",
+        "n",
+        "--sums",
+        "v",
+        "--max-values",
+        "v=10",
+        "--try-on",
+        tmp_path / "a.db",
+        "--json",
+    ]
     tried = in_process(capsys, "build-query", TOTALS, *flags).json["tried"]
     assert tried == [{"k": None, "n": 1, "v": None}, {"k": "a", "n": 2, "v": 10}]
     failed = in_process(capsys, "build-query", "SELECT * FROM t", *flags, "--output", tmp_path / "query")

@@ -170,7 +170,7 @@ def test_devices_text_stays_text(tmp_path, capsys):
 
 def test_a_terminal_that_lacks_a_keys_letters(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
-    flags = ["--group-by", "k", "--sum", "n", "--try", database(tmp_path / "a.db", [("é", 1)])]
+    flags = ["--group-by", "k", "--sums", "n", "--try-on", database(tmp_path / "a.db", [("é", 1)])]
     assert "\\xe9" in finish(start_command("build-query", TOTALS, *flags)).out
 
 

@@ -201,7 +201,7 @@ def test_a_result_on_the_branch_not_taken_is_an_error(graph):
 @pytest.mark.usefixtures("_v1_control_flow")
 def test_a_v1_loop_is_refused_by_name(graph):
     result = tf.while_loop(lambda i: i < 3, lambda i: [i + 1], [0])
-    with pytest.raises(ComputationError, match=r"Enter, Exit, LoopCond, NextIteration\..*--engine tensorflow"):
+    with pytest.raises(ComputationError, match=r"Enter, Exit, LoopCond, NextIteration\..*`engine='tensorflow'`"):
         resolve(read(graph.as_graph_def(), fetches=names(result)))
 
 

@@ -35,7 +35,7 @@ def refused(name, plan, size=MB, **arguments):
     finally:
         tracemalloc.stop()
     assert f"exceeds the limit {name}={size:,}" in result.message
-    assert f"--limit {name}=" in result.message
+    assert f"`limits=Limits({name}=SIZE)`" in result.message
     assert peak - still_held < 24 * MB  # NumPy reports an allocation that it was refused, too, and never as freed
     return result.outcome
 

@@ -137,7 +137,7 @@ def test_mistakes_in_a_config_file(serve, tmp_path, text, problem):
 
 
 def test_mistakes_in_the_arguments(serve, capsys, tmp_path):
-    with pytest.raises(InvalidArgumentError, match="rounds belongs in that file"):
+    with pytest.raises(InvalidArgumentError, match="`rounds=` belongs in that file"):
         serve(config="tasks.toml", rounds=3)
     with pytest.raises(fl_client.FlClientError, match="Check that the state was built with this plan"):
         serve(state={"other": 1})

@@ -64,7 +64,7 @@ def test_the_command_stops_at_the_budget(noisy, tmp_path, capsys):
     output = in_process(capsys, *command, "--max-epsilon", 8)
     assert output.code == 0
     assert "epsilon 7.287 at delta 1e-06" in output.out
-    assert "Stopped before round 3 of 9, which would take epsilon to 9.255, past the max_epsilon of 8" in output.err
+    assert "Stopped before round 3 of 9, which would take epsilon to 9.255, past the `max_epsilon=` of 8" in output.err
     assert "epsilon is 7.287 at delta 1e-06" in (tmp_path / "a/report.html").read_text()
     assert in_process(capsys, *command, "--max-epsilon", 10, "--json").json["epsilon"] == epsilon(3)
 
@@ -78,7 +78,7 @@ def test_a_resume_stays_within_the_budget(run, caplog, budget):
 
 def test_another_delta_does_not_stretch_a_standing_budget(run):
     run(max_epsilon=8)
-    with pytest.raises(InvalidArgumentError, match="max_epsilon of 8 at delta 1e-06"):
+    with pytest.raises(InvalidArgumentError, match="`max_epsilon=` of 8 at delta 1e-06"):
         run(delta=0.1)
 
 
@@ -98,11 +98,11 @@ def test_the_last_round_within_the_budget_is_evaluated(run, noisy):
     [
         ({"max_epsilon": 3}, "max_epsilon needs a plan with noise"),
         ({"delta": 1e-5}, "delta needs a plan with noise"),
-        ({"delta": 0}, "delta must be"),
-        ({"delta": 1}, "delta must be"),
-        ({"max_epsilon": float("nan")}, "max_epsilon must be"),
-        ({"max_participations": 0}, "max_participations must be"),
-        ({"min_separation": -1}, "min_separation must be"),
+        ({"delta": 0}, "`delta=` must be"),
+        ({"delta": 1}, "`delta=` must be"),
+        ({"max_epsilon": float("nan")}, "`max_epsilon=` must be"),
+        ({"max_participations": 0}, "`max_participations=` must be"),
+        ({"min_separation": -1}, "`min_separation=` must be"),
     ],
 )
 def test_mistakes_are_named(options, problem):
@@ -217,7 +217,7 @@ def test_the_limits_bind_the_clients_and_lower_epsilon(run, tmp_path):
     assert set(map(len, taken)) == {2}
     assert min(second - first for first, second in taken) == 3
     assert [each.epsilon for each in rounds] == [epsilon(1)] * 3 + [epsilon(2)] * 9
-    assert "The limits on participation left 0 of 2 clients" in rounds[-1].message
+    assert "The limits on participation left 0 of 2 devices" in rounds[-1].message
 
 
 def test_a_resumed_run_draws_the_same_clients(run, tmp_path):

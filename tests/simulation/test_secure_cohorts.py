@@ -74,7 +74,7 @@ def test_values_are_held_to_their_moduli(run, monkeypatch, secure_protocol):
 
 
 def test_data_that_fails_every_client_stops_the_simulation(plans):
-    with pytest.raises(fl_client.FlClientError, match="Every client of round 1 failed"):
+    with pytest.raises(fl_client.FlClientError, match="Every device of round 1 failed"):
         testing.simulate_rounds(plans / "secure", [testing.example(y=1)] * 4)
 
 

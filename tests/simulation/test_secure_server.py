@@ -78,8 +78,8 @@ def test_another_intrinsic_is_refused_by_name(intrinsic, cause):
     ("name", "value", "cause"),
     [
         ("weight", 0, "weight 0"),
-        ("clients", 4, "not that of its 3 clients"),
-        ("totals/loss", 3 * 2**46, "more than its 3 clients can have sent"),
+        ("clients", 4, "not that of its 3 devices"),
+        ("totals/loss", 3 * 2**46, "more than its 3 devices can have sent"),
         ("delta/model/1", 0, "greater norm than the plan's clipping allows"),
     ],
 )

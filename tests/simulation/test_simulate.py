@@ -109,12 +109,12 @@ def test_splits_by_column_and_by_file(tmp_path):
         ({"split": "dirichlet", "label": "z"}, "no feature 'z'"),
         ({"split": "column:y", "clients": 11}, "only 10 different values"),
         ({"split": "files"}, "needs a folder"),
-        ({"clients": 401}, "too few for 401 clients"),
+        ({"clients": 401}, "too few for 401 devices"),
         ({"clients_per_round": 5}, "cannot have 5 of 4"),
-        ({"rounds": 0}, "rounds must be"),
+        ({"rounds": 0}, "`rounds=` must be"),
         ({"dropout": 0.7, "interruption": 0.7}, "add up to at most 1"),
         ({"eval_plan": DIGITS / "plan.pb"}, "both a plan and examples"),
-        ({"backend": "cloud"}, "back end must be"),
+        ({"backend": "cloud"}, "`backend=` must be"),
         ({"state": {"other": 1}}, r"has no tensor '[\w/]+'\. Check that the state was built with this plan"),
     ],
 )
@@ -124,7 +124,7 @@ def test_mistakes_are_named(options, problem):
 
 
 def test_data_that_fails_every_client_stops_the_simulation():
-    with pytest.raises(FlClientError, match=r"Every client of round 1 failed.*feature 'x'"):
+    with pytest.raises(FlClientError, match=r"Every device of round 1 failed.*feature 'x'"):
         testing.simulate_rounds(DIGITS, [testing.example(y=1)] * 4)
 
 

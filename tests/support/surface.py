@@ -1,5 +1,6 @@
 """Everything that a user's program can name, as lines of text."""
 
+import argparse
 import enum
 import importlib
 import inspect
@@ -24,7 +25,9 @@ def lines():
         for action in command._actions:
             if action.dest != "help":
                 choices = f" {{{','.join(action.choices)}}}" if action.choices else ""
-                yield f"fl-client {name} {' '.join(action.option_strings) or action.metavar}{choices}"
+                flags = action.option_strings or [action.metavar]  # a line for each, so that an alias changes none
+                spellings = [" ".join(flags)] if isinstance(action, argparse.BooleanOptionalAction) else flags
+                yield from (f"fl-client {name} {spelling}{choices}" for spelling in spellings)
     yield from (f"exit {console.EXIT_CODES[outcome]} for {outcome.name}" for outcome in fl_client.Outcome)
     for kind in (config.NodeConfig, config.RunConfig):
         yield from (f"Flower's {kind.__name__} {x.name.replace('_', '-')}={x.default!r}" for x in attrs.fields(kind))

@@ -144,7 +144,7 @@ def test_another_builders_full_plan_has_the_hash_of_its_plain_client_part():
 def test_a_plan_past_protobufs_limit_is_refused_unread(tmp_path):
     with (path := tmp_path / "plan.pb").open("wb") as file:
         file.truncate(1 << 31)
-    with pytest.raises(InvalidArgumentError, match=r"larger than 2 GiB.*--frozen-dtype int8"):
+    with pytest.raises(InvalidArgumentError, match=r"larger than 2 GiB.*`frozen_dtype='int8'`"):
         load_plan(path, limits=Limits(plan_bytes=1 << 40))
 
 

@@ -25,8 +25,7 @@ def build(model: PathLike, settings: Settings, recipe: Recipe) -> Built:
     for name in _DECIDED_BY_THE_TASK:
         if getattr(recipe, name) not in (None, (), []):
             raise InvalidArgumentError(
-                f"The task decides a pretrained model's inputs, loss and metrics. "
-                f"Leave --{name.replace('_', '-')} ({name}=) out."
+                f"The task decides a pretrained model's inputs, loss and metrics. Leave `{name}=` out."
             )
     with discreetly():
         pretrained = Pretrained.load(model, settings)
@@ -34,7 +33,7 @@ def build(model: PathLike, settings: Settings, recipe: Recipe) -> Built:
         if settings.task == CAUSAL_LM:
             task = CausalLanguageModeling(pretrained.inputs, recipe.defaults)
         elif recipe.label == pretrained.inputs.feature:
-            raise InvalidArgumentError(f"The input is called {recipe.label!r}. Give the label another name: --label.")
+            raise InvalidArgumentError(f"The input is called {recipe.label!r}. Give the label another name: `label=`.")
         else:
             task = Classification(pretrained.inputs, recipe.defaults, recipe.label, labels_of(pretrained.module.config))
         if settings.task != IMAGE_CLASSIFICATION:

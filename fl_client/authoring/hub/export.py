@@ -11,7 +11,7 @@ from fl_client.authoring.hub.pretrained import Pretrained
 from fl_client.authoring.hub.settings import Settings
 from fl_client.authoring.hub.source import discreetly
 from fl_client.authoring.torch.export import trained_state_dict
-from fl_client.common import publishing
+from fl_client.common import progress, publishing
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import PathLike
 from fl_client.common.limits import Limits
@@ -33,6 +33,7 @@ def export(model: PathLike, state: PathLike | bytes, output: PathLike | None) ->
             _check_base(pretrained.module, trained)
         pretrained.module.load_state_dict(trained)
         if output is not None:
+            progress.step("Writing the files")
             _save(pretrained, settings, output)
     return pretrained.module.eval()
 

@@ -25,7 +25,7 @@ def check_task(source: Source, task: str) -> None:
     config = source.load(transformers.AutoConfig, "the configuration")
     if type(config) not in getattr(transformers, _AUTO_CLASSES[task])._model_mapping:
         raise InvalidArgumentError(
-            f"{source.name} is a {config.model_type} model, which cannot do {task}. Choose another --task or model."
+            f"{source.name} is a {config.model_type} model, which cannot do {task}. Choose another `task=` or model."
         )
 
 
@@ -33,7 +33,7 @@ def load_model(source: Source, settings: Settings, pad_token_id: int | None) -> 
     config = source.load(transformers.AutoConfig, "the configuration")
     own_labels = labels_of(config)
     if settings.task != CAUSAL_LM:
-        _set_labels(config, settings.labels or _required(own_labels, source))
+        _set_labels(config, settings.classes or _required(own_labels, source))
     if settings.task == TEXT_CLASSIFICATION:
         config.pad_token_id = pad_token_id  # a decoder classifies by the last token that is not this one
     with torch.random.fork_rng(devices=[]):
@@ -66,9 +66,9 @@ def _has_weights(module: Any) -> bool:
 
 def _required(labels: tuple[str, ...], source: Source) -> tuple[str, ...]:
     if len(labels) < 2 or labels[0] == "LABEL_0":
-        raise InvalidArgumentError(f"{source.name} names no classes. Give yours, as in --labels spam,ham (labels=).")
+        raise InvalidArgumentError(f"{source.name} names no classes. Give yours, as in `classes='spam,ham'`.")
     if len(set(labels)) < len(labels):
-        raise InvalidArgumentError(f"Two classes of {source.name} have one name. Give your own: --labels (labels=).")
+        raise InvalidArgumentError(f"Two classes of {source.name} have one name. Give your own: `classes=`.")
     return labels
 
 
@@ -80,8 +80,8 @@ def _set_labels(config: Any, labels: tuple[str, ...]) -> None:
 
 def _check_label_order(settings: Settings, own: tuple[str, ...], *, has_new_head: bool) -> None:
     """A head of the right size is kept, so its classes in another order would start out swapped."""
-    if settings.labels and not has_new_head and settings.labels != own:
-        given, known = ([label.casefold() for label in labels] for labels in (settings.labels, own))
+    if settings.classes and not has_new_head and settings.classes != own:
+        given, known = ([label.casefold() for label in labels] for labels in (settings.classes, own))
         if given != known and sorted(given) == sorted(known):
             raise InvalidArgumentError(f"The model knows these classes in the order {','.join(own)}. Give them so.")
 
@@ -119,7 +119,7 @@ def _with_lora(model: Any, source: Source, settings: Settings, whole: Set[str], 
         fan_in_fan_out=any(isinstance(layer, Conv1D) for layer in layers.values()),
     )
     replaced = [weight for name in new for weight in model.get_submodule(name).parameters()]
-    with explaining(f"peft cannot add LoRA to {source.name}", "Name other layers with --lora-targets (lora_targets=)"):
+    with explaining(f"peft cannot add LoRA to {source.name}", "Name other layers with `lora_targets=`"):
         adapted = peft.get_peft_model(model, config)
     config.base_model_name_or_path, config.revision = source.name, source.revision
     # peft trains copies of these, and keeps the originals unused. Random values there would tie the frozen weights'

@@ -10,6 +10,7 @@ from fl_client.authoring.hub.pictures import Pictures
 from fl_client.authoring.hub.settings import IMAGE_CLASSIFICATION, Settings
 from fl_client.authoring.hub.source import fetch
 from fl_client.authoring.hub.texts import Texts
+from fl_client.common import progress
 from fl_client.common.files import PathLike
 
 
@@ -21,6 +22,7 @@ class Pretrained:
     @classmethod
     def load(cls, model: PathLike, settings: Settings) -> "Pretrained":
         source = fetch(model)
+        progress.step("Reading the model")
         check_task(source, settings.task)
         if settings.task == IMAGE_CLASSIFICATION:
             pictures = Pictures(source)

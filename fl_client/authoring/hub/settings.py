@@ -30,7 +30,7 @@ class Settings:
     """The arguments of `build_plan` that say how to prepare a pretrained model."""
 
     task: str = attrs.field(validator=validators.one_of(*TASKS))
-    labels: tuple[str, ...] | None = attrs.field(default=None, converter=as_names, validator=optional(_distinct(2)))
+    classes: tuple[str, ...] | None = attrs.field(default=None, converter=as_names, validator=optional(_distinct(2)))
     lora: int | None = attrs.field(default=None, validator=optional(validators.count))
     lora_targets: tuple[str, ...] | None = attrs.field(
         default=None, converter=as_names, validator=optional(_distinct(1))
@@ -38,12 +38,12 @@ class Settings:
     max_length: int | None = attrs.field(default=None, validator=optional(validators.whole_number(2)))
 
     def __attrs_post_init__(self) -> None:
-        if self.task == CAUSAL_LM and self.labels is not None:
-            raise InvalidArgumentError("A language model's labels are its next tokens. Leave --labels (labels=) out.")
+        if self.task == CAUSAL_LM and self.classes is not None:
+            raise InvalidArgumentError("A language model's labels are its next tokens. Leave `classes=` out.")
         if self.task == IMAGE_CLASSIFICATION and self.max_length is not None:
-            raise InvalidArgumentError("Pictures have no tokens to count. Leave --max-length (max_length=) out.")
+            raise InvalidArgumentError("Pictures have no tokens to count. Leave `max_length=` out.")
         if self.lora_targets is not None and self.lora is None:
-            raise InvalidArgumentError("Only LoRA has targets. Give its rank as well: --lora (lora=).")
+            raise InvalidArgumentError("Only LoRA has targets. Give its rank as well: `lora=`.")
 
     def as_notes(self) -> dict[str, Tensor]:
         return {NOTE: np.frombuffer(json.dumps(attrs.asdict(self), default=int).encode(), np.uint8)}

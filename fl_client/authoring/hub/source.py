@@ -1,6 +1,7 @@
 """A pretrained model's files, as a folder that holds nothing for transformers to run, unpickle or fetch."""
 
 import contextlib
+import io
 import json
 import os
 from collections.abc import Iterator
@@ -10,8 +11,10 @@ from typing import Any
 import attrs
 import huggingface_hub
 import transformers
+from tqdm.auto import tqdm
 
 from fl_client.authoring.hub import SCHEME
+from fl_client.common import progress
 from fl_client.common.errors import FlClientError, InvalidArgumentError
 from fl_client.common.files import PathLike
 
@@ -22,7 +25,7 @@ _DOWNLOADED = (
 )
 _REFUSED_SETTINGS = {
     "transformers_weights": "names a file of weights, which may be a pickle",
-    "quantization_config": "is for quantised weights. Start from the unquantised model, with --frozen-dtype int8",
+    "quantization_config": "is for quantised weights. Start from the unquantised model, with `frozen_dtype='int8'`",
 }
 
 
@@ -38,14 +41,30 @@ class Source:
             return auto_class.from_pretrained(self.folder, local_files_only=True, trust_remote_code=False, **options)
 
 
+class _Download(tqdm):  # type: ignore[type-arg]
+    """Takes the place of the hub's progress bars, which would also draw in a pipe, and draws nothing."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options | {"file": io.StringIO()})
+
+    def display(self, *_: object, **__: object) -> None:
+        if self.unit == "B" and self.desc.startswith("Downloading") and self.n and self.total:
+            progress.step("Downloading the model: %sB of %sB", *map(self.format_sizeof, (self.n, self.total)))
+
+
 def fetch(model: PathLike) -> Source:
     """From `hf://NAME`, `hf://NAME@REVISION` or a folder."""
     if (given := os.fspath(model)).startswith(SCHEME):
         name, _, revision = given.removeprefix(SCHEME).partition("@")
+        progress.step("Downloading %s", name)
         with explaining(f"Cannot download {given}", "Check the name and the connection, or give a folder"):
             # Not by transformers, which would ask the hub to convert a model that has no safetensors.
             folder = huggingface_hub.snapshot_download(
-                name, revision=revision or None, allow_patterns=list(_DOWNLOADED), ignore_patterns=["*/*"]
+                name,
+                revision=revision or None,
+                allow_patterns=list(_DOWNLOADED),
+                ignore_patterns=["*/*"],
+                tqdm_class=_Download,
             )
         source = Source(name, revision or None, Path(folder))
     else:

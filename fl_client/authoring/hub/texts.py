@@ -42,7 +42,7 @@ class Texts:
         most = min(tokenizer.model_max_length, getattr(config, "max_position_embeddings", None) or np.inf)
         self.max_length = int(max_length or min(most, DEFAULT_MAX_LENGTH))
         if self.max_length > most:
-            raise InvalidArgumentError(f"{source.name} takes at most {most} tokens. Lower --max-length (max_length=).")
+            raise InvalidArgumentError(f"{source.name} takes at most {most} tokens. Lower `max_length=`.")
         self._attributes = self._op_attributes()
         self._check_op(source)
 
@@ -68,7 +68,7 @@ class Texts:
             raise InvalidArgumentError("This tokenizer gives one text several token types, which a plan cannot.")
         prefix, suffix = ids[: added.index(0)], ids[len(ids) - added[::-1].index(0) :]
         if self.max_length <= len(prefix) + len(suffix):
-            raise InvalidArgumentError("The special tokens leave no room for text. Raise --max-length (max_length=).")
+            raise InvalidArgumentError("The special tokens leave no room for text. Raise `max_length=`.")
         whole = json.loads(self.preprocessor.backend_tokenizer.to_str())
         used = {part: whole[part] for part in tokenizing.PARTS}
         return {

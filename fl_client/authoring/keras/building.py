@@ -18,6 +18,7 @@ from fl_client.authoring.keras.model import summary
 from fl_client.authoring.keras.reference import KerasReference
 from fl_client.authoring.keras.trainer import Trainer, trainer_for
 from fl_client.authoring.recipe import Recipe
+from fl_client.common import progress
 from fl_client.common.errors import FlClientError, InvalidArgumentError
 from fl_client.common.tensors import Tensor
 from fl_client.proto import plan_pb2
@@ -91,4 +92,5 @@ class _FrontEnd:
         put_stand_ins(node for node in graph_def.node if not node.name.startswith(bridge.SCOPE))
         in_functions = (node for function in graph_def.library.function for node in function.node_def)
         put_stand_ins(node for node in in_functions if node.name.startswith(bridge.OWN_SCOPE))
+        progress.step("Converting the graph to TFLite")
         return converted_plan(graph_def, phase)

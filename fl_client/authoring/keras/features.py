@@ -24,7 +24,7 @@ def preprocessed(examples: Any, recipe: Recipe) -> Any:
     for name in _ONLY_FOR_DEFAULT_PARSING:
         if getattr(recipe, name) is not None:
             raise InvalidArgumentError(
-                f"preprocess does all the parsing, so {name} has no use. "
+                f"`preprocess=` does all the parsing, so `{name}=` has no use. "
                 "Leave it out, and return (inputs, labels, sample_weights) batches."
             )
     if recipe.defaults:
@@ -61,7 +61,7 @@ class DefaultParser:
                 self._add(name, _feature(name, label.shape or (), dtype_name(label.dtype)), len(outputs))
         for name in dict.fromkeys(filter(None, self._weights)):
             if not isinstance(name, str) or name in self._features:
-                raise InvalidArgumentError("sample_weight must name a feature that is neither an input nor a label.")
+                raise InvalidArgumentError("`sample_weight=` must name a feature that is neither an input nor a label.")
             self._features[name] = _feature(name, (), "float32")
         specs = {name: _spec(feature) for name, feature in self._features.items()}
         for name, value in default_values(recipe.defaults, specs, self.label_texts).items():
@@ -69,7 +69,7 @@ class DefaultParser:
 
     def _add(self, label: str, feature: Any, outputs: int) -> None:
         if label in self._features:
-            fix = "Name the label with --label." if outputs == 1 else "Return the outputs as a dict, with other names."
+            fix = "Name the label with `label=`." if outputs == 1 else "Return the outputs as a dict, with other names."
             raise InvalidArgumentError(f"A label and another feature are both called {label!r}. {fix}")
         self._features[label] = feature
 
@@ -117,7 +117,7 @@ def _feature(name: str, shape: Sequence[int | None], dtype: str) -> Any:
     parsed = tf.string if dtype == "string" else tf.float32 if "float" in dtype else tf.int64
     if None in shape[1:]:
         raise InvalidArgumentError(
-            f"Only the first dimension of {name!r} may vary. Fix its shape, or pass preprocess=."
+            f"Only the first dimension of {name!r} may vary. Fix its shape, or give `preprocess=`."
         )
     if None in shape:  # padded with zeros to the longest in the batch
         return tf.io.FixedLenSequenceFeature(shape[1:], parsed, allow_missing=True)

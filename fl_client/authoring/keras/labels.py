@@ -33,9 +33,11 @@ def is_shape(value: Any) -> bool:
 def label_spec(loss: Any, output: tf.TensorSpec, shape: _Shape | None, dtype: str | None) -> tf.TensorSpec:
     """One example's label. What the user leaves out comes from the loss."""
     if dtype not in (None, "float32", "int64"):
-        raise InvalidArgumentError(f"label_dtype must be 'float32' or 'int64', not {dtype!r}.")
+        raise InvalidArgumentError(f"`label_dtype=` must be 'float32' or 'int64', not {dtype!r}.")
     if shape is not None and not is_shape(shape):
-        raise InvalidArgumentError(f"label_shape must be a list of sizes, such as [4, 2], [None] or [], not {shape!r}.")
+        raise InvalidArgumentError(
+            f"`label_shape=` must be a list of sizes, such as [4, 2], [None] or [], not {shape!r}."
+        )
     like_output = output.shape.as_list()[1:]
     if losses.is_sparse(loss):
         found, use = like_output[:-1], _Use.INDICES

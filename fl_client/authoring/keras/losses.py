@@ -22,9 +22,7 @@ _CROSS_ENTROPIES = {
 def resolve(identifiers: Any, from_logits: bool | None, analysis: OutputAnalysis) -> Any:
     """The `loss` for `model.compile`: one, a list or a dict, as `identifiers` is."""
     if from_logits is not None and not any(map(_cross_entropy, keras.tree.flatten(identifiers))):
-        raise InvalidArgumentError(
-            "--from-logits (from_logits=) goes only with a cross-entropy that is given by name. Leave it out."
-        )
+        raise InvalidArgumentError("`from_logits=` goes only with a cross-entropy that is given by name. Leave it out.")
 
     def resolve_one(identifier: Any) -> Any:
         if kind := _cross_entropy(identifier):
@@ -92,7 +90,7 @@ class NamedCrossEntropy(keras.losses.Loss):  # type: ignore[misc]
             self.from_logits = bounds.are_logits(binary="binary" in _names(self))
             if not (self.from_logits or bounds.are_probabilities):
                 raise InvalidArgumentError(
-                    "Cannot tell whether the model gives logits or probabilities. Say which: --from-logits "
-                    "(from_logits=True) for logits, or --no-from-logits (from_logits=False) for probabilities."
+                    "Cannot tell whether the model gives logits or probabilities. Say which: "
+                    "`from_logits=True` for logits, or `from_logits=False` for probabilities."
                 )
         return self.kind(from_logits=self.from_logits)(y_true, y_pred, sample_weight)

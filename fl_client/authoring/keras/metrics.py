@@ -110,7 +110,7 @@ def _accuracy(labels: tf.TensorShape, output: tf.TensorShape) -> str:
 
 
 def _check_state_is_a_sum(name: str, metric: Any, labels: tf.TensorSpec, output: tf.TensorSpec) -> None:
-    """The server adds up its clients' states, so a batch seen twice must give twice the state."""
+    """The server adds up its devices' states, so a batch seen twice must give twice the state."""
 
     def made_up(spec: tf.TensorSpec, value: float) -> Any:
         return tf.fill([2, *(size or 2 for size in spec.shape[1:])], tf.cast(value, spec.dtype))
@@ -122,6 +122,6 @@ def _check_state_is_a_sum(name: str, metric: Any, labels: tf.TensorSpec, output:
     twice = metric.stateless_update_state(once, *batch)
     if not all(np.allclose(2 * np.asarray(a), b, equal_nan=True) for a, b in zip(once, twice, strict=True)):
         raise InvalidArgumentError(
-            f"The variables of metric {name!r} are not sums over batches, so a server cannot add up its clients'. "
+            f"The variables of metric {name!r} are not sums over batches, so a server cannot add up its devices'. "
             "Use a metric whose variables start at zero and are only added to."
         )

@@ -55,7 +55,7 @@ class Objective:
         recipe = self._recipe
         loss, weights = recipe.loss, recipe.loss_weights
         if loss is None and weights is not None:
-            raise InvalidArgumentError("loss_weights needs a loss. Give one, or leave it out.")
+            raise InvalidArgumentError("`loss_weights=` needs a loss. Give one, or leave it out.")
         if loss is not None and not self._pairs_itself:
             weights = None if weights is None else outputs.pack(_loss_weights(recipe, outputs))
             loss = outputs.pack(outputs.each(loss, "loss"))
@@ -103,7 +103,7 @@ class Objective:
         """Refuses batches that a layer of the model cannot take."""
         specs = tf.nest.flatten(element_spec)
         if self.batch_size and any(each.shape[0] != self.batch_size for each in specs):
-            fix = f"Give --batch-size {self.batch_size} (batch_size=)."
+            fix = f"Give `batch_size={self.batch_size}`."
             if self._parser is None:
                 fix = f"Use batch({self.batch_size}, drop_remainder=True) in preprocess."
             raise InvalidArgumentError(
@@ -114,7 +114,7 @@ class Objective:
         if warps and any(each.shape[:1].as_list() == [None] for each in specs if each.shape.rank):
             raise InvalidArgumentError(
                 f"Unless the batch size is fixed, Keras's layer {warps[0].name} puts a batch's first picture in the "
-                "place of the others. Give a preprocess= that uses batch(..., drop_remainder=True)."
+                "place of the others. Give a `preprocess=` that uses batch(..., drop_remainder=True)."
             )
 
     def inputs(self, element: Any) -> Any:
@@ -200,11 +200,11 @@ def _loss_weights(recipe: Recipe, outputs: Outputs) -> list[float]:
     by_position = isinstance(recipe.loss, list | tuple) and outputs.names != sorted(outputs.names)
     if by_position and isinstance(recipe.loss_weights, Mapping):
         raise InvalidArgumentError(
-            "Keras would pair a dict of loss_weights with a list of losses in alphabetical order. Give both alike."
+            "Keras would pair a dict of `loss_weights=` with a list of losses in alphabetical order. Give both alike."
         )
     weights = [1.0 if each is None else each for each in outputs.each(recipe.loss_weights, "loss_weights")]
     if not all(isinstance(each, numbers.Real) and math.isfinite(each) for each in weights):
-        raise InvalidArgumentError(f"loss_weights must be finite numbers, not {recipe.loss_weights!r}.")
+        raise InvalidArgumentError(f"`loss_weights=` must be finite numbers, not {recipe.loss_weights!r}.")
     return list(map(float, weights))
 
 

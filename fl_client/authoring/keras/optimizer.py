@@ -44,7 +44,7 @@ class StatelessOptimizer:
         if any(callable(part._learning_rate) for part in self._parts):
             _log.warning(
                 "The optimizer's own schedule counts a device's steps, and starts again in each round. "
-                "For one that counts rounds, give it as learning_rate=."
+                "For one that counts rounds, give it as `learning_rate=`."
             )
         for part in self._parts:
             part.__class__ = _stateless(part.__class__)

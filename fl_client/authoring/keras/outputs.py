@@ -75,5 +75,5 @@ def named_outputs(model: Any, returned: Any) -> dict[str, Any]:
 
 def declared_outputs(model: Any) -> Outputs:
     if not getattr(model, "inputs", None):
-        raise InvalidArgumentError("The model declares no inputs. Start it with keras.Input, or pass preprocess=.")
+        raise InvalidArgumentError("The model declares no inputs. Start it with keras.Input, or give `preprocess=`.")
     return Outputs(model, getattr(model, "_functional", model).output)  # a Sequential model has no `output`

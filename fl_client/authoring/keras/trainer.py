@@ -77,7 +77,7 @@ def _check_supported(model: Any, recipe: Recipe) -> None:
             "Write that part with Keras layers."
         )
     if recipe.kind == "train" and not model.trainable_weights:
-        raise InvalidArgumentError("The model has no trainable weights. Unfreeze some, or use --kind eval.")
+        raise InvalidArgumentError("The model has no trainable weights. Unfreeze some, or use `kind='eval'`.")
 
 
 class _Forward(NamedTuple):

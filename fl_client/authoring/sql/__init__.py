@@ -7,10 +7,10 @@ from typing import Any
 import attrs
 
 from fl_client.authoring.sql.plans import full_plan
-from fl_client.authoring.sql.settings import Settings, typed_columns
+from fl_client.authoring.sql.settings import DEFAULT_DELTA, Settings, typed_columns
 from fl_client.authoring.sql.statement import Statement
 from fl_client.authoring.sql.trying import try_query
-from fl_client.common import publishing
+from fl_client.common import progress, publishing
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.files import PathLike
 from fl_client.plan.loading import client_part
@@ -37,7 +37,7 @@ def build_query(
     max_groups: int | None = None,
     max_values: Mapping[str, float] | None = None,
     epsilon: float | None = None,
-    delta: float | None = None,
+    delta: float = DEFAULT_DELTA,
     keys: PathLike | Sequence[Any] | None = None,
     secure_aggregation: bool = False,
     period: int | str | None = None,
@@ -55,7 +55,7 @@ def build_query(
         max_groups: The most groups that one device adds to. One that has more keeps a random choice.
         max_values: For a sum's name, the most that one device adds to it in a group, or takes from it.
         epsilon: Makes each round's answer differentially private. The server then needs the privacy extra.
-        delta: With `epsilon`; 1e-6 by default.
+        delta: With `epsilon`, the other half of that guarantee.
         keys: The only groups to count: a table's file with a column for each key, or a list of keys or of tuples.
         secure_aggregation: The server sees only cohorts' sums. It needs `keys` and `max_values`.
         period: A device answers once in each period, not just once. Seconds, or such as `12h` or `1d`.
@@ -67,8 +67,8 @@ def build_query(
     """
     statement = Statement.of(sql)
     settings = Settings(
-        group_by=typed_columns(group_by, "--group-by", ("text", "integer")),
-        sums=typed_columns(sums, "--sum", ("number", "integer", "real")),
+        group_by=typed_columns(group_by, "`group_by=`", ("text", "integer")),
+        sums=typed_columns(sums, "`sums=`", ("number", "integer", "real")),
         min_devices=min_devices,
         max_groups=max_groups,
         max_values=max_values or {},
@@ -81,9 +81,10 @@ def build_query(
     statement.check_columns([*settings.group_by, *settings.sums])
     statement.check_pooling(repeats=period is not None)
     if output is None and try_on is None:
-        raise InvalidArgumentError("Name a folder for the plan, --output DIR, or a file to try it on, --try FILE.db.")
+        raise InvalidArgumentError("Name a folder for the plan, `output=DIR`, or a file to try it on, `try_on=FILE`.")
     spec, wrapped, tried = settings.spec(), statement.wrapped(settings.group_by, settings.sums), None
     if try_on is not None:
+        progress.step("Running the query on %s", try_on)
         unmasked = GroupSpec.FromString(spec.SerializeToString())
         unmasked.is_secure = False
         tried = try_query(full_plan(*wrapped, unmasked, collection), try_on, statement.table)

@@ -21,7 +21,7 @@ from fl_client.stores.tables.typed_rows import typed_rows
 def read_keys(source: Any, columns: Mapping[str, str]) -> list[Key]:
     """From a table with a column for each key, or from a list of keys. Each comes once."""
     if not columns:
-        raise InvalidArgumentError("--keys needs --group-by, to say which columns they are for.")
+        raise InvalidArgumentError("`keys=` needs `group_by=`, to say which columns they are for.")
     features = [
         FeatureSpec(name=name, dtype=INT64 if kind == "integer" else STRING, shape=(), layout="fixed", required=True)
         for name, kind in columns.items()
@@ -34,7 +34,7 @@ def read_keys(source: Any, columns: Mapping[str, str]) -> list[Key]:
     except ExampleIteratorError as error:
         raise InvalidArgumentError(f"Cannot read the keys. {error}") from None
     if not 0 < len(keys) <= MOST_GROUPS:
-        raise InvalidArgumentError(f"--keys must list from 1 to {MOST_GROUPS:,} keys, under a header row.")
+        raise InvalidArgumentError(f"`keys=` must list from 1 to {MOST_GROUPS:,} keys, under a header row.")
     for number, key in enumerate(keys, 1):
         if is_file and any(
             isinstance(part, bytes) and (text := part.decode(errors="replace")) != text.strip() for part in key

@@ -13,21 +13,21 @@ from fl_client.common.errors import InvalidArgumentError
 from fl_client.plan import groups
 from fl_client.proto.plan_pb2 import GroupSpec
 
-_DEFAULT_DELTA = 1e-6
+DEFAULT_DELTA = 1e-6
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
-def typed_columns(given: str | Sequence[str], flag: str, types: Sequence[str]) -> dict[str, str]:
+def typed_columns(given: str | Sequence[str], option: str, types: Sequence[str]) -> dict[str, str]:
     """From `NAME` or `NAME:TYPE`. The first of `types` is the default."""
     given = [given] if isinstance(given, str) else given
     if not isinstance(given, list | tuple) or not all(isinstance(each, str) for each in given):
-        raise InvalidArgumentError(f"{flag} takes the names of columns.")
+        raise InvalidArgumentError(f"{option} takes the names of columns.")
     columns: dict[str, str] = {}
     for text in (part for each in given for part in each.split(",")):
         name, _, kind = (part.strip() for part in text.partition(":"))
         if not name or "/" in name or name in columns or (kind or types[0]).lower() not in types:
             raise InvalidArgumentError(
-                f"{flag} takes each column once, as NAME or NAME:TYPE, not {text!r}. "
+                f"{option} takes each column once, as NAME or NAME:TYPE, not {text!r}. "
                 f"A name has no /, and the types are {', '.join(types)}."
             )
         columns[name] = kind.lower() or types[0]
@@ -56,40 +56,40 @@ class Settings:
     epsilon: float | None = attrs.field(
         validator=optional(validators.number("a number from 0.001 to 1,000", lambda x: 1e-3 <= x <= 1e3))
     )
-    delta: float | None = attrs.field(
-        validator=optional(validators.number("a number from 1e-100 to 0.1", lambda x: 1e-100 <= x <= 0.1))
-    )
+    delta: float = attrs.field(validator=validators.number("a number from 1e-100 to 0.1", lambda x: 1e-100 <= x <= 0.1))
     keys: Any
     secure_aggregation: bool
     period: int | None = attrs.field(converter=_seconds, validator=optional(_period))
 
     def __attrs_post_init__(self) -> None:
         if not self.sums:
-            raise InvalidArgumentError("Name a column to add up: --sum NAME. To count rows, select count(*) AS n.")
+            raise InvalidArgumentError("Name a column to add up: `sums=NAME`. To count rows, select count(*) AS n.")
         taken = ["round", groups.DEVICES, *(f"{name}_error".lower() for name in (groups.DEVICES, *self.sums))]
         for name in (*self.group_by, *self.sums):
             if name.lower() in taken:
                 raise InvalidArgumentError(f"The answer has another column named {name!r}. Rename this one with AS.")
             taken.append(name.lower())
         if unknown := [name for name in self.max_values if name not in self.sums]:
-            raise InvalidArgumentError(f"--max-value names {unknown[0]!r}, which is no --sum. Correct it.")
-        if self.delta is not None and self.epsilon is None:
-            raise InvalidArgumentError("--delta needs --epsilon.")
-        flag = "--epsilon" if self.epsilon else "--secure-aggregation" if self.secure_aggregation else None
-        if flag and (unbounded := [name for name in self.sums if name not in self.max_values]):
-            example = " ".join(f"--max-value {name}=NUMBER" for name in unbounded)
-            raise InvalidArgumentError(f"{flag} needs the most that one device adds to a group's sum: {example}.")
+            raise InvalidArgumentError(f"`max_values=` names {unknown[0]!r}, which is not in `sums=`. Correct it.")
+        if self.delta != DEFAULT_DELTA and self.epsilon is None:
+            raise InvalidArgumentError("`delta=` needs `epsilon=`.")
+        option = "`epsilon=`" if self.epsilon else "`secure_aggregation=`" if self.secure_aggregation else None
+        if option and (unbounded := [name for name in self.sums if name not in self.max_values]):
+            example = ", ".join(f"{name!r}: NUMBER" for name in unbounded)
+            raise InvalidArgumentError(
+                f"{option} needs the most that one device adds to a group's sum: `max_values={{{example}}}`."
+            )
         if self.epsilon and self.group_by and not self.max_groups:
-            raise InvalidArgumentError("--epsilon needs the most groups that one device adds to: --max-groups N.")
+            raise InvalidArgumentError("`epsilon=` needs the most groups that one device adds to: `max_groups=N`.")
         if self.secure_aggregation and self.group_by and self.keys is None:
-            raise InvalidArgumentError("--secure-aggregation sums vectors of one length, so it needs --keys FILE.")
+            raise InvalidArgumentError("`secure_aggregation=` sums vectors of one length, so it needs `keys=FILE`.")
 
     def spec(self) -> GroupSpec:
         known = [] if self.keys is None else read_keys(self.keys, self.group_by)
         spec = GroupSpec(
             min_devices=self.min_devices,
             epsilon=self.epsilon,
-            delta=self.epsilon and (self.delta or _DEFAULT_DELTA),
+            delta=self.epsilon and self.delta,
             is_secure=bool(self.secure_aggregation),
             period_seconds=self.period,
         )

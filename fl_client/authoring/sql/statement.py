@@ -84,7 +84,7 @@ class Statement:
         times = {":since", ":until"} & set(self.tokens)
         if len(times) == 1 or (times and not repeats):
             raise InvalidArgumentError(
-                "To count each row once, a query needs --period and both times, "
+                "To count each row once, a query needs `period=` and both times, "
                 "as in: WHERE time >= :since AND time < :until."
             )
         if word := next((word for word in _NOT_ADDITIVE if word in words), None):

@@ -39,11 +39,11 @@ class Request:
 
     def __attrs_post_init__(self) -> None:
         if self.label_dtype not in (None, "float32", "int64"):
-            raise InvalidArgumentError(f"label_dtype must be 'float32' or 'int64', not {self.label_dtype!r}.")
+            raise InvalidArgumentError(f"`label_dtype=` must be 'float32' or 'int64', not {self.label_dtype!r}.")
         shape = [] if self.label_shape is None else self.label_shape
         if not (isinstance(shape, list | tuple) and all(isinstance(size, int) and size > 0 for size in shape)):
             raise InvalidArgumentError(
-                f"A module's label_shape must be fixed sizes, as in [4, 2] or [], not {shape!r}."
+                f"A module's `label_shape=` must be fixed sizes, as in [4, 2] or [], not {shape!r}."
             )
 
 
@@ -125,7 +125,7 @@ class Head:
     def text_label(self, names: Sequence[str]) -> TextLabel:
         if not isinstance(self._trial, torch.Tensor):
             raise InvalidArgumentError(
-                "--labels (labels=) needs an output that is one tensor. Give each output its loss, and its labels."
+                "`classes=` needs an output that is one tensor. Give each output its loss, and its classes."
             )
         axis = self._class_axis or -1
         label = Spec(dtype_name(self.labels), tuple(self.labels.shape[1:]))

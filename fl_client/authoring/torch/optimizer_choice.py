@@ -38,7 +38,7 @@ def choose(recipe: Recipe, state: Mapping[str, Any]) -> Choice:
     weights = {key: x for key, x in state.items() if x.requires_grad}
     if not weights:
         raise InvalidArgumentError(
-            "The module has no weight that requires a gradient. Unfreeze some, or use --kind eval."
+            "The module has no weight that requires a gradient. Unfreeze some, or use `kind='eval'`."
         )
     if hooked := [key for key, x in weights.items() if x._backward_hooks or x._post_accumulate_grad_hooks]:
         raise InvalidArgumentError(f"{hooked[0]} has a hook on its gradient, which a plan would not run. Remove it.")
@@ -79,7 +79,7 @@ def _instance(given: Any, weights: list[Any]) -> Any:
     if any("initial_lr" in group for group in optimizer.param_groups):
         raise InvalidArgumentError(
             "The optimizer has a scheduler, which a plan would not run. Give one without, and "
-            "--learning-rate-schedule (learning_rate_schedule=), or a function of the round as learning_rate=."
+            "`learning_rate_schedule=`, or a function of the round as `learning_rate=`."
         )
     if "step" in vars(optimizer) or optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks:
         raise InvalidArgumentError("The optimizer's step is replaced or has hooks, which a plan would not run.")

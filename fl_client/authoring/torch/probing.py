@@ -50,8 +50,8 @@ def are_logits(output: Any, maker: str, class_axis: int | None) -> bool:
     if maker in ("sigmoid", "_softmax"):
         return False
     raise InvalidArgumentError(
-        "Cannot tell whether the module gives logits or probabilities. Say which: --from-logits (from_logits=True) "
-        "for logits, or --no-from-logits (from_logits=False) for probabilities."
+        "Cannot tell whether the module gives logits or probabilities. Say which: `from_logits=True` "
+        "for logits, or `from_logits=False` for probabilities."
     )
 
 
@@ -59,7 +59,9 @@ def labels_for(loss: Callable[[Any, Any], Any], output: Any, shape: Sequence[int
     """A batch of labels that a user's loss takes: class numbers if it takes nothing else of their shape, or floats."""
     first = next((each for each in pytree.tree_leaves(output) if isinstance(each, torch.Tensor) and each.ndim), None)
     if first is None:
-        raise InvalidArgumentError("The module returns no batch for the loss. If it returns its loss, give loss=None.")
+        raise InvalidArgumentError(
+            "The module returns no batch for the loss. If it returns its loss, leave `loss=` out."
+        )
     count, *sizes = first.shape
     floats = first.dtype if first.is_floating_point() else torch.float32
 

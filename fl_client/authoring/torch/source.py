@@ -72,9 +72,7 @@ def _importing_from(folder: Path) -> Iterator[None]:
 def load_sample(sample: Any, module: Any) -> tuple[dict[str, Any], bool]:
     """The inputs by their features' names, and whether `forward` takes them by name."""
     if sample is None:
-        raise InvalidArgumentError(
-            "A PyTorch module does not know its inputs. Give a batch of them: --sample-input (sample_input=)."
-        )
+        raise InvalidArgumentError("A PyTorch module does not know its inputs. Give a batch of them: `sample_input=`.")
     if isinstance(sample, str | os.PathLike):
         sample = _arrays_in(Path(sample))
     if isinstance(sample, Mapping):
@@ -83,13 +81,13 @@ def load_sample(sample: Any, module: Any) -> tuple[dict[str, Any], bool]:
         parameters = inspect.signature(module.forward).parameters.values()
         names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
         if len(names) < len(sample):
-            raise InvalidArgumentError(f"sample_input has {len(sample)} tensors, but forward names {len(names)}.")
+            raise InvalidArgumentError(f"`sample_input=` has {len(sample)} tensors, but forward names {len(names)}.")
         named = dict(zip(names, sample, strict=False))
     else:
         named = {"x": sample[0] if isinstance(sample, tuple) and sample else sample}
     tensors = {name: _tensor(name, each, module) for name, each in named.items()}
     if len({len(each) for each in tensors.values()}) != 1:
-        raise InvalidArgumentError("The tensors of sample_input must all have the batch's size as their first.")
+        raise InvalidArgumentError("The tensors of `sample_input=` must all have the batch's size as their first.")
     return tensors, isinstance(sample, Mapping)
 
 

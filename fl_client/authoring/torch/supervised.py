@@ -29,7 +29,15 @@ from fl_client.common.tensors import FLOAT32, INT64, DType, strings
 from fl_client.proto.plan_pb2 import InferenceSpec
 
 _TRIAL_SIZE = 3
-_NEED_A_LOSS = ("metrics", "weighted_metrics", "loss_weights", "sample_weight", "class_weight", "label_shape", "labels")
+_NEED_A_LOSS = (
+    "metrics",
+    "weighted_metrics",
+    "loss_weights",
+    "sample_weight",
+    "class_weight",
+    "label_shape",
+    "classes",
+)
 
 
 class Supervised:
@@ -38,7 +46,7 @@ class Supervised:
     def __init__(self, module: Any, sample_input: Any, recipe: Recipe) -> None:
         if recipe.preprocess is not None:
             raise InvalidArgumentError(
-                "preprocess is TensorFlow's, and does not go with a PyTorch module. Do that work in forward."
+                "`preprocess=` is TensorFlow's, and does not go with a PyTorch module. Do that work in forward."
             )
         self._recipe = recipe
         inputs, self._by_name = load_sample(sample_input, module)
@@ -57,7 +65,7 @@ class Supervised:
                     returned = self._call(module, {name: x.clone() for name, x in self.sample.items()})
             except Exception as error:  # the user's code
                 raise InvalidArgumentError(
-                    f"The module fails on sample_input, whose first axis must be the batch's: {summary(error)}"
+                    f"The module fails on `sample_input=`, whose first axis must be the batch's: {summary(error)}"
                 ) from error
             self._describe_outputs(returned, watch)
             try:
@@ -68,7 +76,7 @@ class Supervised:
                 labels = ", ".join(f"{dtype_name(x.labels)}{list(x.labels.shape[1:])}" for x in self._heads.values())
                 raise InvalidArgumentError(
                     f"The loss or a metric fails on labels of {labels}: {summary(error)} "
-                    "If the labels differ, give --label-shape and --label-dtype (label_shape=, label_dtype=)."
+                    "If the labels differ, give `label_shape=` and `label_dtype=`."
                 ) from error
         self.label_texts = {name: each.classes.names for name, each in self._text_labels.items()}
         self._features = {
@@ -84,12 +92,12 @@ class Supervised:
             if not (isinstance(loss, torch.Tensor) and loss.ndim == 0):
                 raise InvalidArgumentError("A loss is required, unless the module returns its own as a scalar.")
             if used := [name for name in _NEED_A_LOSS if getattr(recipe, name) not in (None, (), [])]:
-                raise InvalidArgumentError(f"{used[0]} needs a loss. Give one, or leave it out.")
+                raise InvalidArgumentError(f"`{used[0]}=` needs a loss. Give one, or leave it out.")
         outputs = self._outputs(returned)
         each = _ByOutput(list(outputs))
         self._factors = {name: 1 if x is None else x for name, x in each(recipe.loss_weights, "loss_weights").items()}
         if not all(isinstance(x, numbers.Real) and math.isfinite(x) for x in self._factors.values()):
-            raise InvalidArgumentError(f"loss_weights must be finite numbers, not {recipe.loss_weights!r}.")
+            raise InvalidArgumentError(f"`loss_weights=` must be finite numbers, not {recipe.loss_weights!r}.")
         self._weights = each(recipe.sample_weight, "sample_weight")
         shape = recipe.label_shape
         is_one_shape = isinstance(shape, list | tuple) and not any(isinstance(x, list | tuple) for x in shape)
@@ -111,16 +119,16 @@ class Supervised:
             self._add_feature(feature, torch.ones(_TRIAL_SIZE))
         if recipe.from_logits is not None and not any(head.takes_from_logits for head in self._heads.values()):
             raise InvalidArgumentError(
-                "--from-logits (from_logits=) goes only with a cross-entropy that is given by name. Leave it out."
+                "`from_logits=` goes only with a cross-entropy that is given by name. Leave it out."
             )
         if self._class_weights is not None and (len(self._heads) > 1 or recipe.sample_weight is not None):
             raise InvalidArgumentError("Class weights go with one output and no sample weights.")
 
     def _describe_classes(self, outputs: Sequence[str]) -> None:
-        for name, names in zip(outputs, by_output(self._recipe.labels, outputs), strict=True):
+        for name, names in zip(outputs, by_output(self._recipe.classes, outputs), strict=True):
             head = self._heads.get(name)
             if names and head is None:
-                raise InvalidArgumentError(f"The output {name} has labels, and so needs a loss. Its weight may be 0.")
+                raise InvalidArgumentError(f"The output {name} has classes, and so needs a loss. Its weight may be 0.")
             if head and names:
                 label = self._text_labels[name or self._recipe.label] = head.text_label(names)
                 self.classes[name] = label.description
@@ -224,7 +232,7 @@ class _ByOutput:
         if not isinstance(given, Mapping) and len(given) == len(self._names):
             return dict(zip(self._names, given, strict=True))
         outputs = ", ".join(self._names) or "only one, which has no name"
-        raise InvalidArgumentError(f"{argument} does not match the module's outputs: {outputs}.")
+        raise InvalidArgumentError(f"`{argument}=` does not match the module's outputs: {outputs}.")
 
     def metrics(self, given: Any, argument: str) -> dict[str, list[Any]]:
         if not given or (len(self._names) == 1 and not isinstance(given, Mapping)):

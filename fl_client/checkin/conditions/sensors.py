@@ -104,7 +104,7 @@ def sensors_for(when: When, *, isolate: bool) -> list[Sensor]:
             conditions.append((name if name.isidentifier() else f"when[{position}]", each))
         else:
             raise InvalidArgumentError(
-                f"when takes the names {', '.join(NAMES)} and functions, not {type(each).__name__}."
+                f"`when=` takes the names {', '.join(NAMES)} and functions, not {type(each).__name__}."
             )
     return [_readable_sensor(name, function, isolate) for name, function in conditions]
 

@@ -28,7 +28,7 @@ from fl_client.proto.checkin_pb2 import Code
 _RETRIES = 3
 _REDIRECTS = 5
 _CHUNK = 1 << 16
-_KEY_ADVICE = " Check the API key: --api-key-file FILE, or api_key= in Python."
+_KEY_ADVICE = " Check the API key: `api_key=`."
 _FIRST_CALL_ADVICE = {401: _KEY_ADVICE, 403: _KEY_ADVICE, 404: " Check the population's name and the server's URL."}
 _Result = TypeVar("_Result")
 
@@ -153,7 +153,7 @@ def _translated(call: Call) -> Iterator[None]:
     except httpx.TimeoutException as error:
         # A host that cannot be reached in time may be back soon; one that stalls may have acted on the call.
         code = Code.UNAVAILABLE if isinstance(error, httpx.ConnectTimeout) else Code.DEADLINE_EXCEEDED
-        raise NetworkError(f"{call} timed out. On a slow link, raise --network-timeout.", code) from None
+        raise NetworkError(f"{call} timed out. On a slow link, raise `network_timeout=`.", code) from None
     except (httpx.InvalidURL, httpx.LocalProtocolError, httpx.UnsupportedProtocol, ValueError):
         raise InvalidReplyError(f"{call} has a malformed URL or header. Tell the server's operator.") from None
     except (httpx.TransportError, OSError) as error:
@@ -166,7 +166,7 @@ def _network_error(call: Call, error: BaseException, *, connecting: bool) -> Net
             break
         error = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause
     if isinstance(error, ssl.SSLCertVerificationError):
-        advice = "If the server has a CA of its own, give that: --ca-file FILE, or ca_file= in Python."
+        advice = "If the server has a CA of its own, give that: `ca_file=FILE`."
         return NetworkError(f"{call} met an untrusted certificate: {error.verify_message}. {advice}", Code.UNKNOWN)
     if not connecting:
         return NetworkError(f"{call} lost its connection before the whole reply had come.", Code.UNAVAILABLE)

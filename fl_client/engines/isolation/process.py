@@ -82,7 +82,7 @@ def _start(channel: int, inputs: Sequence[Path], errors: IO[bytes]) -> "subproce
     if is_frozen and not _SCRIPT.exists():  # its executable would only start the app again
         raise InvalidArgumentError(
             "This frozen app cannot start an isolated run. Build it with PyInstaller, in an environment where "
-            "fl-client is installed, so that fl-client's hook is found. Or do without isolate."
+            "fl-client is installed, so that fl-client's hook is found. Or do without `isolate=`."
         )
     script = [] if is_frozen else ["-P", str(_SCRIPT)]
     settings = {"path": list(map(str, sys.path)), "inputs": list(map(str, inputs)), "channel": channel}

@@ -33,7 +33,7 @@ def format_of(content: bytes) -> str:
     if name is None:
         raise KernelError(f"an example's picture is in none of the formats {', '.join(_DECODERS)}. Convert it to one")
     if name not in _DECODERS:
-        raise KernelError(f"the lite engine cannot decode {name}. Convert the pictures, or use --engine tensorflow")
+        raise KernelError(f"the lite engine cannot decode {name}. Convert the pictures, or use `engine='tensorflow'`")
     return name
 
 

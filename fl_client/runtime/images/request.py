@@ -49,7 +49,7 @@ class Request:
         except Exception:
             fix = "Remove that example"
             if self.try_recover_truncated:
-                fix += ", or use --engine tensorflow: the lite engine lacks try_recover_truncated"
+                fix += ", or use `engine='tensorflow'`: the lite engine lacks try_recover_truncated"
             raise KernelError(f"an example's {format_name} picture is damaged or cut short. {fix}") from None
 
     def finish(self, pixels: Tensor) -> Tensor:

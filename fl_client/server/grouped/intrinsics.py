@@ -50,7 +50,7 @@ class Query:
 
 def find_query(plan: plan_pb2.Plan, label: str) -> Query | None:
     def refusal(problem: str) -> InvalidArgumentError:
-        return InvalidArgumentError(f"{label} cannot be aggregated: it has {problem}. Rebuild it with build-query.")
+        return InvalidArgumentError(f"{label} cannot be aggregated: it has {problem}. Rebuild it with `build_query()`.")
 
     configs, spec = plan.phase[0].server_phase_v2.aggregations, plan.groups
     is_ours = plan.HasField("groups")

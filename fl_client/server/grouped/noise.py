@@ -49,7 +49,7 @@ class Calibration:
 
 
 def require_sampler() -> Any:
-    return extras.require("opendp.prelude", extra="privacy", purpose="A query with --epsilon")
+    return extras.require("opendp.prelude", extra="privacy", purpose="A query with `epsilon=`")
 
 
 def with_noise(values: Sequence[int], deviation: float) -> list[float]:

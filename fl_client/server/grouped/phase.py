@@ -58,7 +58,7 @@ class GroupedPhase:
             is_possible &= all(abs(x) <= n * most and n <= count for (x, n), count in zip(rows, counts, strict=True))
             columns.append([value if present else None for value, present in rows])
         if not is_possible:
-            raise BadUpdateError(f"A cohort's sum is more than its {clients} clients can have sent within the bounds.")
+            raise BadUpdateError(f"A cohort's sum is more than its {clients} devices can have sent within the bounds.")
         for key, *values in zip(grouping.known, *columns, counts, strict=True):
             if values[-1]:
                 self._add(key, values)
