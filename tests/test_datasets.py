@@ -233,7 +233,7 @@ def failing_creation():
 @pytest.mark.parametrize(
     ("examples", "problem"),
     [
-        ({"app:/else": []}, f"--examples {URI}=FILE"),
+        ({"app:/else": []}, f"`examples={{{URI!r}: FILE}}`"),
         (None, "no source"),
         (failing_creation, "PermissionError"),
         ([7], "must be bytes"),

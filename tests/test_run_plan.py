@@ -175,7 +175,7 @@ def test_a_bias_that_would_broadcast_is_refused():
         ({"plan": DIGITS / "checkpoint.ckp"}, "it is a checkpoint"),
         ({"plan": gzip.compress(b"x" * 99)[:-5]}, "gzip"),
         ({"plan": 7}, "not int"),
-        ({"checkpoint": None}, "--checkpoint"),
+        ({"checkpoint": None}, "`checkpoint=FILE`"),
         ({"checkpoint": "nowhere.ckp"}, "nowhere.ckp: no such file"),
         ({"checkpoint": DIGITS / "plan.pb"}, "not a TF v1 or FCv1 checkpoint"),
         ({"checkpoint": {"w": [[1], [2, 3]]}}, "'w' is not a rectangular array"),

@@ -183,9 +183,6 @@ def test_each_caller_reads_one_mistake_in_their_own_spelling(capsys, tmp_path):
     (file := tmp_path / "tasks.toml").write_text("\n".join(["[[task]]", *lines]))
     assert ": min_results cannot exceed clients_per_round." in in_process(capsys, "serve", "--config", file).err
 
-    with pytest.raises(fl_client.InvalidArgumentError, match=r"^min-results cannot exceed clients-per-round"):
-        flower.read(flower.RunConfig, {"plan": "p", "output": "o", "clients-per-round": 1, "min-results": 2})
-
 
 def test_a_result_is_respelled_like_an_error(capsys, tmp_path):
     arguments = ["run-plan", DIGITS / "plan.pb", "--output", tmp_path / "update", "--state-dir", tmp_path, "--json"]

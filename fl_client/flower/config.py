@@ -11,7 +11,6 @@ from fl_client.common import validators
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.limits import Limits, parse_limits
 from fl_client.common.tags import parse_tags
-from fl_client.common.wording import as_keys
 from fl_client.server.coordinator import RoundPolicy
 from fl_client.server.evaluation import Evaluation
 from fl_client.server.privacy import DEFAULT_DELTA
@@ -99,7 +98,4 @@ def read(kind: type[_Config], given: Mapping[str, Any]) -> _Config:
             values[field.name] = value
         elif close := difflib.get_close_matches(key, fields, cutoff=0.85):
             raise InvalidArgumentError(f"Flower's configuration has the key {key!r}. Did you mean {close[0]!r}?")
-    try:
-        return kind(**values)
-    except InvalidArgumentError as error:
-        raise InvalidArgumentError(as_keys(str(error), joiner="-")) from None
+    return kind(**values)

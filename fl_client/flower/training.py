@@ -10,6 +10,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from fl_client.common.errors import FlClientError, InvalidArgumentError
 from fl_client.common.tags import parse_tags
+from fl_client.common.wording import as_keys
 from fl_client.flower import config, messages
 from fl_client.flower.activity import Activity
 from fl_client.flower.nodes import Nodes
@@ -29,6 +30,7 @@ def main(grid: Grid, context: Context) -> None:
     try:
         _train(grid, config.read(config.RunConfig, context.run_config))
     except FlClientError as error:
+        error.args = (as_keys(str(error), joiner="-"),)
         raise error.with_traceback(None) from None  # Flower prints it, and marks the run as failed
 
 

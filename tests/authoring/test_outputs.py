@@ -194,7 +194,7 @@ def nested(heads):
         ({"class_weight": {"cat": 2}}, "class numbers"),
         ({"class_weight": [1, 2]}, "class numbers"),
         ({"sample_weight": "x"}, "neither an input nor a label"),
-        ({"sample_weight": "w", "preprocess": lambda examples: examples}, "sample_weight has no use"),
+        ({"sample_weight": "w", "preprocess": lambda examples: examples}, "`sample_weight=` has no use"),
         ({"label_dtype": "int8"}, "`label_dtype=` must be"),
         ({"label_shape": {"size": [0]}}, "`label_shape=` must be"),
         ({"label_shape": {"kind": [2]}}, "cannot be traced"),

@@ -228,8 +228,8 @@ def test_the_moments_are_of_the_noisy_mean_and_cost_no_more_privacy(secure, tmp_
         ({"max_steps": 0}, "`max_steps=` must be"),
         ({"shuffle": "yes"}, "`shuffle=` must be"),
         ({"kind": "eval", "server_optimizer": "adam"}, "Leave `server_optimizer=`"),
-        ({"clip_norm": 1, "noise_multiplier": 1}, "model/0, a weight of dtype int64.*--noise-multiplier"),
-        ({"clip_norm": 1, "withhold_metrics": True}, "model/0, a weight of dtype int64.*--withhold-metrics"),
+        ({"clip_norm": 1, "noise_multiplier": 1}, "model/0, a weight of dtype int64.*`noise_multiplier=`"),
+        ({"clip_norm": 1, "withhold_metrics": True}, "model/0, a weight of dtype int64.*`withhold_metrics=`"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused(options, problem, tmp_path):

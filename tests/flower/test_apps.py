@@ -214,7 +214,7 @@ def test_a_node_has_a_source_a_line():
         ({"rounds": "3"}, "rounds must be a whole number"),
         ({"client-per-round": 3}, "Did you mean 'clients-per-round'"),
         ({"tags": "eu"}, "The tag 'eu'"),
-        ({"max-epsilon": 3}, "max_epsilon needs a plan with noise"),
+        ({"max-epsilon": 3}, "^max-epsilon needs a plan with noise"),
         ({"min-nodes": 2, "round-timeout": 0.1}, "Only 1 of 2 nodes came"),
     ],
 )

@@ -237,7 +237,7 @@ def test_without_the_text_extra_the_command_is_given(project, notes):
 @pytest.mark.parametrize(
     ("options", "problem"),
     [
-        ({"task": None}, "--task"),
+        ({"task": None}, "`task=`"),
         ({"loss": "mse"}, "Leave `loss=`"),
         ({"class_weight": {0: 2}}, "Leave `class_weight=`"),
         ({"label": "text"}, "The input is called 'text'"),

@@ -167,7 +167,7 @@ def with_buffer(name):
 @pytest.mark.parametrize(
     ("module", "options", "problem"),
     [
-        (nn.Linear(2, 3), {"sample_input": None}, "--sample-input"),
+        (nn.Linear(2, 3), {"sample_input": None}, "`sample_input=`"),
         (nn.Linear(2, 3), {"sample_input": [1.0, 2.0]}, "must be a tensor or array"),
         (nn.Linear(2, 3), {"sample_input": torch.ones(1, 5)}, "fails on `sample_input=`"),
         (nn.Linear(2, 3), {"sample_input": torch.ones(2)}, "first axis must be the batch's"),

@@ -60,7 +60,7 @@ def test_the_server_keeps_a_device_to_the_bounds(tmp_path):
     ("make", "cause"),
     [
         (lambda: update([b"x" * 2000]), "more than 1,024 bytes"),
-        (lambda: update([b"%1000d" % at for at in range(9000)]), "--max-groups"),
+        (lambda: update([b"%1000d" % at for at in range(9000)]), "`max_groups=`"),
         (lambda: update([b"a", b"b"]) | {"n": np.ones(1, np.int64)}, "one length"),
         (lambda: update([b"a"]) | {"v/real": np.array([np.nan])}, "NaN"),
     ],

@@ -122,9 +122,9 @@ TASK = f'[[task]]\nserver-plan = "{DIGITS}/server_plan.pb"\npopulation = "p"\ncl
         (TASK + "dead-line = 3", "Task 1 of .* no key 'dead_line'. Did you mean 'deadline'"),
         (TASK + 'deadline = "3"', "deadline must be a number above 0, not '3'"),
         (TASK + "min-results = 3", "cannot exceed"),
-        (TASK + "cohort-size = 5", "cohort_size needs a plan with secure aggregation"),
-        (TASK + "min-cohort = 5", "min_cohort needs a plan with secure aggregation"),
-        (TASK + "step-timeout = 5", "step_timeout needs a plan with secure aggregation"),
+        (TASK + "cohort-size = 5", "`cohort_size=` needs a plan with secure aggregation"),
+        (TASK + "min-cohort = 5", "`min_cohort=` needs a plan with secure aggregation"),
+        (TASK + "step-timeout = 5", "`step_timeout=` needs a plan with secure aggregation"),
         (TASK + "state = 3", "state must be a path"),
         (TASK.replace("rounds = 1", ""), "give rounds"),
         (TASK + TASK, "Two tasks are called 'digits'"),
@@ -142,7 +142,7 @@ def test_mistakes_in_the_arguments(serve, capsys, tmp_path):
     with pytest.raises(fl_client.FlClientError, match="Check that the state was built with this plan"):
         serve(state={"other": 1})
     output = in_process(capsys, "serve", DIGITS / "server_plan.pb", "--rounds", 1, "--output", tmp_path)
-    assert "population, clients_per_round" in output.err
+    assert "Give --population, --clients-per-round, or a file of tasks as --config" in output.err
 
 
 def test_without_the_extra(tmp_path):

@@ -96,8 +96,8 @@ def test_the_last_round_within_the_budget_is_evaluated(run, noisy):
 @pytest.mark.parametrize(
     ("options", "problem"),
     [
-        ({"max_epsilon": 3}, "max_epsilon needs a plan with noise"),
-        ({"delta": 1e-5}, "delta needs a plan with noise"),
+        ({"max_epsilon": 3}, "`max_epsilon=` needs a plan with noise"),
+        ({"delta": 1e-5}, "`delta=` needs a plan with noise"),
         ({"delta": 0}, "`delta=` must be"),
         ({"delta": 1}, "`delta=` must be"),
         ({"max_epsilon": float("nan")}, "`max_epsilon=` must be"),
@@ -234,7 +234,9 @@ def test_a_resume_cannot_loosen_the_limits(run, change):
         run(**LIMITED | change)
 
 
-@pytest.mark.parametrize(("withheld", "words"), [(False, "--withhold-metrics"), (True, "The plan withholds")])
+@pytest.mark.parametrize(
+    ("withheld", "words"), [(False, "can be built to withhold them"), (True, "The plan withholds")]
+)
 def test_the_report_says_what_epsilon_does_not_cover(withheld, words):
     result = RoundResult(
         round=1, metrics={}, outcomes={}, applied=True, epsilon=2, delta=0.1, metrics_withheld=withheld
