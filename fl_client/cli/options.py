@@ -136,7 +136,7 @@ def limits_of(arguments: argparse.Namespace) -> Limits:
 
 
 def add_limits(parser: Flags) -> None:
-    defaults = (f"{field.name}={_size(field.default)}" for field in attrs.fields(Limits))
+    defaults = (f"{name}={_size(count)}" for name, count in attrs.asdict(Limits()).items())
     parser.add_argument(
         "--limits",
         "--limit",

@@ -11,6 +11,7 @@ import transformers
 from fl_client.authoring.hub import is_pretrained, source
 from fl_client.authoring.hub.pretrained import Pretrained
 from fl_client.authoring.hub.settings import Settings
+from fl_client.authoring.hub.source import _Download
 from fl_client.common.errors import InvalidArgumentError
 from tests.hub import tiny
 
@@ -132,7 +133,7 @@ def test_new_weights_are_always_the_same_and_take_none_of_the_callers_draws(orig
 def test_a_name_is_downloaded_without_telemetry_code_or_pickles(original, monkeypatch):
     asked = {}
 
-    def download(name, *, revision, **patterns):
+    def download(name, *, revision, tqdm_class, **patterns):
         offered = ["config.json", "model.safetensors", "tokenizer.json", "pytorch_model.bin", "tokenizer_mine.py"]
         files = huggingface_hub.utils.filter_repo_objects([*offered, "onnx/vocab.txt"], **patterns)
         asked.update(name=name, revision=revision, files=list(files))
@@ -160,3 +161,11 @@ def test_a_name_that_cannot_be_downloaded():
 def test_what_counts_as_pretrained(original, tmp_path):
     assert [is_pretrained(x) for x in ("hf://a/b", original, str(original))] == [True] * 3
     assert [is_pretrained(x) for x in ("model.keras", tmp_path, torch.nn.Linear(1, 1))] == [False] * 3
+
+
+def test_a_download_reports_its_bytes_as_a_step_and_draws_nothing(caplog, capsys):
+    caplog.set_level("DEBUG", "fl_client.progress")
+    with _Download(desc="Downloading bytes", unit="B", total=5_000_000) as bar:
+        bar.update(2_000_000)
+    assert caplog.messages[-1] == "Downloading the model: 2.00MB of 5.00MB"
+    assert capsys.readouterr().err == ""

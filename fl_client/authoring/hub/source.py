@@ -45,7 +45,8 @@ class _Download(tqdm):  # type: ignore[type-arg]
     """Takes the place of the hub's progress bars, which would also draw in a pipe, and draws nothing."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options | {"file": io.StringIO()})
+        options["file"] = io.StringIO()
+        super().__init__(*arguments, **options)
 
     def display(self, *_: object, **__: object) -> None:
         if self.unit == "B" and self.desc.startswith("Downloading") and self.n and self.total:
