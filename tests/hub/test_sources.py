@@ -11,7 +11,6 @@ import transformers
 from fl_client.authoring.hub import is_pretrained, source
 from fl_client.authoring.hub.pretrained import Pretrained
 from fl_client.authoring.hub.settings import Settings
-from fl_client.authoring.hub.source import _Download
 from fl_client.common.errors import InvalidArgumentError
 from tests.hub import tiny
 
@@ -165,7 +164,7 @@ def test_what_counts_as_pretrained(original, tmp_path):
 
 def test_a_download_reports_its_bytes_as_a_step_and_draws_nothing(caplog, capsys):
     caplog.set_level("DEBUG", "fl_client.progress")
-    with _Download(desc="Downloading bytes", unit="B", total=5_000_000) as bar:
+    with source._Download(desc="Downloading bytes", unit="B", total=5_000_000) as bar:
         bar.update(2_000_000)
     assert caplog.messages[-1] == "Downloading the model: 2.00MB of 5.00MB"
     assert capsys.readouterr().err == ""

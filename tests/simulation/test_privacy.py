@@ -64,7 +64,7 @@ def test_the_command_stops_at_the_budget(noisy, tmp_path, capsys):
     output = in_process(capsys, *command, "--max-epsilon", 8)
     assert output.code == 0
     assert "epsilon 7.287 at delta 1e-06" in output.out
-    assert "Stopped before round 3 of 9, which would take epsilon to 9.255, past the `max_epsilon=` of 8" in output.err
+    assert "Stopped before round 3 of 9, which would take epsilon to 9.255, past the --max-epsilon of 8" in output.err
     assert "epsilon is 7.287 at delta 1e-06" in (tmp_path / "a/report.html").read_text()
     assert in_process(capsys, *command, "--max-epsilon", 10, "--json").json["epsilon"] == epsilon(3)
 
