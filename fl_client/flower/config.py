@@ -9,7 +9,7 @@ import attrs
 
 from fl_client.common import validators
 from fl_client.common.errors import InvalidArgumentError
-from fl_client.common.limits import Limits, parse_limit
+from fl_client.common.limits import Limits, parse_limits
 from fl_client.common.tags import parse_tags
 from fl_client.server.coordinator import RoundPolicy
 from fl_client.server.evaluation import Evaluation
@@ -41,7 +41,7 @@ class NodeConfig:
         return by_uri([named_source(line.strip()) for line in self.examples.splitlines() if line.strip()])
 
     def run_limits(self) -> Limits:
-        return Limits(**dict(parse_limit(part) for part in self.limits.split(",") if part.strip()))
+        return Limits(**dict(parse_limits(self.limits)))
 
 
 @attrs.frozen(kw_only=True)

@@ -219,17 +219,17 @@ def test_the_moments_are_of_the_noisy_mean_and_cost_no_more_privacy(secure, tmp_
 @pytest.mark.parametrize(
     ("options", "problem"),
     [
-        ({"server_optimizer": "lion"}, "server_optimizer must be one of"),
-        ({"server_learning_rate": -1}, "server_learning_rate must be"),
+        ({"server_optimizer": "lion"}, "`server_optimizer=` must be one of"),
+        ({"server_learning_rate": -1}, "`server_learning_rate=` must be"),
         ({"server_learning_rate": lambda number: 1 if number else 2}, "schedule cannot be traced"),
         ({"learning_rate_schedule": "cosine"}, "cosine:ROUNDS"),
         ({"learning_rate_schedule": "exponential:2"}, "at most 1"),
-        ({"proximal_mu": float("nan")}, "proximal_mu must be"),
-        ({"max_steps": 0}, "max_steps must be"),
-        ({"shuffle": "yes"}, "shuffle must be"),
-        ({"kind": "eval", "server_optimizer": "adam"}, "Leave --server-optimizer"),
-        ({"clip_norm": 1, "noise_multiplier": 1}, "model/0, a weight of dtype int64.*--noise-multiplier"),
-        ({"clip_norm": 1, "withhold_metrics": True}, "model/0, a weight of dtype int64.*--withhold-metrics"),
+        ({"proximal_mu": float("nan")}, "`proximal_mu=` must be"),
+        ({"max_steps": 0}, "`max_steps=` must be"),
+        ({"shuffle": "yes"}, "`shuffle=` must be"),
+        ({"kind": "eval", "server_optimizer": "adam"}, "Leave `server_optimizer=`"),
+        ({"clip_norm": 1, "noise_multiplier": 1}, "model/0, a weight of dtype int64.*`noise_multiplier=`"),
+        ({"clip_norm": 1, "withhold_metrics": True}, "model/0, a weight of dtype int64.*`withhold_metrics=`"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused(options, problem, tmp_path):
