@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import logging
 import math
 import os
 import time
@@ -40,6 +41,7 @@ from fl_client.stores import slices as slice_stores
 from fl_client.stores.sources import Examples, as_factories, named
 
 _SECONDS_WITHOUT_AN_ENGINE = 0.05
+_log = logging.getLogger(__name__)
 
 Checkpoint: TypeAlias = PathLike | bytes | Mapping[str, npt.ArrayLike] | None
 
@@ -255,6 +257,8 @@ class _Run:
 
     def _run_graph(self, plan: Plan, checkpoint: Checkpoint, inputs: routers.LocalInputs) -> list[Tensor]:
         options, provider, workspace = self._options, self._provider, self._workspace
+        if not options.isolate and options.limits.memory_bytes != Limits().memory_bytes:
+            _log.warning("The limit memory_bytes has no effect without `isolate=True`.")
         graph = ClientGraph.of(plan, options)
         self._engine, self._engine_name = graph.choice.engine, graph.choice.engine.name
         with scopes.phase("read checkpoint") as metrics:

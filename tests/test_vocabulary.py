@@ -8,7 +8,7 @@ import attrs
 import pytest
 
 import fl_client
-from fl_client.cli import layout, parser
+from fl_client.cli import by_output, layout, parser
 from fl_client.common import wording
 from fl_client.flower import config as flower
 from fl_client.serving.config import TaskConfig
@@ -232,3 +232,8 @@ def test_help_imports_nothing_heavy():
     assert "fl_client.cli.serve" in imported
     heavy = "tensorflow keras torch transformers ray flwr pyarrow pandas adios2 starlette httpx opendp scipy tqdm"
     assert imported & set(heavy.split()) == set()
+
+
+def test_the_last_of_two_losses_counts():
+    arguments = parser.parse(["build-plan", "model.keras", "--output", "plan", "--loss", "mse", "--loss", "mae"])
+    assert by_output.keywords(arguments)["loss"] == "mae"

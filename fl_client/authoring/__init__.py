@@ -76,7 +76,7 @@ def build_plan(
     preprocess: Callable[[Any], Any] | None = None,
     check_examples: Any = None,
     task: str | None = None,
-    classes: str | Sequence[str] | Mapping[str, str | Sequence[str]] | None = None,
+    labels: str | Sequence[str] | Mapping[str, str | Sequence[str]] | None = None,
     defaults: Mapping[str, Any] | None = None,
     lora: int | None = None,
     lora_targets: str | Sequence[str] | None = None,
@@ -137,7 +137,7 @@ def build_plan(
             By default they are made up.
         task: What a pretrained model is to learn: `text-classification`, `causal-lm` or `image-classification`.
             It decides the features, the loss and the metrics.
-        classes: Their names in order, for examples that hold their label as text; for several outputs, a dict of
+        labels: The classes in order, for examples that hold their label as text; for several outputs, a dict of
             those by output. A pretrained model has its own by default.
         defaults: By feature, the value for an example that lacks it: one for all its places, or a list with one
             for each.
@@ -171,7 +171,7 @@ def _build(model: Any, sample_input: Any, **arguments: Any) -> "Built":
         from fl_client.authoring.hub.building import build
 
         return build(model, Settings(**settings), recipe)
-    for name in (each for each in settings if each != "classes"):
+    for name in (each for each in settings if each != "labels"):
         raise InvalidArgumentError(f"`{name}=` is for a pretrained model: hf://NAME, or such a folder.")
     if is_module(model):
         _require_torch("Building from a PyTorch module")

@@ -30,7 +30,7 @@ def are_distinct(names: Any, least: int) -> bool:
 def as_labels(given: Any) -> Labels:
     def classes(each: Any) -> tuple[str, ...]:
         if not are_distinct(names := as_names(each), 2):
-            raise InvalidArgumentError(f"`classes=` must be 2 or more names, each given once, not {names!r}.")
+            raise InvalidArgumentError(f"`labels=` must be 2 or more names, each given once, not {names!r}.")
         return names
 
     if isinstance(given, Mapping):
@@ -43,7 +43,7 @@ def by_output(labels: Labels, outputs: Sequence[str]) -> list[tuple[str, ...] | 
     if labels is None or (isinstance(labels, tuple) and len(outputs) == 1):
         return [labels] * len(outputs)
     if isinstance(labels, tuple) or not labels.keys() <= set(outputs):
-        fix = f"Give them by output, as in `classes={{OUTPUT: 'A,B'}}`, for any of: {', '.join(outputs)}."
+        fix = f"Give them by output, as in `labels={{OUTPUT: 'A,B'}}`, for any of: {', '.join(outputs)}."
         if len(outputs) == 1:
             fix = "It has only one, so give just the classes."
         raise InvalidArgumentError(f"The classes do not match the model's outputs. {fix}")

@@ -96,7 +96,7 @@ class Recipe:
     withhold_metrics: bool = attrs.field(validator=validators.one_of(True, False))
     collection: str
     label: str
-    classes: Labels = attrs.field(converter=as_labels)
+    labels: Labels = attrs.field(converter=as_labels)
     defaults: Mapping[str, Any] | None = attrs.field(
         validator=validators.must_be("a dict of values by feature", lambda x: x is None or isinstance(x, Mapping))
     )

@@ -74,7 +74,7 @@ class TextLabel:
         if None in shape:
             raise InvalidArgumentError(
                 "Labels of varying length are padded, so they cannot be text. Store them as class numbers, "
-                "and leave `classes=` out."
+                "and leave `labels=` out."
             )
         return Spec(STRING, tuple(shape))
 

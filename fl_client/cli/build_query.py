@@ -25,12 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = groups.files.add_argument
     add("--output", type=Path, metavar="DIR", help="for plan.pb and server_plan.pb")
-    add("--try-on", metavar="FILE", help="show what the device with this file would send")
+    add("--try-on", "--try", metavar="FILE", help="show what the device with this file would send")
     add("--collection", metavar="URI", help="under which devices serve their tables")
 
     add = groups.query.add_argument
     add("--group-by", action="append", metavar="NAME[:integer]", help="key columns, text unless it says; repeatable")
-    add("--sums", action="append", metavar="NAME[:integer|:real]", help="the columns to add up, as A,B; repeatable")
+    add("--sums", "--sum", action="append", metavar="NAME[:integer|:real]", help="the columns to add up, as A,B; repeatable")
     add("--keys", metavar="FILE", help="a table of the only keys to count, with a header row (default: all)")
     add("--period", metavar="TIME", help="devices answer once in each, such as 1d (default: just once)")
 

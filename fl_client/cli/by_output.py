@@ -7,6 +7,7 @@ from typing import Any
 
 from fl_client.authoring.hub import is_pretrained
 from fl_client.cli.layout import Groups
+from fl_client.cli import console
 from fl_client.common.errors import InvalidArgumentError
 
 _FLAGS = {
@@ -33,38 +34,46 @@ def add_arguments(groups: Groups) -> None:
         group = groups.features if flag.startswith("--label") else groups.loss
         group.add_argument(flag, default=[], metavar=metavar, help=text, **several)
     groups.features.add_argument(
-        "--classes",
+        "--labels",
         action="append",
         default=[],
         metavar="[OUTPUT=]A,B",
-        help="their names in order, for labels that are text (default: numbers, or a pretrained model's own)",
+        help="the classes in order, for labels that are text (default: numbers, or a pretrained model's own)",
     )
 
 
 def keywords(arguments: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `build_plan` for these flags."""
     return {
-        "loss": _one_each("--loss", arguments.loss),
+        "loss": _one_each("--loss", _last_if_repeated("--loss", arguments.loss)),
         "loss_weights": _one_each("--loss-weights", arguments.loss_weights, float),
         "metrics": _grouped("--metrics", arguments.metrics),
         "weighted_metrics": _grouped("--weighted-metrics", arguments.weighted_metrics),
         "sample_weight": _one_each("--sample-weight", arguments.sample_weight),
         "class_weight": _one_each("--class-weight", arguments.class_weight, float),
-        "label_dtype": _one_each("--label-dtype", arguments.label_dtype),
+        "label_dtype": _one_each("--label-dtype", _last_if_repeated("--label-dtype", arguments.label_dtype)),
         "label_shape": _one_each("--label-shape", arguments.label_shape, _shape),
-        "classes": _classes(arguments.classes, is_pretrained(arguments.model)),
+        "labels": _labels(arguments.labels, is_pretrained(arguments.model)),
     }
 
 
-def _classes(words: list[str], has_one_output: bool) -> str | dict[str, str] | None:
+def _labels(words: list[str], has_one_output: bool) -> str | dict[str, str] | None:
     """A class's name may have an equals sign, as in `<=50K`, so only a plain word before the first names an output."""
     if has_one_output:
         return words[-1] if words else None
     matches = [re.fullmatch(r"([\w.-]+)=(.*)", word) for word in words]
     by_output = {match[1]: match[2] for match in matches if match}
     if len(words) > 1 and len(by_output) < len(words):
-        raise InvalidArgumentError("Give --classes once, as A,B, or once for each output, as OUTPUT=A,B.")
+        raise InvalidArgumentError("Give --labels once, as A,B, or once for each output, as OUTPUT=A,B.")
     return by_output or next(iter(words), None)
+
+
+def _last_if_repeated(flag: str, words: list[str]) -> list[str]:
+    """A script may override these flags by giving them again, as it could before models had several outputs."""
+    if len(words) < 2 or any("=" in word for word in words):
+        return words
+    console.note(f"{flag} is given more than once, so the last counts. For several outputs, write {flag} A,B.")
+    return words[-1:]
 
 
 def _grouped(flag: str, words: list[str]) -> list[str] | dict[str, list[str]]:

@@ -63,7 +63,7 @@ class InferenceGraph:
         listed = ", ".join(f"{op} ({support.value})" for op, support in lacking.items())
         fix = resolver.install_command(lacking.values())
         return f"The plan's inference graph has ops that cannot run here: {listed}. " + (
-            f"Try {fix}." if fix else "Rebuild the plan without them."
+            f"Try this: {fix}" if fix else "Rebuild the plan without them."
         )
 
 

@@ -102,7 +102,7 @@ def _refuse_unsupported(supports: dict[str, Support]) -> None:
         if with_extra := [op for op in unsupported if supports[op] in _EXTRAS]:
             lacking = sorted({_EXTRAS[supports[op]] for op in with_extra})
             supplier = "TensorFlow may supply" if "tensorflow" in lacking else f"The {' or '.join(lacking)} extra has"
-            fix = f"{supplier} {', '.join(with_extra)}: {install_command(supports.values())}."
+            fix = f"{supplier} {', '.join(with_extra)}: {install_command(supports.values())}"
         if forbidden := [op for op in unsupported if supports[op] is Support.FORBIDDEN]:
             removal = f"Rebuild the plan without those that are not on the allow-list: {', '.join(forbidden)}."
             fix = f"{removal} {fix}" if with_extra else removal

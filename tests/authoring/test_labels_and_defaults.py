@@ -44,7 +44,7 @@ def own_parsing(examples):
 )
 def test_texts_train_as_their_numbers_do(tmp_path, capsys, loss, width, preprocess):
     model = dense(width)
-    built = build_plan(model, loss=loss, classes="cat,Dog", learning_rate=1, preprocess=preprocess, output=tmp_path)
+    built = build_plan(model, loss=loss, labels="cat,Dog", learning_rate=1, preprocess=preprocess, output=tmp_path)
     assert (built.checked, built.has_tflite) == (True, True)
     logits = np.pad(model(X), [(0, 0), (2 - width, 0)])
     errors = softmax(logits) - np.eye(2)[[0, 1, 1, 1]]
@@ -65,7 +65,7 @@ def test_the_command_takes_labels_by_output_and_defaults(tmp_path, capsys):
     joined = layers.Concatenate()(list(inputs.values()))
     model = keras.Model(inputs, {"pay": layers.Dense(2)(joined), "size": layers.Dense(1)(joined)})
     model.save(tmp_path / "model.keras")
-    flags = ["--loss", f"pay={SPARSE},size=mse", "--classes", "pay=<=50K,>50K", "--output", tmp_path]
+    flags = ["--loss", f"pay={SPARSE},size=mse", "--labels", "pay=<=50K,>50K", "--output", tmp_path]
     flags += ["--defaults", "age=-1.5", "--defaults", "place=[3, 4]", "--defaults", "pay=>50k"]
     assert in_process(capsys, "build-plan", tmp_path / "model.keras", *flags, "--json").json["checked"]
     (tmp_path / "gaps.csv").write_text("age,place_0,place_1,pay,size\n,1,,<=50K,1\n2,,,,1\n")
@@ -86,10 +86,10 @@ def test_the_command_takes_labels_by_output_and_defaults(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"classes": "a,b,c"}, "3 classes, but the model's output tells 2 classes apart"),
-        ({"classes": "a,a"}, "each given once"),
-        ({"classes": {"other": "a,b"}}, "do not match the model's outputs"),
-        ({"classes": "a,b", "defaults": {"y": "c"}}, "must be one of the classes"),
+        ({"labels": "a,b,c"}, "3 classes, but the model's output tells 2 classes apart"),
+        ({"labels": "a,a"}, "each given once"),
+        ({"labels": {"other": "a,b"}}, "do not match the model's outputs"),
+        ({"labels": "a,b", "defaults": {"y": "c"}}, "must be one of the classes"),
         ({"defaults": {"z": 1}}, "features are 'x', 'y'"),
         ({"defaults": {"x": [1, 2, 3]}}, "one finite number, or a list of 2"),
         ({"defaults": {"x": "nan"}}, "finite number"),

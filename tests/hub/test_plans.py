@@ -62,7 +62,7 @@ class Project:
     def build(self):
         tiny.saved(self.case.make, self.folder / "model")
         flags = ["--task", self.case.task, "--learning-rate", RATE, "--batch-size", BATCH]
-        flags += ["--classes", ",".join(CLASSES)] if self.case.classes else []
+        flags += ["--labels", ",".join(CLASSES)] if self.case.classes else []
         flags += ["--lora", self.case.lora] if self.case.lora else []
         assert cli.run(list(map(str, ["build-plan", self.folder / "model", *flags, "--output", self.folder]))) == 0
         rng, weights = np.random.default_rng(0), fl_client.read_checkpoint(self.folder / "checkpoint.ckp")
@@ -244,7 +244,7 @@ def test_without_the_text_extra_the_command_is_given(project, notes):
     ],
 )
 def test_builds_that_are_refused(options, problem, project, tmp_path):
-    settings = {"task": "text-classification", "classes": CLASSES} | options
+    settings = {"task": "text-classification", "labels": CLASSES} | options
     with pytest.raises(InvalidArgumentError, match=problem):
         fl_client.build_plan(project("bert").folder / "model", output=tmp_path / "plan", **settings)
     assert not (tmp_path / "plan").exists()

@@ -14,7 +14,7 @@ from fl_client.authoring.hub.settings import Settings
 from fl_client.common.errors import InvalidArgumentError
 from tests.hub import tiny
 
-CLASSIFY = {"task": "text-classification", "classes": "spam,ham"}
+CLASSIFY = {"task": "text-classification", "labels": "spam,ham"}
 
 
 @pytest.fixture(scope="module")
@@ -85,11 +85,11 @@ def test_code_beside_a_known_model_is_not_run(folder):
     ("settings", "problem"),
     [
         ({"task": "translation"}, "`task=` must be one of"),
-        ({"classes": "spam"}, "`classes=` must be 2 or more names"),
-        ({"classes": "spam,spam"}, "each given once"),
-        ({"classes": "spam,,ham"}, "`classes=` must be"),
-        ({"classes": None}, "names no classes"),
-        ({"task": "causal-lm"}, "Leave `classes=`"),
+        ({"labels": "spam"}, "`labels=` must be 2 or more names"),
+        ({"labels": "spam,spam"}, "each given once"),
+        ({"labels": "spam,,ham"}, "`labels=` must be"),
+        ({"labels": None}, "names no classes"),
+        ({"task": "causal-lm"}, "Leave `labels=`"),
         ({"task": "image-classification"}, "is a bert model, which cannot do image-classification"),
         ({"task": "image-classification", "max_length": 9}, "Leave `max_length=`"),
         ({"max_length": 25}, "at most 24 tokens"),
@@ -106,9 +106,9 @@ def test_settings_that_are_refused(settings, problem, original):
 
 def test_a_trained_head_keeps_its_classes_in_their_order(folder):
     load(folder).module.save_pretrained(folder)
-    assert load(folder, classes=None).module.config.id2label == {0: "spam", 1: "ham"}
+    assert load(folder, labels=None).module.config.id2label == {0: "spam", 1: "ham"}
     with pytest.raises(InvalidArgumentError, match="in the order spam,ham"):
-        load(folder, classes="HAM,SPAM")
+        load(folder, labels="HAM,SPAM")
 
 
 def test_lora_trains_its_targets_and_the_head(original):

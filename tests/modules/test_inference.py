@@ -14,7 +14,7 @@ NAMES = ["cat", "dog", "Dog"]
 def test_training_on_texts_then_predicting_in_inference_mode(tmp_path):
     module = nn.Sequential(nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.Flatten(), nn.Linear(8, 3), nn.Softmax(1))
     module[3].requires_grad_(False)
-    options = {"learning_rate": 0.1, "batch_size": 4, "embed_frozen": True, "clip_norm": 100, "classes": NAMES}
+    options = {"learning_rate": 0.1, "batch_size": 4, "embed_frozen": True, "clip_norm": 100, "labels": NAMES}
     built = build_plan(module, sample_input=X, loss="cross_entropy", output=tmp_path, **options)
     classes = torch.arange(len(X)) % 3
     result = run_plan(built.plan, checkpoint=built.checkpoint, examples={"x": X.numpy(), "y": np.take(NAMES, classes)})

@@ -212,3 +212,8 @@ def test_a_batch_is_fetched_at_once_and_no_further():
     store = Store(numbers(*range(20)))
     result = succeeded(run_plan(plan, examples=store, isolate=True))
     assert (result.update, result.example_count, store.reads) == ({"n": 8}, 8, 8)
+
+
+def test_a_memory_cap_without_isolation_brings_a_warning(caplog):
+    succeeded(run_plan(summing(), examples=numbers(1), limits=Limits(memory_bytes=1)))
+    assert "memory_bytes has no effect" in caplog.text

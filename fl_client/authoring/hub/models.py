@@ -33,7 +33,7 @@ def load_model(source: Source, settings: Settings, pad_token_id: int | None) -> 
     config = source.load(transformers.AutoConfig, "the configuration")
     own_labels = labels_of(config)
     if settings.task != CAUSAL_LM:
-        _set_labels(config, settings.classes or _required(own_labels, source))
+        _set_labels(config, settings.labels or _required(own_labels, source))
     if settings.task == TEXT_CLASSIFICATION:
         config.pad_token_id = pad_token_id  # a decoder classifies by the last token that is not this one
     with torch.random.fork_rng(devices=[]):
@@ -66,9 +66,9 @@ def _has_weights(module: Any) -> bool:
 
 def _required(labels: tuple[str, ...], source: Source) -> tuple[str, ...]:
     if len(labels) < 2 or labels[0] == "LABEL_0":
-        raise InvalidArgumentError(f"{source.name} names no classes. Give yours, as in `classes='spam,ham'`.")
+        raise InvalidArgumentError(f"{source.name} names no classes. Give yours, as in `labels='spam,ham'`.")
     if len(set(labels)) < len(labels):
-        raise InvalidArgumentError(f"Two classes of {source.name} have one name. Give your own: `classes=`.")
+        raise InvalidArgumentError(f"Two classes of {source.name} have one name. Give your own: `labels=`.")
     return labels
 
 
@@ -80,8 +80,8 @@ def _set_labels(config: Any, labels: tuple[str, ...]) -> None:
 
 def _check_label_order(settings: Settings, own: tuple[str, ...], *, has_new_head: bool) -> None:
     """A head of the right size is kept, so its classes in another order would start out swapped."""
-    if settings.classes and not has_new_head and settings.classes != own:
-        given, known = ([label.casefold() for label in labels] for labels in (settings.classes, own))
+    if settings.labels and not has_new_head and settings.labels != own:
+        given, known = ([label.casefold() for label in labels] for labels in (settings.labels, own))
         if given != known and sorted(given) == sorted(known):
             raise InvalidArgumentError(f"The model knows these classes in the order {','.join(own)}. Give them so.")
 

@@ -30,7 +30,7 @@ class Settings:
     """The arguments of `build_plan` that say how to prepare a pretrained model."""
 
     task: str = attrs.field(validator=validators.one_of(*TASKS))
-    classes: tuple[str, ...] | None = attrs.field(default=None, converter=as_names, validator=optional(_distinct(2)))
+    labels: tuple[str, ...] | None = attrs.field(default=None, converter=as_names, validator=optional(_distinct(2)))
     lora: int | None = attrs.field(default=None, validator=optional(validators.count))
     lora_targets: tuple[str, ...] | None = attrs.field(
         default=None, converter=as_names, validator=optional(_distinct(1))
@@ -38,8 +38,8 @@ class Settings:
     max_length: int | None = attrs.field(default=None, validator=optional(validators.whole_number(2)))
 
     def __attrs_post_init__(self) -> None:
-        if self.task == CAUSAL_LM and self.classes is not None:
-            raise InvalidArgumentError("A language model's labels are its next tokens. Leave `classes=` out.")
+        if self.task == CAUSAL_LM and self.labels is not None:
+            raise InvalidArgumentError("A language model's labels are its next tokens. Leave `labels=` out.")
         if self.task == IMAGE_CLASSIFICATION and self.max_length is not None:
             raise InvalidArgumentError("Pictures have no tokens to count. Leave `max_length=` out.")
         if self.lora_targets is not None and self.lora is None:

@@ -22,13 +22,13 @@ class OutputClasses:
         """With `pairs_itself`, only the user's code knows which loss goes with which of several outputs."""
         self._outputs, self._recipe = outputs, recipe
         is_unknown = pairs_itself and (len(outputs) > 1 or isinstance(loss, dict | list | tuple))
-        if is_unknown and recipe.classes:
+        if is_unknown and recipe.labels:
             raise InvalidArgumentError(
-                "compute_loss decides which label goes with which output, so `classes=` cannot. "
+                "compute_loss decides which label goes with which output, so `labels=` cannot. "
                 "Look them up in `preprocess=`."
             )
         self._losses = [None] * len(outputs) if is_unknown else outputs.each(loss, "loss")
-        self.names = by_output(recipe.classes, outputs.names or [f"output_{at}" for at in range(len(outputs))])
+        self.names = by_output(recipe.labels, outputs.names or [f"output_{at}" for at in range(len(outputs))])
         self._text_labels = {at: self._text_label(at, names) for at, names in enumerate(self.names) if names}
 
     def _label_spec(self, at: int) -> Spec:
@@ -53,7 +53,7 @@ class OutputClasses:
 
     def check_used(self, has_label: Sequence[bool]) -> None:
         if any(not has_label[at] for at in self._text_labels):
-            raise InvalidArgumentError("An output has classes, and so needs a loss. Give one, or leave `classes=` out.")
+            raise InvalidArgumentError("An output has classes, and so needs a loss. Give one, or leave `labels=` out.")
 
     def encoded(self, labels: Sequence[Any]) -> list[Any]:
         """A batch of each output's labels, with texts looked up. Numbers from preprocess stay as they are."""

@@ -125,7 +125,7 @@ class Head:
     def text_label(self, names: Sequence[str]) -> TextLabel:
         if not isinstance(self._trial, torch.Tensor):
             raise InvalidArgumentError(
-                "`classes=` needs an output that is one tensor. Give each output its loss, and its classes."
+                "`labels=` needs an output that is one tensor. Give each output its loss, and its classes."
             )
         axis = self._class_axis or -1
         label = Spec(dtype_name(self.labels), tuple(self.labels.shape[1:]))

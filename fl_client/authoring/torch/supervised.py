@@ -36,7 +36,7 @@ _NEED_A_LOSS = (
     "sample_weight",
     "class_weight",
     "label_shape",
-    "classes",
+    "labels",
 )
 
 
@@ -125,7 +125,7 @@ class Supervised:
             raise InvalidArgumentError("Class weights go with one output and no sample weights.")
 
     def _describe_classes(self, outputs: Sequence[str]) -> None:
-        for name, names in zip(outputs, by_output(self._recipe.classes, outputs), strict=True):
+        for name, names in zip(outputs, by_output(self._recipe.labels, outputs), strict=True):
             head = self._heads.get(name)
             if names and head is None:
                 raise InvalidArgumentError(f"The output {name} has classes, and so needs a loss. Its weight may be 0.")
