@@ -30,7 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = groups.query.add_argument
     add("--group-by", action="append", metavar="NAME[:integer]", help="key columns, text unless it says; repeatable")
-    add("--sums", "--sum", action="append", metavar="NAME[:integer|:real]", help="the columns to add up, as A,B; repeatable")
+    add(
+        "--sums",
+        "--sum",
+        action="append",
+        metavar="NAME[:integer|:real]",
+        help="the columns to add up, as A,B",
+    )
     add("--keys", metavar="FILE", help="a table of the only keys to count, with a header row (default: all)")
     add("--period", metavar="TIME", help="devices answer once in each, such as 1d (default: just once)")
 

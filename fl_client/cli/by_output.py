@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from fl_client.authoring.hub import is_pretrained
-from fl_client.cli.layout import Groups
 from fl_client.cli import console
+from fl_client.cli.layout import Groups
 from fl_client.common.errors import InvalidArgumentError
 
 _FLAGS = {

@@ -38,8 +38,8 @@ class RemoteExamples(abc.ABC):
     """A source in another process, where asking takes longer than reading."""
 
     @abc.abstractmethod
-    def prefetch(self, count: int) -> None:
-        """Gets the next `count` examples in one exchange."""
+    def expect(self, count: float) -> None:
+        """Allows it to fetch the next `count` examples before they are asked for."""
 
 
 class DatasetIterator:
@@ -101,11 +101,10 @@ class DatasetIterator:
             self.example_bytes += len(example)
             return example
 
-    def take(self, count: int) -> list[bytes]:
-        """The next `count` examples, or all that are left."""
-        if isinstance(self._source, RemoteExamples) and not self._closed:
-            self._source.prefetch(count)
-        return list(itertools.islice(self, count))
+    def expect(self, count: float) -> None:
+        """Says that the next `count` examples will be read, or all that are left."""
+        if isinstance(self._source, RemoteExamples):
+            self._source.expect(count)
 
     def is_being_read(self) -> bool:
         """Whether another thread is in the middle of a read."""

@@ -207,11 +207,19 @@ def test_libraries_that_are_imported_late():
     assert succeeded(isolated).update == succeeded(plain).update
 
 
-def test_a_batch_is_fetched_at_once_and_no_further():
-    plan = plan_of(lambda feeds: {"n": total(feeds.examples().batch(4).take(2).map(lambda x: tf.size(x, tf.int64)))})()
-    store = Store(numbers(*range(20)))
-    result = succeeded(run_plan(plan, examples=store, isolate=True))
-    assert (result.update, result.example_count, store.reads) == ({"n": 8}, 8, 8)
+@pytest.mark.parametrize(
+    ("pipeline", "reads"),
+    [
+        (lambda examples: examples.batch(4).take(2), 8),
+        (lambda examples: examples.take(7).shuffle(3, seed=1).batch(4).repeat(2), 14),
+        (lambda examples: examples.filter(lambda x: x != "").batch(3).repeat().take(9), 26),
+        (lambda examples: examples.take_while(lambda x: x == "").batch(4), 1),
+    ],
+)
+def test_fetching_many_at_once_reads_no_example_more(pipeline, reads):
+    plan = plan_of(lambda feeds: {"n": total(pipeline(feeds.examples()).map(lambda x: tf.size(x, tf.int64)))})()
+    plain, isolated = (succeeded(run_plan(plan, examples=numbers(*range(20)), isolate=flag)) for flag in (False, True))
+    assert (isolated.update, isolated.example_count, plain.example_count) == (plain.update, reads, reads)
 
 
 def test_a_memory_cap_without_isolation_brings_a_warning(caplog):

@@ -30,6 +30,7 @@ from fl_client.plan.workspace import Workspace
 from fl_client.proto.plan_pb2 import ExampleSelector
 
 _WATCH_SECONDS = 0.02
+_EXAMPLES_AT_ONCE, _BYTES_AT_ONCE = 256, 1 << 20
 _DENIED = b"A library needs something that the sandbox forbids. Run this plan without isolate, if you trust it."
 
 
@@ -129,22 +130,28 @@ class _Pass(RemoteExamples):
     _lock: threading.RLock
     _number: int
     _received: collections.deque[Message] = attrs.Factory(collections.deque)
+    _expected: float = 0
+    _largest: int = 0
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> bytes:
-        self.prefetch(1)
+        if not self._received:
+            fitting = min(_BYTES_AT_ONCE // self._largest, _EXAMPLES_AT_ONCE) if self._largest else 1
+            self._fetch(max(int(min(self._expected, fitting)), 1))
         kind, _, example = self._received.popleft()
+        self._expected, self._largest = self._expected - 1, max(self._largest, len(example), 1)
         if kind == Kind.ERROR:
             raise errors.ExampleIteratorError("The host's store failed.")
         if kind == Kind.END:
             raise StopIteration
         return example
 
-    def prefetch(self, count: int) -> None:
-        if self._received:
-            return
+    def expect(self, count: float) -> None:
+        self._expected = max(self._expected, count)
+
+    def _fetch(self, count: int) -> None:
         with self._lock:
             self._channel.send(Kind.NEXT, self._number, count.to_bytes(8))
             while len(self._received) < count:

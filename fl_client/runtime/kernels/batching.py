@@ -9,6 +9,7 @@ import numpy as np
 
 from fl_client.common.errors import KernelError
 from fl_client.common.tensors import STRING, Tensor, fits
+from fl_client.datasets.iterator import DatasetIterator
 from fl_client.runtime.context import RunContext
 from fl_client.runtime.kernels.datasets import Dataset, Elements, dataset_op, map_, positive, rows_of
 from fl_client.runtime.kernels.registry import Function, acts
@@ -19,9 +20,16 @@ _Item = TypeVar("_Item")
 
 def _groups(items: Iterator[_Item], size: Tensor, drop_remainder: Tensor | bool) -> Iterator[list[_Item]]:
     count, smallest = positive(size, "batch size"), size.item() if drop_remainder else 1
-    take = getattr(items, "take", lambda count: list(itertools.islice(items, count)))  # the host's examples have one
-    while len(group := take(count)) >= smallest:
+    while True:
+        if isinstance(items, DatasetIterator):
+            items.expect(count)
+        if len(group := list(itertools.islice(items, count))) < smallest:
+            return
         yield group
+
+
+def _whole_batches(count: float, size: Tensor, *_: Any) -> float:
+    return count * max(size.item(), 1)
 
 
 def _stack(parts: Sequence[Tensor]) -> Tensor:
@@ -30,7 +38,7 @@ def _stack(parts: Sequence[Tensor]) -> Tensor:
     return np.stack(parts)
 
 
-@dataset_op("BatchDatasetV2", "BatchDataset")
+@dataset_op("BatchDatasetV2", "BatchDataset", demand=_whole_batches)
 def batch(source: Dataset, size: Tensor, drop_remainder: Tensor | bool = False) -> Elements:
     if source.open_examples is not None:
         with contextlib.closing(source.open_examples()) as examples:
@@ -67,7 +75,7 @@ def _pad_and_stack(parts: Sequence[Tensor], wanted: Tensor, value: Tensor) -> Te
     return result
 
 
-@dataset_op("PaddedBatchDatasetV2")
+@dataset_op("PaddedBatchDatasetV2", demand=_whole_batches)
 def padded_batch(source: Dataset, size: Tensor, *inputs: Tensor) -> Elements:
     width = len(inputs) // 2
     shapes, values, drop_remainder = inputs[:width], inputs[width:-1], inputs[-1]

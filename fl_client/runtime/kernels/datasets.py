@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import itertools
+import math
 from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, ParamSpec, TypeAlias
 
@@ -33,6 +34,14 @@ class Dataset(Handle):
     start: Callable[[], Elements]
     open_examples: Callable[[], DatasetIterator] | None = None
     """For the host's examples: a way to read them as plain bytes, without an array for each."""
+    with_demand: "Callable[[float], Dataset] | None" = None
+
+    def sure_to_give(self, count: float) -> "Dataset":
+        """The same dataset, for a reader that will take `count` elements from each pass, or all if there are fewer.
+
+        An isolated run can then fetch many examples at a time, and still none that it would not have read.
+        """
+        return self.with_demand(count) if self.with_demand else self
 
     def open(self) -> contextlib.closing[Elements]:
         """A pass over the elements. Leaving the block closes everything upstream."""
@@ -40,18 +49,31 @@ class Dataset(Handle):
 
 
 def dataset_op(
-    *names: str, takes: Sequence[str] = ()
+    *names: str, takes: Sequence[str] = (), demand: Callable[..., float] | None = None
 ) -> Callable[[Callable[_Arguments, Elements]], Callable[_Arguments, Dataset]]:
-    """Registers a generator function as the op that makes a dataset of it."""
+    """Registers a generator function as the op that makes a dataset of it.
+
+    `demand` tells, from a count and the other inputs, how many elements of the first input that many take at least.
+    """
 
     def register(generate: Callable[_Arguments, Elements]) -> Callable[_Arguments, Dataset]:
         @functools.wraps(generate)
         def make(*inputs: _Arguments.args, **attributes: _Arguments.kwargs) -> Dataset:
-            return Dataset(functools.partial(generate, *inputs, **attributes))
+            def with_demand(count: float) -> Dataset:
+                source: Any = inputs[0]
+                assert demand is not None
+                sure = (source.sure_to_give(demand(count, *inputs[1:])), *inputs[1:])
+                return Dataset(functools.partial(generate, *sure, **attributes))
+
+            return Dataset(functools.partial(generate, *inputs, **attributes), with_demand=demand and with_demand)
 
         return acts(*names, takes=takes)(make)
 
     return register
+
+
+def as_many(count: float, *_: Any) -> float:
+    return count
 
 
 def positive(count: Tensor, what: str) -> int:
@@ -78,14 +100,22 @@ def rows_of(element: Element, run: RunContext) -> Elements:
 
 @acts("ExternalDataset")
 def external_dataset(token: Tensor, selector: Tensor) -> Dataset:
-    open_examples = functools.partial(providers.resolve(token.item()).open, parse_selector(selector.item()))
+    provider, parsed = providers.resolve(token.item()), parse_selector(selector.item())
 
-    def start() -> Elements:
-        with contextlib.closing(open_examples()) as examples:
-            for example in examples:
-                yield (string_scalar(example),)
+    def with_demand(count: float) -> Dataset:
+        def open_examples() -> DatasetIterator:
+            examples = provider.open(parsed)
+            examples.expect(count)
+            return examples
 
-    return Dataset(start, open_examples)
+        def start() -> Elements:
+            with contextlib.closing(open_examples()) as examples:
+                for example in examples:
+                    yield (string_scalar(example),)
+
+        return Dataset(start, open_examples)
+
+    return attrs.evolve(with_demand(0), with_demand=with_demand)
 
 
 @dataset_op("TensorDataset")
@@ -119,7 +149,7 @@ def unused_resource() -> Handle:
     return Handle()
 
 
-@dataset_op("MapDataset", takes=["f"])
+@dataset_op("MapDataset", takes=["f"], demand=as_many)
 def map_(source: Dataset, *captured: Any, f: Function) -> Elements:
     with source.open() as elements:
         for element in elements:
@@ -131,7 +161,7 @@ def parallel_map(source: Dataset, *captured_and_parallelism: Any, f: Function) -
     return map_(source, *captured_and_parallelism[:-1], f=f)
 
 
-@dataset_op("FilterDataset", takes=["predicate"])
+@dataset_op("FilterDataset", takes=["predicate"], demand=as_many)
 def filter_(source: Dataset, *captured: Any, predicate: Function) -> Elements:
     with source.open() as elements:
         yield from (element for element in elements if is_true(*predicate(*element, *captured)))
@@ -191,7 +221,7 @@ def scan(source: Dataset, *inputs: Any, f: Function, Tstate: tuple[DType, ...]) 
             yield results[len(state) :]
 
 
-@dataset_op("TakeDataset")
+@dataset_op("TakeDataset", demand=lambda count, most: count if most.item() < 0 else min(count, most.item()))
 def take(source: Dataset, count: Tensor) -> Elements:
     with source.open() as elements:
         yield from itertools.islice(elements, _limit(count))
@@ -210,7 +240,7 @@ def shard(source: Dataset, shards: Tensor, index: Tensor) -> Elements:
         yield from itertools.islice(elements, index.item(), None, positive(shards, "number of shards"))
 
 
-@dataset_op("RepeatDataset", takes=["run"])
+@dataset_op("RepeatDataset", takes=["run"], demand=lambda count, _: count if count == math.inf else 0)
 def repeat(source: Dataset, count: Tensor, *, run: RunContext) -> Elements:
     for _ in itertools.islice(itertools.count(), _limit(count)):
         run.check_stop()
@@ -264,7 +294,7 @@ def shuffle(
     master = Philox.from_op_seeds(seed.item(), seed2.item())
     epoch_seeds = iter(attrs.evolve(master))
 
-    def start() -> Elements:
+    def start(source: Dataset) -> Elements:
         if reshuffle_each_iteration:
             words = iter(Philox.from_op_seeds(next(epoch_seeds), next(epoch_seeds)))
         else:
@@ -277,7 +307,10 @@ def shuffle(
                 yield buffer.popleft()
                 buffer.extend(itertools.islice(elements, 1))
 
-    return Dataset(start)
+    def with_demand(count: float) -> Dataset:
+        return Dataset(functools.partial(start, source.sure_to_give(count)))
+
+    return Dataset(functools.partial(start, source), with_demand=with_demand)
 
 
 def _as_datasets(window: Iterable[Element]) -> Element:

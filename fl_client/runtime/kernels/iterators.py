@@ -1,6 +1,7 @@
 """The ways in which a graph consumes a dataset."""
 
 import itertools
+import math
 from collections.abc import Hashable
 from typing import Any
 
@@ -36,7 +37,7 @@ def reduce(
     source: Dataset, *inputs: Any, f: Function, Tstate: tuple[DType, ...], donated: frozenset[int], run: RunContext
 ) -> tuple[Any, ...]:
     state, captured = exclusive_copies(inputs[: len(Tstate)], donated), inputs[len(Tstate) :]
-    with source.open() as elements:
+    with source.sure_to_give(math.inf).open() as elements:
         for element in elements:
             run.check_stop()
             state = f(*state, *element, *captured)
