@@ -37,7 +37,6 @@ from fl_client.stores.sources import as_factories
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("source", nargs="+", metavar="SOURCE", help="a file, folder, glob or -, as for run-plan's --examples")
-    options.allow_stdin_with_options(parser)
     add("--output", type=Path, required=True, metavar="FILE", help="the file to write; gzipped if it ends in .gz")
     add("--plan", type=Path, metavar="PLAN", help="type the examples as this plan parses them")
     add("--collection", metavar="URI", help="the collection to write, if the plan or the source has several")

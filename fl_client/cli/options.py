@@ -3,7 +3,6 @@
 import argparse
 import json
 import math
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -67,7 +66,6 @@ def add_examples(parser: Flags, *, what: str, flag: str = "--examples", required
             raise InvalidArgumentError("cannot be -, which is standard input. Give a file.")
         return uri, source
 
-    allow_stdin_with_options(parser)
     kinds = "a file, folder or glob, or - for standard input" if takes_stdin else "a file, folder or glob"
     parser.add_argument(
         flag,
@@ -77,11 +75,6 @@ def add_examples(parser: Flags, *, what: str, flag: str = "--examples", required
         metavar="[URI=]SOURCE",
         help=f"{what}: {kinds}, for one collection or, without a URI, for all others; repeatable",
     )
-
-
-def allow_stdin_with_options(parser: Flags) -> None:
-    """argparse takes `-?bad_rows=skip` for a flag, as it does every word with a dash that is no negative number."""
-    parser._negative_number_matcher = re.compile(rf"-\?|{parser._negative_number_matcher.pattern}")
 
 
 def add_computation(group: Flags) -> None:

@@ -4,6 +4,7 @@ import argparse
 import difflib
 import importlib
 import os
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
@@ -78,6 +79,8 @@ def build(names: Iterable[str]) -> tuple[argparse.ArgumentParser, dict[str, argp
             formatter_class=layout.Formatter,
             allow_abbrev=False,
         )
+        # argparse takes `-?bad_rows=skip` for a flag, as it does every word with a dash that is no negative number.
+        command._negative_number_matcher = re.compile(rf"-\?|{command._negative_number_matcher.pattern}")
         module.add_arguments(command)
         command.add_argument("--json", action="store_true", help="print the result as JSON on stdout")
         layout.shorten_usage(command)

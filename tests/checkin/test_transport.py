@@ -120,8 +120,8 @@ def test_text_in_a_path_stays_text():
         ({"api_key": "two words"}, "one word"),
         ({"ca_file": "absent.pem"}, "no such file"),
         ({"ca_file": __file__}, "holds no certificate"),
-        ({"connections": 0}, "connections must"),
-        ({"threads": 0}, "threads must"),
+        ({"connections": 0}, "`connections=` must"),
+        ({"threads": 0}, "`threads=` must"),
         ({"state_dir": None}, "state_dir"),
     ],
 )
