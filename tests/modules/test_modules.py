@@ -136,7 +136,7 @@ def test_the_commands_need_no_tensorflow(script, tmp_path):
         ("absent.py:make", "x.npy", "no file"),
         ("model.py:other", "x.npy", "has no other"),
         ("model.py:make", "pickled.npy", "Cannot read a sample"),
-        ("model.keras", "x.npy", "Leave `sample_input=`"),
+        ("model.keras", "x.npy", "Leave --sample-input"),
     ],
 )
 def test_files_that_are_refused(model, sample, problem, script, monkeypatch, capsys):
