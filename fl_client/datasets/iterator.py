@@ -39,7 +39,7 @@ class RemoteExamples(abc.ABC):
 
     @abc.abstractmethod
     def expect(self, count: float) -> None:
-        """Allows it to fetch the next `count` examples before they are asked for."""
+        """Says that the next `count` examples will be read, or all that are left. So they may be fetched early."""
 
 
 class DatasetIterator:
@@ -64,6 +64,7 @@ class DatasetIterator:
         self.example_count = 0
         self.example_bytes = 0
         self._source = source
+        self.remote = source if isinstance(source, RemoteExamples) else None
         self._examples = context.run(iter, source)
         self._reads = timed(map(context.run, itertools.repeat(next), itertools.repeat(self._examples)), collection_uri)
         self._limits = limits
@@ -100,11 +101,6 @@ class DatasetIterator:
             self.example_count += 1
             self.example_bytes += len(example)
             return example
-
-    def expect(self, count: float) -> None:
-        """Says that the next `count` examples will be read, or all that are left."""
-        if isinstance(self._source, RemoteExamples):
-            self._source.expect(count)
 
     def is_being_read(self) -> bool:
         """Whether another thread is in the middle of a read."""

@@ -23,7 +23,7 @@ class StopSignal(threading.Event):
 
     def __init__(self) -> None:
         super().__init__()
-        self.is_paused = False
+        self.is_paused = self._is_stopped = False
         self._may_go_on = threading.Event()
 
     def pause(self) -> None:
@@ -35,13 +35,14 @@ class StopSignal(threading.Event):
         self._may_go_on.set()
 
     def set(self) -> None:
+        self._is_stopped = True
         super().set()
         self.resume()
 
     def is_set(self) -> bool:
         if self.is_paused:
             self._may_go_on.wait()
-        return super().is_set()
+        return self._is_stopped
 
 
 class Interruption:

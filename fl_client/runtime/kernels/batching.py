@@ -20,9 +20,10 @@ _Item = TypeVar("_Item")
 
 def _groups(items: Iterator[_Item], size: Tensor, drop_remainder: Tensor | bool) -> Iterator[list[_Item]]:
     count, smallest = positive(size, "batch size"), size.item() if drop_remainder else 1
+    remote = items.remote if isinstance(items, DatasetIterator) else None
     while True:
-        if isinstance(items, DatasetIterator):
-            items.expect(count)
+        if remote:
+            remote.expect(count)
         if len(group := list(itertools.islice(items, count))) < smallest:
             return
         yield group

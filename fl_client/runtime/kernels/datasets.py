@@ -105,7 +105,8 @@ def external_dataset(token: Tensor, selector: Tensor) -> Dataset:
     def with_demand(count: float) -> Dataset:
         def open_examples() -> DatasetIterator:
             examples = provider.open(parsed)
-            examples.expect(count)
+            if examples.remote:
+                examples.remote.expect(count)
             return examples
 
         def start() -> Elements:
