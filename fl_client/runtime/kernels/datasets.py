@@ -62,7 +62,7 @@ def dataset_op(
             def with_demand(count: float) -> Dataset:
                 source: Any = inputs[0]
                 assert demand is not None
-                sure = (source.sure_to_give(demand(count, *inputs[1:])), *inputs[1:])
+                sure: Any = (source.sure_to_give(demand(count, *inputs[1:])), *inputs[1:])
                 return Dataset(functools.partial(generate, *sure, **attributes))
 
             return Dataset(functools.partial(generate, *inputs, **attributes), with_demand=demand and with_demand)
