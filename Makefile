@@ -22,7 +22,7 @@ TEST_TOOLS := hypothesis pytest pytest-xdist
 PYTEST := -m pytest --quiet --numprocesses=auto --maxprocesses=4 --dist=worksteal
 # Skips what needs a package that the environment lacks, and lists only failures.
 PARTIAL := -p tests.partial_install -rfE
-NEED_HEAVY_EXTRAS := tests/authoring tests/flower tests/modules tests/release tests/torch_ops tests/test_compatibility.py tests/test_docs.py
+NEED_HEAVY_EXTRAS := tests/authoring tests/flower tests/modules tests/release tests/torch_ops tests/test_compatibility.py tests/test_docs.py tests/test_vocabulary.py
 NEED_LIGHT_EXTRAS := tests/checkin tests/secagg tests/serving
 # Every C kernel against its NumPy twin, and whole plans.
 ARM_TESTS := tests/runtime tests/test_plan_kinds.py tests/test_run_plan.py tests/test_thread_limit.py
