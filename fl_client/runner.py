@@ -257,7 +257,7 @@ class _Run:
 
     def _run_graph(self, plan: Plan, checkpoint: Checkpoint, inputs: routers.LocalInputs) -> list[Tensor]:
         options, provider, workspace = self._options, self._provider, self._workspace
-        if not options.isolate and options.limits.memory_bytes != Limits().memory_bytes:
+        if not options.isolate and options.limits.memory_bytes < Limits().memory_bytes:
             _log.warning("The limit memory_bytes has no effect without `isolate=True`.")
         graph = ClientGraph.of(plan, options)
         self._engine, self._engine_name = graph.choice.engine, graph.choice.engine.name
