@@ -68,6 +68,7 @@ def test_its_systemd_unit_runs(release, inputs, enter, server):
 WIDENED = {
     "fl_client.Limits(*, plan_bytes=536870912)": "fl_client.Limits(*, plan_bytes=2147483648)",
     "fl_client.Limits(*, checkpoint_bytes=2147483648)": "fl_client.Limits(*, checkpoint_bytes=4294967296)",
+    "fl_client.simulate(*, state)": "fl_client.simulate(*, state=None)",
     "fl_client.build_plan(*, loss)": "fl_client.build_plan(*, loss=None)",
     "fl_client.build_plan(*, label='y')": "fl_client.build_plan(*, label=None)",  # which means y for a Keras model
 }

@@ -27,7 +27,7 @@ class Federation:
 
     def __init__(self, folder):
         self.folder, self.processes = folder, {}
-        page = (ROOT / "docs" / "flower.md").read_text().partition("\n## Flower\n")[2]
+        page = (ROOT / "docs" / "flower.md").read_text()
         for port in ("8000", "9094", "9095"):
             page = page.replace(port, str(free_port()))
         (_, connection), (_, script) = blocks(page, "toml", "sh")
