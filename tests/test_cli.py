@@ -286,3 +286,25 @@ def test_a_usage_error_is_json_too(capsys, words):
     assert output.code == 2
     assert output.json["outcome"] == "INVALID_ARGUMENT"
     assert output.json["message"] in output.err
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "run-plan plan.pb --examples data/rows.tfrecord --output data/rows.tfrecord",
+        "run-plan plan.pb --examples data --output data/rows.tfrecord",
+        "run-plan plan.pb --examples data --output plan.pb",
+        "convert data --output data/rows.tfrecord",
+        "convert data --plan plan.pb --output plan.pb",
+        "predict plan.pb --examples data/*.tfrecord --format csv --output data/rows.tfrecord",
+    ],
+)
+def test_an_output_never_replaces_the_examples_or_the_plan(command, tmp_path, words):
+    (tmp_path / "data").mkdir()
+    copies = {"plan.pb": "plan.pb", "checkpoint.ckp": "checkpoint.ckp", "data/rows.tfrecord": "examples.tfrecord"}
+    for copy, name in copies.items():
+        written(tmp_path / copy, (DIGITS / name).read_bytes())
+    output = command(*words.split())
+    assert output.code == 3
+    assert "is one of the inputs, and would be lost" in output.err
+    assert all((tmp_path / copy).read_bytes() == (DIGITS / name).read_bytes() for copy, name in copies.items())

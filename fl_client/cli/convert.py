@@ -12,7 +12,6 @@ examples:
 
 import argparse
 import contextlib
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -29,7 +28,7 @@ from fl_client.plan.loading import load_plan
 from fl_client.proto.plan_pb2 import ExampleSelector
 from fl_client.stores.formats.stream import STDIN
 from fl_client.stores.formats.tfrecord import write_records
-from fl_client.stores.locations import matches, split_source
+from fl_client.stores.locations import refuse_overwriting
 from fl_client.stores.needs import Needs
 from fl_client.stores.sources import as_factories
 
@@ -63,9 +62,7 @@ def _convert(
     if str(output) == STDIN:
         raise InvalidArgumentError("--output cannot be -, since a failure must leave no part of it. Name a file.")
     publishing.check_destination(output, is_directory=False)
-    inputs = (path for source in sources for path in matches(split_source(source)[0]))
-    if output.exists() and any(path.exists() and os.path.samefile(path, output) for path in inputs):  # noqa: PTH121
-        raise InvalidArgumentError(f"{output} is one of the sources, and would be lost. Choose another output.")
+    refuse_overwriting(output, [plan, *sources])
     needs = Needs(limits=limits)
     if plan is not None:
         needs = needs_of(load_plan(plan, limits=limits), RunOptions(limits=limits))

@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace) -> int:
     publishing.check_destination(output, is_directory=False)
     plan, beside = files_of(arguments.plan)
     checkpoint = arguments.checkpoint or beside
-    _refuse_overwriting(output, [plan, checkpoint, *(source for _, source in arguments.examples)])
+    locations.refuse_overwriting(output, [plan, checkpoint, *(source for _, source in arguments.examples)])
     limits = options.limits_of(arguments)
     settings = RunOptions(
         threads=arguments.threads, isolate=arguments.isolate, limits=limits, timeout=arguments.timeout
@@ -107,17 +107,6 @@ def _format(arguments: argparse.Namespace) -> str:
     raise InvalidArgumentError(
         f"Cannot tell the format of {arguments.output}. Name it .csv or .jsonl, or give --format."
     )
-
-
-def _refuse_overwriting(output: Path | None, inputs: list[Path | str]) -> None:
-    if output is None or not output.is_file():
-        return
-    for source in inputs:
-        if any(
-            path.exists() and output.samefile(path)
-            for path in locations.matches(locations.split_source(str(source))[0])
-        ):
-            raise InvalidArgumentError(f"{output} is one of the inputs, and would be lost. Choose another output.")
 
 
 @contextlib.contextmanager

@@ -81,6 +81,9 @@ def run(arguments: argparse.Namespace) -> int:
         with contextlib.suppress(InvalidArgumentError):  # run_plan reports a bad plan, and records it
             plan = load_plan(plan, limits=limits)
             _fill_in_defaults(arguments, plan)
+        # Not the checkpoint: where a plan saves what it restores, a caller may well replace it.
+        sources = [source for _, source in (arguments.examples or [])]
+        locations.refuse_overwriting(arguments.output, [arguments.plan, *sources])
         with progress.shown("Running", unit="examples", quiet=arguments.json) as line:
             result = run_plan(
                 plan,

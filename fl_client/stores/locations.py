@@ -1,5 +1,6 @@
 """From a path, a folder or a glob to the files that it stands for."""
 
+import contextlib
 import glob
 import os
 import re
@@ -60,6 +61,17 @@ def files_at(location: str) -> list[tuple[Path, Format]]:
                 "Choose the files with a narrower glob."
             )
     return formats
+
+
+def refuse_overwriting(output: Path | None, inputs: Iterable[Path | str | None]) -> None:
+    """Each input is a path or a source, which may be a folder or a glob."""
+    if output is None or not output.is_file():
+        return
+    for source in filter(None, inputs):
+        with contextlib.suppress(OSError):  # it is for the reader to report
+            files = _files_in(matches(split_source(str(source))[0]), _NOT_DATA)
+            if any(path.exists() and output.samefile(path) for path in files):
+                raise InvalidArgumentError(f"{output} is one of the inputs, and would be lost. Choose another output.")
 
 
 def _files_in(paths: Iterable[Path], ignored: re.Pattern[str]) -> set[Path]:
