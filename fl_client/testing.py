@@ -18,7 +18,7 @@ def simulate_rounds(
 
     It keeps no files unless it is given `output`. The other options are those of `fl_client.simulate`.
     """
-    defaults: dict[str, Any] = {"state": Path(folder) / "server_state.ckp", "clients_per_round": clients, "workers": 1}
+    defaults: dict[str, Any] = {"clients_per_round": clients, "workers": 1}
     return simulate(
         Path(folder) / "server_plan.pb", examples=examples, rounds=rounds, clients=clients, **defaults | options
     )

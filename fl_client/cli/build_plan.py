@@ -36,11 +36,11 @@ _OPTIONAL = (
 )
 _DEFAULTS = {name: (build_plan.__kwdefaults__ or {})[name] for name in _OPTIONAL}
 _amount, _count = options.number(float, at_least=0), options.number(int, at_least=1)
-MODEL_HELP = "a .keras file; FILE.py:FUNCTION, which is run to make a PyTorch module; hf://NAME, or such a folder"
+_MODEL_HELP = "a .keras file; FILE.py:FUNCTION, which is run to make a PyTorch module; hf://NAME, or such a folder"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    parser.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
     groups = Groups(parser)
 
     add = groups.files.add_argument

@@ -15,7 +15,7 @@ from fl_client.common import validators
 from fl_client.common.errors import FlClientError, InvalidArgumentError, KernelError
 from fl_client.common.mapping import MIN_MAPPED_BYTES, Bytes, Reader, map_file
 
-DEEPEST_CALL_DEPTH = 64
+_DEEPEST_CALL_DEPTH = 64
 """Each level takes a dozen Python frames."""
 _CHUNK = 1 << 20
 
@@ -39,7 +39,7 @@ class Limits:
     """The update, or all the files that the plan has written."""
     memory_bytes: int = _limit(4 << 30)
     """What an isolated computation may take on top of its libraries."""
-    call_depth: int = _limit(32, DEEPEST_CALL_DEPTH)
+    call_depth: int = _limit(32, _DEEPEST_CALL_DEPTH)
     """How deep the plan's functions may nest. They may never recurse."""
 
     def exceeded(self, name: str) -> str:
