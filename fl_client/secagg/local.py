@@ -28,7 +28,6 @@ def run_cohort(
     inputs: Sequence[Mapping[str, Tensor]],
     *,
     threshold: int,
-    min_survivors: int = 0,
     drops: Mapping[int, Step] = MappingProxyType({}),
 ) -> CohortResult:
     """Runs the protocol between a server and one client for each input.
@@ -36,10 +35,8 @@ def run_cohort(
     `drops` gives, for some clients, the first step that they do not answer. One that drops out at UNMASK is still in
     the sum. Raises CohortFailedError if too few are left, and SecAggError if an input does not fit `specs`.
     """
-    server = SecAggServer(specs, clients=len(inputs), threshold=threshold, min_survivors=min_survivors)
-    clients = [
-        SecAggClient(specs, max_neighbors=len(inputs), threshold=threshold, min_cohort=min_survivors) for _ in inputs
-    ]
+    server = SecAggServer(specs, clients=len(inputs), threshold=threshold)
+    clients = [SecAggClient(specs, max_neighbors=len(inputs), threshold=threshold) for _ in inputs]
     requests: dict[int, Message] = {}
     while server.step is not Step.DONE:
         for index in sorted(server.awaited):

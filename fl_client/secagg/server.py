@@ -20,21 +20,16 @@ class SecAggServer:
     """One cohort, in which every client is every other's neighbour. Clients are numbered from 0.
 
     For each of the four steps, pass the clients' messages to `receive`, and call `close_step` when none is `awaited` or
-    time is up. The cohort gives a sum if at least `threshold` clients stay to the end, and at least `min_survivors`
-    inputs are in it. Calls from several threads need a lock.
+    time is up. The cohort gives a sum if at least `threshold` clients stay to the end. Calls from several threads
+    need a lock.
     """
 
-    def __init__(
-        self, specs: Mapping[str, VectorSpec], *, clients: int, threshold: int, min_survivors: int = 0
-    ) -> None:
+    def __init__(self, specs: Mapping[str, VectorSpec], *, clients: int, threshold: int) -> None:
         if not 2 <= threshold <= clients:
             raise SecAggError(f"the threshold must be from 2 to the cohort's {clients} clients, not {threshold}")
-        if min_survivors > clients:
-            raise SecAggError(f"a cohort of {clients} clients cannot have {min_survivors} survivors")
         self._specs = dict(specs)
         self._clients = clients
         self._threshold = threshold
-        self._min_survivors = min_survivors
 
         self._step = Step.ADVERTISE_KEYS
         self._alive = set(range(clients))
@@ -165,7 +160,7 @@ class SecAggServer:
         self._revealed_shares[client] = shares
 
     def _request_shares(self) -> dict[int, Message]:
-        self._check_enough(inputs=len(self._alive))
+        self._check_enough()
         self._public_keys = {client: self._public_keys[client] for client in self._alive}
         pairs = [self._public_keys.get(client, pb.PairOfPublicKeys()) for client in range(self._clients)]
         self._session_id = keys.session_id(pairs)
@@ -175,7 +170,7 @@ class SecAggServer:
         }
 
     def _request_inputs(self) -> dict[int, Message]:
-        self._check_enough(inputs=len(self._alive))
+        self._check_enough()
         self._sharers = sorted(self._alive)
         nothing = [b""] * self._clients
         sent = [self._encrypted_shares[sender] if sender in self._alive else nothing for sender in range(self._clients)]
@@ -186,15 +181,13 @@ class SecAggServer:
         }
 
     def _request_unmasking(self) -> dict[int, Message]:
-        self._check_enough(inputs=len(self._included))
+        self._check_enough()
         dead = [client + 1 for client in self._sharers if client not in self._included]
         return {client: pb.UnmaskingRequest(dead_3_client_ids=dead) for client in sorted(self._alive)}
 
-    def _check_enough(self, *, inputs: int) -> None:
+    def _check_enough(self) -> None:
         if len(self._alive) < self._threshold:
             raise SecAggError(f"{len(self._alive)} clients are left, fewer than the threshold of {self._threshold}")
-        if inputs < self._min_survivors:
-            raise SecAggError(f"the sum would have {inputs} inputs, fewer than the minimum of {self._min_survivors}")
 
     def _unmask(self) -> dict[int, Message]:
         secrets = shamir.reconstruct(self._revealed_shares, threshold=self._threshold, secret_size=keys.SECRET_SIZE)

@@ -36,11 +36,11 @@ def as_lists(sums):
 
 
 class Cohort:
-    def __init__(self, size=6, threshold=3, *, specs=SPECS, drops=None, min_survivors=0, **client_options):
+    def __init__(self, size=6, threshold=3, *, specs=SPECS, drops=None, **client_options):
         self.specs = specs
         self.drops = drops or {}
         self.inputs = random_inputs(specs, size)
-        self.server = SecAggServer(specs, clients=size, threshold=threshold, min_survivors=min_survivors)
+        self.server = SecAggServer(specs, clients=size, threshold=threshold)
         self.clients = [
             SecAggClient(specs, max_neighbors=size, threshold=threshold, **client_options) for _ in range(size)
         ]

@@ -46,17 +46,6 @@ def test_below_the_threshold_the_cohort_fails(step):
         run_cohort(SPECS, random_inputs(SPECS, 4), threshold=3, drops={0: step, 2: step})
 
 
-@pytest.mark.parametrize("step", STEPS[:3])
-def test_with_too_few_inputs_the_cohort_fails(step):
-    with pytest.raises(CohortFailedError, match=f"{step.name}.*minimum of 4"):
-        run_cohort(SPECS, random_inputs(SPECS, 4), threshold=2, min_survivors=4, drops={1: step})
-
-
-def test_a_dropout_after_the_upload_counts_towards_the_minimum():
-    result = run_cohort(SPECS, random_inputs(SPECS, 4), threshold=2, min_survivors=4, drops={1: Step.UNMASK})
-    assert result.included == {0, 1, 2, 3}
-
-
 @pytest.mark.parametrize("modulus", [1 << 32, 1 << 21, 3 << 8, 3 << 60])
 def test_a_single_upload_looks_uniform(modulus):
     spec = VectorSpec(1 << 15, modulus)

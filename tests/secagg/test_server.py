@@ -51,13 +51,10 @@ MALFORMED = {
 }
 
 
-@pytest.mark.parametrize(
-    "options",
-    [{"threshold": 1}, {"threshold": 4}, {"threshold": 2, "min_survivors": 4}],
-)
-def test_hopeless_settings_are_refused(options):
+@pytest.mark.parametrize("threshold", [1, 4])
+def test_a_hopeless_threshold_is_refused(threshold):
     with pytest.raises(SecAggError, match="3 clients"):
-        SecAggServer(SPECS, clients=3, **options)
+        SecAggServer(SPECS, clients=3, threshold=threshold)
 
 
 @pytest.mark.parametrize(("step", "damage"), [(step, damage) for step in STEPS for damage in MALFORMED[step]])
