@@ -17,10 +17,11 @@ from fl_client.authoring.made_up import INTEGER_CHOICES, made_up_examples
 from fl_client.authoring.recipe import Recipe
 from fl_client.common.errors import FlClientError, InvalidArgumentError
 from fl_client.common.tensors import Tensor
+from fl_client.datasets.iterator import iterating
 from fl_client.engines.client_graph import ClientGraph, needs_of
 from fl_client.engines.options import RunOptions
 from fl_client.plan.loading import load_plan
-from fl_client.plan.update_names import DELTA_PREFIX
+from fl_client.plan.update_names import DELTA_PREFIX, LOSS, METRICS_PREFIX
 from fl_client.proto.plan_pb2 import ExampleSelector
 from fl_client.result import Outcome, RunResult
 from fl_client.runtime.resolver import Support, survey
@@ -95,7 +96,7 @@ class Candidate:
 
     @functools.cached_property
     def graph(self) -> ClientGraph:
-        return ClientGraph.of(load_plan(self.content, limits=NO_LIMITS), _options())
+        return ClientGraph.of(load_plan(self.content, limits=NO_LIMITS), run_options())
 
     @functools.cached_property
     def supports(self) -> dict[str, Support]:
@@ -114,7 +115,7 @@ class Verdict(NamedTuple):
     """Why the two could not be compared."""
 
 
-def _options() -> RunOptions:
+def run_options() -> RunOptions:
     return RunOptions(engine="lite", limits=NO_LIMITS)
 
 
@@ -189,21 +190,20 @@ class Check:
         """Read once, since they may come from an iterator."""
         if not self._given:
             selector = ExampleSelector(collection_uri=self._recipe.collection)
-            factories = as_factories(self._recipe.check_examples, needs_of(plan.graph.plan, _options()))
+            factories = as_factories(self._recipe.check_examples, needs_of(plan.graph.plan, run_options()))
             if factory := next((each for each in factories if each.can_handle(selector)), None):
-                examples = factory.create_iterator(selector)
-                self._given += itertools.islice(examples, self._reference.example_count + max(_EXAMPLE_COUNTS))
-                getattr(examples, "close", lambda: None)()
+                with iterating(factory.create_iterator(selector)) as examples:
+                    self._given += itertools.islice(examples, self._reference.example_count + max(_EXAMPLE_COUNTS))
         return self._given
 
     def _run(self, plan: Candidate, trial: _Trial) -> RunResult:
-        return runner.run(plan.graph.plan, _options(), examples=trial.examples, checkpoint=self._checkpoint)
+        return runner.run(plan.graph.plan, run_options(), examples=trial.examples, checkpoint=self._checkpoint)
 
     def _expected(self, trial: _Trial, nudge: Nudge | None) -> dict[str, Tensor]:
         if (key := (trial, nudge)) not in self._rounds:
             result = self._reference.round(trial.examples, nudge, is_hasty=trial.is_hasty)
             deltas = [x for name, x in result.items() if name.startswith(DELTA_PREFIX)]
-            if not all(np.isfinite(x).all() for x in [*deltas, result["metrics/loss"]]):
+            if not all(np.isfinite(x).all() for x in [*deltas, result[LOSS]]):
                 raise Unusable(f"{self._reference.name} gets NaN or infinity.")
             self._rounds[key] = self._as_sent(result)
         return self._rounds[key]
@@ -241,7 +241,7 @@ class Check:
         if not wrong:
             return None
         name = wrong[0]
-        what = name.replace("metrics/", "its metric ")
+        what = name.replace(METRICS_PREFIX, "its metric ")
         if name.startswith(DELTA_PREFIX):
             what = f"its change in {self._reference.describe(name.removeprefix(DELTA_PREFIX))}"
         return (

@@ -11,8 +11,10 @@ from fl_client.authoring.graphs import ops
 from fl_client.authoring.graphs.graph import Symbol
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.tensors import Tensor, describe, dtype_number, shape_to_proto
+from fl_client.plan.state_names import DIGEST
 from fl_client.proto import plan_pb2
 
+MISMATCH_FIX = "Use the model that the plan was built from, and a server state of that plan."
 _PREFIX = "frozen/"
 _INT8_LIMIT = 127
 _MOST_BYTES = 2000 << 20
@@ -26,6 +28,12 @@ def digest(weights: Mapping[str, Tensor]) -> Tensor:
         hashed.update(f"{name} {describe(weight.dtype, weight.shape)}".encode())
         hashed.update(weight.tobytes())
     return np.frombuffer(hashed.digest(), "<i8", count=1).reshape(())
+
+
+def check_digest(state: Mapping[str, Tensor], weights: Mapping[str, Tensor]) -> None:
+    """Refuses a server's state that was trained on other frozen weights than these."""
+    if DIGEST in state and digest(weights) != state[DIGEST]:
+        raise InvalidArgumentError(f"The model's frozen weights are not those that the plan embeds. {MISMATCH_FIX}")
 
 
 @attrs.frozen

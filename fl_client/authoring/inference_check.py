@@ -7,12 +7,19 @@ from typing import NamedTuple
 import attrs
 import numpy as np
 
-from fl_client.authoring.checking import RANDOM_OPS, Candidate, Check, Reference, Unusable, distance, tolerance_of
-from fl_client.authoring.graphs.evaluation import NO_LIMITS
+from fl_client.authoring.checking import (
+    RANDOM_OPS,
+    Candidate,
+    Check,
+    Reference,
+    Unusable,
+    distance,
+    run_options,
+    tolerance_of,
+)
 from fl_client.authoring.recipe import Recipe
 from fl_client.common.errors import FlClientError
 from fl_client.common.tensors import STRING, Tensor
-from fl_client.engines.options import RunOptions
 from fl_client.prediction.graph import InferenceGraph
 from fl_client.prediction.model import Model
 from fl_client.runtime.resolver import Support
@@ -32,7 +39,7 @@ class InferenceVerdict(NamedTuple):
 def check_inference(
     plan: Candidate, weights: Mapping[str, Tensor], check: Check, reference: Reference, recipe: Recipe
 ) -> InferenceVerdict:
-    options = RunOptions(engine="lite", limits=NO_LIMITS)
+    options = run_options()
     try:
         graph = InferenceGraph.of(plan.graph.plan, options)
     except FlClientError as error:

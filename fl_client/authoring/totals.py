@@ -10,7 +10,7 @@ from fl_client.authoring.graphs import ops
 from fl_client.authoring.graphs.graph import Symbol
 from fl_client.authoring.quantization import TOTAL_LIMIT, all_below
 from fl_client.authoring.recipe import Recipe
-from fl_client.plan.update_names import TOTALS_PREFIX
+from fl_client.plan.update_names import METRICS_PREFIX, TOTALS_PREFIX
 
 _LEFT_OUT = f"{TOTALS_PREFIX}left_out"
 
@@ -31,7 +31,7 @@ def to_report(totals: Mapping[str, Symbol], front_end: FrontEnd, recipe: Recipe)
     """The metrics of one client's totals or of a round's, by their full names."""
     if recipe.withhold_metrics:
         return {}
-    metrics = {f"metrics/{name}": value for name, value in front_end.metrics(totals).items()}
+    metrics = {METRICS_PREFIX + name: value for name, value in front_end.metrics(totals).items()}
     if _LEFT_OUT in totals:
         metrics["server/left_out"] = ops.cast(totals[_LEFT_OUT], np.int64)
     return metrics

@@ -15,7 +15,7 @@ from fl_client.common import files, swapping
 from fl_client.common.errors import CheckpointError, InvalidArgumentError
 from fl_client.common.mapping import Bytes
 from fl_client.plan.loading import Plan
-from fl_client.plan.update_names import CLIENTS, SECURE_PREFIX, TOTALS_PREFIX, WEIGHT
+from fl_client.plan.update_names import CLIENTS, METRICS_PREFIX, SECURE_PREFIX, TOTALS_PREFIX, WEIGHT
 from fl_client.result import RunResult, view_of_update
 
 PLAN_NAME, CHECKPOINT_NAME = "plan.pb", "checkpoint.ckp"
@@ -85,4 +85,4 @@ def _is_an_evaluation(run: RunResult) -> bool:
     except CheckpointError:  # a plan may save a file of any kind
         return False
     names -= {WEIGHT, CLIENTS}
-    return bool(names) and all(name.startswith((TOTALS_PREFIX, "metrics/")) for name in names)
+    return bool(names) and all(name.startswith((TOTALS_PREFIX, METRICS_PREFIX)) for name in names)

@@ -55,9 +55,14 @@ def feeds_for(plan: Plan, workspace: Workspace, token: bytes, inputs: LocalInput
     }
     feeds = {name: string_scalar(bytes(path)) for name, path in paths.items()}
     feeds[spec.dataset_token_tensor_name] = string_scalar(token)
-    for name, proto in spec.constant_inputs.items():
-        feeds[name] = plan.embedded[name] if name in plan.embedded else tensor_from_proto(proto, limits)
+    feeds |= {name: constant_input(plan, name, limits) for name in spec.constant_inputs}
     return {name: tensor for name, tensor in feeds.items() if name}
+
+
+def constant_input(plan: Plan, name: str, limits: Limits) -> Tensor:
+    if name in plan.embedded:
+        return plan.embedded[name]
+    return tensor_from_proto(plan.phase.tensorflow_spec.constant_inputs[name], limits)
 
 
 def _local_paths(router: plan_pb2.LocalComputeIORouter, workspace: Workspace, inputs: LocalInputs) -> dict[str, Path]:

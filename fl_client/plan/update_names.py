@@ -1,7 +1,9 @@
 """What build-plan's plans call the parts of an update. The builder and the server both go by these names."""
 
 DELTA_PREFIX = "delta/"
+METRICS_PREFIX = "metrics/"
 TOTALS_PREFIX = "totals/"
+LOSS = METRICS_PREFIX + "loss"
 WEIGHT = "weight"
 
 SECURE_PREFIX = "update/"

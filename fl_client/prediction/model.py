@@ -13,12 +13,13 @@ import numpy as np
 
 from fl_client.common import mapping
 from fl_client.common.errors import ComputationError, ExampleIteratorError, FlClientError, InvalidArgumentError
-from fl_client.common.tensors import Tensor, describe, fits, strings, tensor_from_proto
+from fl_client.common.tensors import Tensor, describe, fits, strings
 from fl_client.datasets.features import FeatureSpec
 from fl_client.datasets.iterator import iterating
 from fl_client.engines.client_graph import needs_of
 from fl_client.engines.options import RunOptions
 from fl_client.plan.loading import Plan
+from fl_client.plan.routers import constant_input
 from fl_client.prediction import columns
 from fl_client.prediction.graph import InferenceGraph
 from fl_client.prediction.session import SharedSession
@@ -43,12 +44,7 @@ class Model:
         self._feeds = {
             feed: np.broadcast_to(weights[name], weights[name].shape) for feed, name in graph.spec.weight_feeds.items()
         }
-        constants = plan.phase.tensorflow_spec.constant_inputs
-        for name in graph.spec.constant_feeds:
-            is_cut_out = name in plan.embedded
-            self._feeds[name] = (
-                plan.embedded[name] if is_cut_out else tensor_from_proto(constants[name], options.limits)
-            )
+        self._feeds |= {name: constant_input(plan, name, options.limits) for name in graph.spec.constant_feeds}
         self._needs = Needs(collections=[graph.spec.collection_uri], features=graph.features, limits=options.limits)
         self._features = self._needs.features_of(graph.spec.collection_uri) or []
         self._names = {each.name for each in self._features}

@@ -14,7 +14,7 @@ from fl_client.plan.loading import Plan
 from fl_client.plan.model_spec import model_spec
 from fl_client.plan.routers import is_secure
 from fl_client.plan.state_names import CLIP_NORM
-from fl_client.plan.update_names import DELTA_PREFIX
+from fl_client.plan.update_names import DELTA_PREFIX, LOSS
 from fl_client.prediction.weights import Tensors, load_with_checkpoint, read_tensors
 from fl_client.result import Outcome, RunResult, view_of_update
 
@@ -84,7 +84,7 @@ def _deltas(update: Mapping[str, Tensor], weights: Mapping[str, Tensor]) -> dict
             raise InvalidArgumentError(
                 f"The update's change to {name!r} fits no weight of the checkpoint. Give the update of this plan's run."
             )
-    if not np.isfinite(update.get("metrics/loss", 0)).all():
+    if not np.isfinite(update.get(LOSS, 0)).all():
         raise InvalidArgumentError(f"Training diverged: its loss is NaN or infinite. {_DIVERGED}")
     # A plan sends zeros in place of changes that are not finite.
     if not any(delta.any() for delta in deltas.values()):

@@ -59,9 +59,11 @@ def date(seconds: float | None) -> str:
     return f"{moment.day} {moment:%b %Y, %H:%M %Z}"
 
 
-def listed(items: Sequence[str], most: int = _MOST_NAMED) -> str:
+def listed(items: Sequence[str]) -> str:
     """Such as "a, b, c and 7 more"."""
-    named = [*items[:most], f"{len(items) - most:,} more"] if len(items) > most + 1 else items
+    named = items
+    if len(items) > _MOST_NAMED + 1:
+        named = [*items[:_MOST_NAMED], f"{len(items) - _MOST_NAMED:,} more"]
     return f"{', '.join(named[:-1])} and {named[-1]}" if len(named) > 1 else "".join(named)
 
 

@@ -13,13 +13,10 @@ from fl_client.common.errors import KernelError
 from fl_client.common.tensors import FLOAT32, INT64, STRING, DType, Shape, Tensor, fits
 from fl_client.datasets.features import FeatureSpec
 from fl_client.datasets.provider import parse_selector
-from fl_client.runtime.ir import Graph, Node, Value
+from fl_client.runtime.ir import BRANCH_OPS, CALL_OPS, WHILE_OPS, Graph, Node, Value
 from fl_client.runtime.parsed_features import parsed_features
 
 _PASSES_THROUGH = ("Identity", "IdentityN", "StopGradient", "EnsureShape")
-_PLAIN_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
-_LOOPS = ("While", "StatelessWhile")
-_BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
 SAVE_OPS = {"Save": 2, "SaveSlices": 3, "SaveV2": 3, "AppendSlices": 3}  # and the position of the first tensor
 _TELLING = {
     *_PASSES_THROUGH,
@@ -134,8 +131,8 @@ class _Walker:
                 self.found.features.append(attrs.evolve(feature, collections=inputs[0].collections))
         returned: list[_Facts] = []
         for callee in node.callees():
-            results = self.walk(callee, _arguments(node, callee, inputs), always=always and node.op in _PLAIN_CALLS)
-            if node.op in _PLAIN_CALLS:
+            results = self.walk(callee, _arguments(node, callee, inputs), always=always and node.op in CALL_OPS)
+            if node.op in CALL_OPS:
                 return results
             returned += results
         return [_Facts(collections=_collections([*inputs, *returned]))] * len(node.outputs)
@@ -158,11 +155,11 @@ class _Walker:
 
 
 def _arguments(node: Node, callee: Graph, inputs: list[_Facts]) -> list[_Facts]:
-    if node.op in _PLAIN_CALLS:
+    if node.op in CALL_OPS:
         return inputs
-    if node.op in _BRANCHES:
+    if node.op in BRANCH_OPS:
         return [attrs.evolve(facts, restored=None) for facts in inputs[1:]]  # the branch may not be taken
-    if node.op in _LOOPS:
+    if node.op in WHILE_OPS:
         return list(map(_as_loop_state, inputs))
     # A dataset's function takes its state, then the element, then what it captured.
     state_end = 1 + len(node.attributes.get("Tstate", ()))

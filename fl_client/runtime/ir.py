@@ -12,6 +12,10 @@ import numpy as np
 
 from fl_client.common.tensors import DType, Shape
 
+CALL_OPS = ("PartitionedCall", "StatefulPartitionedCall")
+BRANCH_OPS = ("If", "StatelessIf", "Case", "StatelessCase")
+WHILE_OPS = ("While", "StatelessWhile")
+
 
 @attrs.frozen(eq=False)
 class Value:

@@ -7,16 +7,16 @@ import attrs
 import numpy as np
 
 from fl_client.common.tensors import Tensor
-from fl_client.runtime.ir import Graph, Node, Value
+from fl_client.runtime.ir import BRANCH_OPS, CALL_OPS, WHILE_OPS, Graph, Node, Value
 from fl_client.runtime.kernels import KERNELS
 from fl_client.runtime.kernels.registry import computes, elementwise
 
 _CHUNK_SIZE = 1 << 16
 _FIRST_ARGUMENT = {
-    **dict.fromkeys(["If", "StatelessIf", "Case", "StatelessCase"], 1),
-    **dict.fromkeys(["PartitionedCall", "StatefulPartitionedCall"], 0),
+    **dict.fromkeys(BRANCH_OPS, 1),
+    **dict.fromkeys(CALL_OPS, 0),
 }
-_LOOPS = {"While": ("body", 0), "StatelessWhile": ("body", 0), "ReduceDataset": ("f", 1)}
+_LOOPS = {**dict.fromkeys(WHILE_OPS, ("body", 0)), "ReduceDataset": ("f", 1)}
 """The attribute that holds each one's body, and the position of its state among the inputs."""
 
 

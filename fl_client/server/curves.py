@@ -8,6 +8,7 @@ from typing import Any
 
 import attrs
 
+from fl_client.plan.update_names import METRICS_PREFIX
 from fl_client.reports import charts, words
 from fl_client.reports.pages import Summary
 from fl_client.server.results import RoundResult
@@ -54,7 +55,7 @@ def metrics_of(rounds: Sequence[RoundResult]) -> list[Metric]:
 
 def _scores(evaluation: Mapping[str, Any]) -> Mapping[str, Any]:
     """A client plan from build-plan also gives the totals that its metrics are made of."""
-    return {name: value for name, value in evaluation.items() if name.startswith("metrics/")} or evaluation
+    return {name: value for name, value in evaluation.items() if name.startswith(METRICS_PREFIX)} or evaluation
 
 
 def summary(metrics: Sequence[Metric], last_round: int) -> Summary:

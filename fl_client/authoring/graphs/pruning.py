@@ -10,9 +10,8 @@ from fl_client.authoring.graphs.attributes import encode
 from fl_client.authoring.graphs.evaluation import NO_LIMITS
 from fl_client.common.tensors import tensor_from_proto
 from fl_client.proto.graph_pb2 import Attribute, FunctionDef, FunctionReference, GraphDef, NodeDef
+from fl_client.runtime.ir import CALL_OPS
 from fl_client.runtime.readers.node_list import Endpoint
-
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
 
 class Narrowed(NamedTuple):
@@ -152,7 +151,7 @@ class Pruner:
         """None for a node that is kept whole."""
         if node.op in _PARSERS:
             return _narrow_parser(node, used, nodes)
-        if node.op not in _CALLS:
+        if node.op not in CALL_OPS:
             return None
         results, inputs = sorted({each.position for each in used}), data_inputs(node)
         call = edited(node, inputs)
@@ -224,7 +223,7 @@ def _effects_at_hand(
         return reference.node in possible if reference.node in nodes else reference.node in used
 
     for node in (nodes[name] for name in order if name not in kept):
-        is_source = node.op in (*_PARSERS, *_CALLS, "Placeholder")
+        is_source = node.op in (*_PARSERS, *CALL_OPS, "Placeholder")
         if not is_source and all(is_at_hand(Endpoint.parse(each)) for each in data_inputs(node)):
             possible.add(node.name)
     found: dict[str, NodeDef] = {}

@@ -8,6 +8,7 @@ import numpy as np
 from attrs.validators import optional
 
 from fl_client.authoring.class_names import are_distinct, as_names
+from fl_client.authoring.front_end import NOTES_PREFIX
 from fl_client.common import validators
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.tensors import Tensor
@@ -51,7 +52,7 @@ class Settings:
     @classmethod
     def from_state(cls, state: Mapping[str, Tensor]) -> "Settings":
         try:
-            return cls(**json.loads(state[f"notes/{NOTE}"].tobytes()))
+            return cls(**json.loads(state[NOTES_PREFIX + NOTE].tobytes()))
         except (KeyError, ValueError, TypeError):
             raise InvalidArgumentError(
                 "The state is not the server state of a plan that was built from a pretrained model. "

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fl_client import checkpoints
-from fl_client.authoring import frozen
+from fl_client.authoring.frozen import MISMATCH_FIX, check_digest
 from fl_client.authoring.keras import litert
 from fl_client.authoring.keras.model import load, named_variables, stored_dtype, stored_value
 from fl_client.common import publishing
@@ -18,8 +18,6 @@ from fl_client.common.files import PathLike
 from fl_client.common.limits import Limits
 from fl_client.common.tensors import Tensor, describe
 from fl_client.plan.state_names import DIGEST, WEIGHT_PREFIX
-
-_FIX = "Use the model that the plan was built from, and a server state of that plan."
 
 
 def export(source: Any, state: PathLike | bytes, output: PathLike | None) -> Any:
@@ -41,16 +39,17 @@ def _trained_weights(model: Any, state: Mapping[str, Tensor]) -> list[tuple[Any,
     stored = {name: value for name, value in state.items() if name.startswith(WEIGHT_PREFIX)}
     missing = weights.keys() - stored.keys()
     if stored.keys() - weights.keys() or (missing and DIGEST not in state):
-        raise InvalidArgumentError(f"The state holds {len(stored)} weights, but the model has {len(weights)}. {_FIX}")
+        raise InvalidArgumentError(
+            f"The state holds {len(stored)} weights, but the model has {len(weights)}. {MISMATCH_FIX}"
+        )
     for name, value in stored.items():
         found = describe(value.dtype, value.shape)
         expected = describe(np.dtype(stored_dtype(weights[name])), tuple(weights[name].shape))
         if found != expected:
             raise InvalidArgumentError(
-                f"Tensor {name!r} is {found}, but weight {weights[name].path} is {expected}. {_FIX}"
+                f"Tensor {name!r} is {found}, but weight {weights[name].path} is {expected}. {MISMATCH_FIX}"
             )
-    if DIGEST in state and frozen.digest({name: stored_value(weights[name]) for name in missing}) != state[DIGEST]:
-        raise InvalidArgumentError(f"The model's frozen weights are not those that the plan embeds. {_FIX}")
+    check_digest(state, {name: stored_value(weights[name]) for name in missing})
     return [(weights[name], value) for name, value in stored.items()]
 
 

@@ -29,7 +29,7 @@ def preprocessed(examples: Any, recipe: Recipe) -> Any:
             )
     if recipe.defaults:
         raise InvalidArgumentError(
-            "preprocess does all the parsing, so defaults has no use. Give its features a default_value instead."
+            "`preprocess=` does all the parsing, so `defaults=` has no use. Give its features a default_value instead."
         )
     dataset = recipe.preprocess(examples)
     if isinstance(dataset, tf.data.Dataset):
@@ -38,7 +38,7 @@ def preprocessed(examples: Any, recipe: Recipe) -> Any:
         if parts in (2, 3) or (parts == 1 and recipe.loss is None):
             return dataset
     raise InvalidArgumentError(
-        "preprocess must return a tf.data.Dataset of (inputs, labels) or (inputs, labels, sample_weights) batches."
+        "`preprocess=` must return a tf.data.Dataset of (inputs, labels) or (inputs, labels, sample_weights) batches."
     )
 
 

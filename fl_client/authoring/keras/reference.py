@@ -18,7 +18,7 @@ from fl_client.authoring.local_data import batches_of_round
 from fl_client.authoring.recipe import Recipe
 from fl_client.common.tensors import Tensor
 from fl_client.plan.state_names import WEIGHT_PREFIX
-from fl_client.plan.update_names import DELTA_PREFIX
+from fl_client.plan.update_names import DELTA_PREFIX, METRICS_PREFIX
 
 _FEW_EXAMPLES = 3
 _WORDS_PER_LAYER = 4
@@ -54,7 +54,7 @@ class KerasReference:
             elements = _first_elements(batches_of_round(dataset, self._trainer.batches, self._recipe, 0, _shuffled))
             with self._borrowed_model(nudge) as start:
                 metrics = self._run(list(map(self._trainer.objective.unpack, elements)), eagerly=is_hasty)
-                return self._deltas(start) | {f"metrics/{name}": np.asarray(x) for name, x in metrics.items()}
+                return self._deltas(start) | {METRICS_PREFIX + name: np.asarray(x) for name, x in metrics.items()}
 
     def predictions(self, examples: Sequence[bytes], *, is_hasty: bool) -> dict[str, Tensor]:
         with self._explaining():

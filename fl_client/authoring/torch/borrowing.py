@@ -1,7 +1,7 @@
 """Uses a user's module, and leaves it as it was."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -21,12 +21,12 @@ def in_mode(module: Any, *, trains: bool) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def on_copies(module: Any, copy: Callable[[Any], Any] = lambda x: x.detach().clone()) -> Iterator[None]:
+def on_copies(module: Any) -> Iterator[None]:
     """Meanwhile, the module holds copies of its tensors, tied as they are. Its attributes and the RNG are restored."""
     tables = [table for part in module.modules() for table in (vars(part), part._parameters, part._buffers)]
     saved = [dict(table) for table in tables]
-    copies = {id(x): torch.nn.Parameter(copy(x), x.requires_grad) for x in module.parameters()}
-    copies |= {id(x): copy(x) for x in module.buffers()}
+    copies = {id(x): torch.nn.Parameter(x.detach().clone(), x.requires_grad) for x in module.parameters()}
+    copies |= {id(x): x.detach().clone() for x in module.buffers()}
     try:
         for table in tables:
             table.update({key: copies[id(x)] for key, x in table.items() if id(x) in copies})

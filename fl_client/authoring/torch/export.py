@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 
 from fl_client import checkpoints
-from fl_client.authoring import frozen
+from fl_client.authoring.frozen import MISMATCH_FIX, check_digest
 from fl_client.authoring.torch.source import load_module
 from fl_client.authoring.torch.tracing import state_of
 from fl_client.authoring.torch.trainer import stored_value
@@ -19,8 +19,6 @@ from fl_client.common.files import PathLike
 from fl_client.common.limits import Limits
 from fl_client.common.tensors import Tensor, describe
 from fl_client.plan.state_names import DIGEST, is_free_name
-
-_FIX = "Use the model that the plan was built from, and a server state of that plan."
 
 
 def export(model: Any, state: PathLike | bytes, output: PathLike | None) -> Any:
@@ -43,14 +41,13 @@ def trained_state_dict(module: Any, state: Mapping[str, Tensor]) -> dict[str, An
     stored = {key: value for key, value in state.items() if is_free_name(key)}
     missing = [key for key in own if key not in stored]
     if strangers := [key for key in stored if key not in own]:
-        raise InvalidArgumentError(f"The state holds {strangers[0]}, which the module lacks. {_FIX}")
+        raise InvalidArgumentError(f"The state holds {strangers[0]}, which the module lacks. {MISMATCH_FIX}")
     if missing and DIGEST not in state:
-        raise InvalidArgumentError(f"The state lacks the module's {missing[0]}. {_FIX}")
+        raise InvalidArgumentError(f"The state lacks the module's {missing[0]}. {MISMATCH_FIX}")
     for key, value in stored.items():
         found, expected = (describe(x.dtype, x.shape) for x in (value, stored_value(own[key])))
         if found != expected:
-            raise InvalidArgumentError(f"The state's {key} is {found}, but the module's is {expected}. {_FIX}")
-    if DIGEST in state and frozen.digest({x: stored_value(own[x]) for x in missing}) != state[DIGEST]:
-        raise InvalidArgumentError(f"The model's frozen weights are not those that the plan embeds. {_FIX}")
+            raise InvalidArgumentError(f"The state's {key} is {found}, but the module's is {expected}. {MISMATCH_FIX}")
+    check_digest(state, {x: stored_value(own[x]) for x in missing})
     values = {id(own[key]): torch.tensor(value) for key, value in stored.items()}
     return {key: values.get(id(x), x.detach()) for key, x in module.state_dict(keep_vars=True).items()}

@@ -40,8 +40,6 @@ def choose(recipe: Recipe, state: Mapping[str, Any]) -> Choice:
         raise InvalidArgumentError(
             "The module has no weight that requires a gradient. Unfreeze some, or use `kind='eval'`."
         )
-    if hooked := [key for key, x in weights.items() if x._backward_hooks or x._post_accumulate_grad_hooks]:
-        raise InvalidArgumentError(f"{hooked[0]} has a hook on its gradient, which a plan would not run. Remove it.")
     optimizer = _instance(recipe.optimizer, list(weights.values()))
     keys, groups = {id(x): key for key, x in state.items()}, []
     for group in optimizer.param_groups:

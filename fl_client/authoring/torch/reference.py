@@ -20,7 +20,7 @@ from fl_client.authoring.torch.borrowing import in_mode, on_copies, summary
 from fl_client.authoring.torch.tracing import same_draws, state_of
 from fl_client.authoring.torch.trainer import FIRST_SEED, NEXT_SEED, SEED, Trainer, stored_value
 from fl_client.common.tensors import INT32, Tensor
-from fl_client.plan.update_names import DELTA_PREFIX
+from fl_client.plan.update_names import DELTA_PREFIX, METRICS_PREFIX
 
 _LARGEST_FULL_BATCH = 32
 _FEW_EXAMPLES = 3
@@ -66,7 +66,7 @@ class TorchReference:
             for key, x in end.items()
             if key not in self._trainer.withheld and not np.array_equal(x, start[key])
         }
-        return deltas | {f"metrics/{name}": np.array(x, np.float32) for name, x in metrics.items()}
+        return deltas | {METRICS_PREFIX + name: np.array(x, np.float32) for name, x in metrics.items()}
 
     def predictions(self, examples: Sequence[bytes], *, is_hasty: bool) -> dict[str, Tensor]:
         task = self._trainer.task

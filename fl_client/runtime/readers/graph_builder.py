@@ -13,7 +13,7 @@ from fl_client.common.errors import ComputationError
 from fl_client.common.limits import Limits
 from fl_client.common.tensors import HANDLE, DType, Shape
 from fl_client.runtime.checks import is_declared_as
-from fl_client.runtime.ir import Graph, Node, Origin, Value, constant
+from fl_client.runtime.ir import CALL_OPS, WHILE_OPS, Graph, Node, Origin, Value, constant
 from fl_client.runtime.kernels.variables import REFERENCE_TWINS
 from fl_client.runtime.readers.conditionals import ALWAYS, Condition, ConditionalNodes, Conditions
 from fl_client.runtime.readers.node_list import BACK_EDGES, PLACEHOLDERS, Endpoint, Operation
@@ -109,12 +109,12 @@ class GraphBuilder:
         if op in REFERENCE_TWINS:
             return self._access(operation, sources, alive)
         inputs = [self._read(source, origin, alive) for source in sources]
-        if op in ("PartitionedCall", "StatefulPartitionedCall") and self._may_inline(attributes["f"]):
+        if op in CALL_OPS and self._may_inline(attributes["f"]):
             return self._inline(operation, inputs, alive)
         self._nodes.add(node := _node(operation, inputs), alive)
         if op == "RestoreV2":
             self._restored.update(node.outputs)
-        if op in ("While", "StatelessWhile"):  # what a loop only passes along stays the same value
+        if op in WHILE_OPS:  # what a loop only passes along stays the same value
             body = attributes["body"]
             steps = zip(inputs, body.inputs, body.outputs, node.outputs, strict=True)
             return [initial if old is new else final for initial, old, new, final in steps]

@@ -12,12 +12,10 @@ from typing import Any
 import attrs
 
 from fl_client.common.tensors import DType
-from fl_client.runtime.ir import Graph, Node, Origin, Value, constant
+from fl_client.runtime.ir import BRANCH_OPS, WHILE_OPS, Graph, Node, Origin, Value, constant
 from fl_client.runtime.kernels.variables import ANONYMOUS_NAME, UPDATES
 
-_BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
-_WHILES = ("While", "StatelessWhile")
-_CONTROL_FLOW = (*_BRANCHES, *_WHILES, "ReduceDataset")
+_CONTROL_FLOW = (*BRANCH_OPS, *WHILE_OPS, "ReduceDataset")
 _READS = ("ReadVariableOp", "VarIsInitializedOp", "VariableShape", "ResourceGather", "ResourceGatherNd")
 _MAX_COPIES_OF_A_NODE = 64
 
@@ -83,7 +81,7 @@ class _Uses:
             return position == 0
         if node.op == "AssignVariableOp" or node.op in UPDATES:
             return may_write and position < UPDATES.get(node.op, 1)
-        if node.op in _WHILES:
+        if node.op in WHILE_OPS:
             cond, body = node.attributes["cond"], node.attributes["body"]
             return (
                 body.outputs[position] is body.inputs[position]
@@ -186,13 +184,13 @@ class _Rewriter:
         changed = [index for index in range(len(handles)) if any(each.changes(index) for each in callees.values())]
         results = [Value(self.current[handle].dtype) for handle in handles]
         node = attrs.evolve(node, inputs=tuple(self.current.get(value, value) for value in node.inputs))
-        if node.op in _BRANCHES:
+        if node.op in BRANCH_OPS:
             graphs = {
                 old: attrs.evolve(new.graph, outputs=(*new.graph.outputs, *(new.final[index] for index in changed)))
                 for old, new in callees.items()
             }
             node = attrs.evolve(node, outputs=(*node.outputs, *(results[index] for index in changed)))
-        elif node.op in _WHILES:
+        elif node.op in WHILE_OPS:
             graphs = {old: new.graph for old, new in callees.items()}
             result_at = dict(zip(positions, results, strict=True))
             node = attrs.evolve(node, outputs=tuple(result_at.get(at, each) for at, each in enumerate(node.outputs)))

@@ -16,6 +16,7 @@ from fl_client.authoring.torch.lowering.convolution import filter_order
 from fl_client.authoring.torch.lowering.pooling import Maxima
 from fl_client.authoring.torch.lowering.registry import LOWERINGS, UnsupportedError, arguments_of, name_of
 from fl_client.authoring.torch.lowering.values import Order, Out, Value
+from fl_client.authoring.torch.source import DTYPES
 from fl_client.authoring.torch.tracing.draws import DRAWS, draw
 from fl_client.authoring.torch.tracing.free_sizes import FreeSizes
 from fl_client.authoring.torch.tracing.origins import is_backward, origin_of
@@ -23,10 +24,7 @@ from fl_client.authoring.torch.tracing.recording import Function, Recording, rec
 from fl_client.common.errors import InvalidArgumentError
 from fl_client.common.tensors import INT64
 
-_DTYPES = {
-    getattr(torch, name): np.dtype(name)
-    for name in ("bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64")
-}
+_DTYPES = {getattr(torch, name): np.dtype(name) for name in DTYPES}
 _MOST_LISTED_MODULES = 3
 
 
