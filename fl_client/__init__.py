@@ -3,19 +3,26 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from fl_client import profiling
-from fl_client.checkpoints import read_checkpoint, write_checkpoint
-from fl_client.common.errors import CancelledError, CheckpointError, FlClientError, InvalidArgumentError
-from fl_client.common.limits import Limits
-from fl_client.common.version import VERSION
-from fl_client.datasets.context import selector_context
-from fl_client.datasets.factory import ExampleIteratorFactory
-from fl_client.opstats.records import RunLabels
-from fl_client.plan.loading import Plan, load_plan
-from fl_client.proto.plan_pb2 import ExampleSelector
-from fl_client.result import Outcome, RunResult
-from fl_client.runner import PendingRun, run_plan, start_plan
-from fl_client.stores.file_store import FileStore
+from fl_client.common import collector as _collector
+
+with _collector.importing():
+    # NumPy goes first. Imported from deep in our modules, it runs at the edge of a block of CPython's stack,
+    # which is then mapped and unmapped for each call.
+    importlib.import_module("numpy")
+
+    from fl_client import profiling
+    from fl_client.checkpoints import read_checkpoint, write_checkpoint
+    from fl_client.common.errors import CancelledError, CheckpointError, FlClientError, InvalidArgumentError
+    from fl_client.common.limits import Limits
+    from fl_client.common.version import VERSION
+    from fl_client.datasets.context import selector_context
+    from fl_client.datasets.factory import ExampleIteratorFactory
+    from fl_client.opstats.records import RunLabels
+    from fl_client.plan.loading import Plan, load_plan
+    from fl_client.proto.plan_pb2 import ExampleSelector
+    from fl_client.result import Outcome, RunResult
+    from fl_client.runner import PendingRun, run_plan, start_plan
+    from fl_client.stores.file_store import FileStore
 
 if TYPE_CHECKING:
     from fl_client.authoring import BuiltPlan, build_plan, export_model

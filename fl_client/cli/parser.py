@@ -94,6 +94,8 @@ def flags_of(parser: argparse.ArgumentParser) -> list[str]:
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     first = argv[0] if argv else ""
+    if first == "--version":  # it needs no command, and importing them all takes long
+        return build([])[0].parse_args(list(argv))
     parser, commands = build([first] if first in COMMANDS else COMMANDS)
     if not argv:
         parser.print_help(sys.stderr)

@@ -1,4 +1,4 @@
-"""Keeps Python's garbage collector from walking a graph again and again while it is being built."""
+"""Keeps Python's garbage collector from walking lasting objects, such as a graph, again and again."""
 
 import contextlib
 import gc
@@ -22,6 +22,16 @@ def paused_collector() -> Iterator[None]:
         if was_running:
             gc.enable()
             _pausing_threads.discard(threading.get_ident())
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """Modules hold no garbage, so their objects go straight to the oldest generation, which is seldom searched."""
+    with paused_collector():
+        yield
+        if not gc.get_freeze_count():  # what the host has frozen must stay so
+            gc.freeze()
+            gc.unfreeze()
 
 
 def catch_up() -> None:

@@ -10,6 +10,7 @@ import pytest
 
 from fl_client import CancelledError, Limits, Outcome, run_plan
 from fl_client.stores.formats.tfrecord import read_records
+from tests.support.cli import finish, python
 from tests.support.paths import DIGITS, PLANS, files_of
 from tests.support.plans import Store, numbers, succeeded, summing
 from tests.support.processes import count_of, resident_bytes
@@ -57,6 +58,13 @@ def test_many_runs_leak_nothing(engine, count, tmp_path, monkeypatch):
     assert (threads <= 0, descriptors <= 0, list(scratch.iterdir())) == (True, True, [])
     assert blocks < (1000 if engine == "lite" else 20 * count)
     assert memory < (8 if engine == "lite" else 30) << 20
+
+
+@pytest.mark.parametrize("setting", ["pass", "gc.disable()", "gc.freeze()"])
+def test_importing_leaves_the_hosts_collector_as_it_was(setting):
+    state = "(gc.isenabled(), gc.get_threshold(), gc.get_freeze_count() > 0)"
+    program = f"import gc; {setting}; before = {state}; import fl_client; print(before == {state})"
+    assert finish(python(program)).out == "True\n"
 
 
 @pytest.mark.slow
