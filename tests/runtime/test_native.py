@@ -103,6 +103,16 @@ def test_products_with_int8_weights(seed, disabled):
         np.testing.assert_array_equal(got, whole @ (weights.T if transposed else weights))
 
 
+@pytest.mark.parametrize("layouts", ["CCFFC", "FFCCF"])
+def test_an_input_may_change_its_layout_between_calls(layouts, disabled):
+    rng = np.random.default_rng(0)
+    x, weights = (rng.integers(-9, 9, shape).astype(np.float32) for shape in [(3, 70), (70, 70)])
+    graph, _ = graph_of("MatMul", [x, weights], {})
+    calls = [[x, np.array(weights, order=layout)] for layout in layouts]
+    for (got,) in call_repeatedly(graph, calls, disabled):
+        np.testing.assert_array_equal(got, x @ weights)
+
+
 @pytest.mark.parametrize("seed", seeds(25))
 def test_grouped_convolutions_and_filters_larger_than_the_image(seed, disabled):
     rng = np.random.default_rng(seed)

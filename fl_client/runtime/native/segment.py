@@ -106,6 +106,13 @@ class Segment:
         return tuple(orders), tuple(arrays)
 
 
+def _turned(inputs: Sequence[Any], orders: _Orders) -> tuple[Any, ...]:
+    arrays = list(inputs)
+    for position, order in orders:
+        arrays[position] = arrays[position].transpose(order)
+    return tuple(arrays)
+
+
 def failure(instruction: Instruction) -> Exception:
     """Why the machine stopped at an instruction. If it was cancelled instead, the runner knows, and reports that."""
     node = instruction.nodes[0]
@@ -124,9 +131,11 @@ def _bytes(instruction: Instruction) -> int:
 
 @computes("_Segment", takes=["segment", "run"], returns_many=True)
 def run_segment(*inputs: Any, segment: Segment, run: RunContext) -> tuple[Any, ...]:
-    if not run.is_profiled and () in segment.programs:
-        compiled = segment.programs[()]
-        outcome = compiled.program.run(run.machine, inputs, None)
+    if run.is_profiled:
+        return segment.run(run.machine, inputs)
+    # A program declines inputs in another layout, and trying is quicker than looking. Other threads may add one.
+    for orders, compiled in tuple(segment.programs.items()):
+        outcome = compiled.program.run(run.machine, _turned(inputs, orders) if orders else inputs, None)
         if type(outcome) is tuple:
             return outcome
         if type(outcome) is int:

@@ -136,8 +136,8 @@ static bool run_contract(const Call *call, Worker *worker) {
   ptrdiff_t row_blocks = parts_in(rows, BLOCK_ROWS), column_blocks = parts_in(width, BLOCK_WIDTH);
   Contraction plan = {.call = call, .block_depth = even_part(depth, parts_in(depth, BLOCK_DEPTH), FLOATS_IN_A_LINE)};
   if (rows <= ROWS_WORTH_PACKING_Y && is_wide) {
-    /* Reading y is much of the work, so go along a few of its rows at a time. */
-    plan.block_depth = rows <= FEW ? 16 : 32;
+    /* Reading y is much of the work, so go along a few of its rows at a time: the longer they are, the fewer. */
+    plan.block_depth = rows > FEW ? 32 : width > 512 ? 16 : 64;
     column_blocks = larger(2, width / 1024);
   } else if (depth <= FEW && is_wide) {
     /* Writing out is all the work. In a weight update, a row whose input is zero needs none, unless 0 * y is NaN. */

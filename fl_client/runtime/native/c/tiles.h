@@ -26,8 +26,10 @@ INLINE void add_products(vector sums[][TILE_VECTORS], const Panel *panel, const 
                          const int rows, const int vectors, const int reading) {
   const float *y = panel->y + (reading == BY_TABLES ? panel->y_depth[d] : d * vectors * LANES);
   const ptrdiff_t offset = reading == BOTH_DENSE ? d : panel->x_depth[d];
+  /* A short tile is bound by its loads already, so fetching ahead would only slow it. */
+  const bool fetches_ahead = reading == BY_TABLES && rows == ROWS_OF_TILE(vectors);
   UNROLL for (int w = 0; w < vectors * LANES; w += FLOATS_IN_A_LINE) {
-    if (reading == BY_TABLES) __builtin_prefetch((const void *)((uintptr_t)(y + w) + 2 * PANEL_WIDTH * sizeof *y));
+    if (fetches_ahead) __builtin_prefetch((const void *)((uintptr_t)(y + w) + 2 * PANEL_WIDTH * sizeof *y));
   }
   UNROLL for (int r = 0; r < rows; r++) {
     const float item = x[r][offset];
